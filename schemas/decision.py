@@ -1,0 +1,55 @@
+"""What the lifecycle engine is told, and what it answers."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
+from pydantic.dataclasses import dataclass
+
+from relevo.schemas.duration import Duration
+from relevo.schemas.strict import Strict
+
+Action = Literal["resume", "fork", "fresh_summary"]
+FlagKind = Literal["file_changed", "hypothesis_refuted", "decision_reverted"]
+
+DEFAULT_MAX_AGE_S = 7 * 86400.0
+DEFAULT_MAX_CONTEXT_TOKENS = 150_000
+
+
+@dataclass(frozen=True, config=ConfigDict(extra="forbid"))
+class Signals:
+    """All that a policy may know of a session."""
+
+    age: Duration = 0
+    """Seconds since the session's last activity."""
+    flags: tuple[FlagKind, ...] = ()
+    """The kinds of flag that have retracted something the session holds."""
+    context_tokens: NonNegativeInt = 0
+    overflowed: bool = False
+    alternatives: NonNegativeInt = 0
+
+
+class Limits(Strict):
+    """When a session is too old or too large to go on."""
+
+    max_age: Duration = DEFAULT_MAX_AGE_S
+    max_context_tokens: NonNegativeInt = DEFAULT_MAX_CONTEXT_TOKENS
+
+
+class Reason(BaseModel):
+    """One ground for a decision: a code for programs and a detail for people."""
+
+    code: str
+    detail: str = ""
+
+
+class Decision(BaseModel):
+    """How a session goes on. A policy gives the action and reasons; the coordinator fills in the rest."""
+
+    task: str = ""
+    action: Action
+    reasons: list[Reason] = []
+    branches: list[str] = []
+
+
+Policy = Callable[[Signals], Decision]

@@ -1,0 +1,31 @@
+"""The error that bad input raises."""
+
+import difflib
+from collections.abc import Iterable
+
+_MAX_LISTED = 12
+_MAX_COMPARED = 2000
+
+
+class InputError(ValueError):
+    """Input that Relevo cannot use. The message names the place, the cause and the fix."""
+
+
+class NestedInputError(InputError):
+    """Bad input at a path into a document, which whoever holds the document can turn into a line number."""
+
+    def __init__(self, message: str, path: tuple[str | int, ...] = ()) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> str:
+    """Says that `name` is not a known `what`, with the likeliest fix."""
+    name, choices = str(name)[:200], list(known)
+    problem = f"unknown {what} {name!r}"
+    if close := difflib.get_close_matches(name.lower(), choices[:_MAX_COMPARED], n=1):
+        return f"{problem}; did you mean {close[0]!r}?"
+    if not choices:
+        return f"{problem}; there are none to choose from"
+    more = ", ..." if len(choices) > _MAX_LISTED else ""
+    return f"{problem}; choose from {', '.join(choices[:_MAX_LISTED])}{more}"

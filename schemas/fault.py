@@ -1,0 +1,89 @@
+"""A failure to inject, and its one-line form: TASK:KIND[@AT][,key=value]..."""
+
+import re
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+
+from relevo.schemas.duration import Duration
+from relevo.schemas.errors import InputError, unknown
+from relevo.schemas.strict import Strict, explained
+
+FaultKind = Literal[
+    "hang",
+    "timeout",
+    "lost_reply",
+    "slow",
+    "crash",
+    "rate_limit",
+    "denied",
+    "malformed",
+    "overflow",
+    "cancel",
+    "silent",
+]
+
+_SPEC = re.compile(r"(?P<task>.+?):\s*(?P<kind>[\w-]+)\s*(?:@(?P<at>.+?))?(?P<options>(?:,\s*\w+\s*=[^,]*)*)")
+_OPTIONS = ("times", "attempt", "delay", "retry_after")
+_MAX_SPEC_CHARS = 1000
+
+
+class Fault(Strict):
+    """A failure that strikes one call of a task, once per attempt."""
+
+    task: str
+    """A task's path, or a glob in which * also matches /."""
+    kind: FaultKind
+    at: Annotated[PositiveInt | str, Field(union_mode="left_to_right")] = 1
+    """A tool's name, or N for the attempt's Nth call."""
+    times: PositiveInt | Literal["always"] = 1
+    """How many attempts it strikes."""
+    attempt: PositiveInt = 1
+    """The first attempt that it strikes."""
+    delay: Duration = 60
+    """How much longer a `slow` call takes."""
+    retry_after: Duration | None = None
+
+    @model_validator(mode="after")
+    def _counts_from_one(self) -> Self:
+        if isinstance(self.at, str) and re.fullmatch(r"-?\d+|.*,.*", self.at):
+            raise InputError(f"{self.at!r} is no call; write a number from 1 or a tool's name, then any ,key=value")
+        return self
+
+    @classmethod
+    def parse(cls, spec: str) -> Self:
+        """The fault that a one-line form describes."""
+        try:
+            with explained(cls):
+                return cls(**_fields(spec))
+        except InputError as error:
+            raise InputError(f"in fault {spec[:200]!r}, {error}") from None
+
+    def __str__(self) -> str:
+        options = self.model_dump(include=set(_OPTIONS), exclude_defaults=True)
+        return f"{self.task}:{self.kind}@{self.at}" + "".join(
+            f",{key}={str(value).removesuffix('.0')}" for key, value in options.items()
+        )
+
+
+def _fields(spec: str) -> dict[str, Any]:
+    match = _SPEC.fullmatch(spec.strip()) if len(spec) <= _MAX_SPEC_CHARS else None
+    if match is None:
+        raise InputError("the form is TASK:KIND[@AT][,key=value], such as logs:hang@3")
+    if match["kind"] not in get_args(FaultKind):
+        raise InputError(unknown("kind", match["kind"], get_args(FaultKind)))
+    fields = {"task": match["task"].strip(), "kind": match["kind"], "at": (match["at"] or "1").strip()}
+    for option in match["options"].split(",")[1:]:
+        key, value = map(str.strip, option.split("=", 1))
+        if key not in _OPTIONS:
+            raise InputError(unknown("option", key, _OPTIONS))
+        fields[key] = value
+    return fields
+
+
+FaultSpec = Annotated[
+    Fault,
+    BeforeValidator(
+        lambda value: Fault.parse(value) if isinstance(value, str) else value, json_schema_input_type=str | Fault
+    ),
+]

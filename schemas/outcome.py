@@ -1,0 +1,54 @@
+"""What one attempt at a task hands to its coordinator."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+ClaimKind = Literal["finding", "hypothesis", "decision"]
+Status = Literal["complete", "partial", "failed"]
+ErrorKind = Literal[
+    "timeout", "crash", "rate_limit", "denied", "malformed", "overflow", "cancelled", "incomplete", "stale_effect"
+]
+
+
+class Claim(BaseModel):
+    """Something an agent has found, supposed or decided."""
+
+    model_config = ConfigDict(frozen=True)
+
+    key: str
+    kind: ClaimKind
+    text: str
+
+
+class Where(BaseModel):
+    """The task that an error came from, and its call if one is to blame."""
+
+    task: str
+    tool: str | None = None
+    call: int | None = None
+
+
+class Error(BaseModel):
+    """Why an attempt fell short, in enough detail to choose what to do next."""
+
+    kind: ErrorKind
+    message: str
+    attempted: str
+    where: Where
+    retryable: bool
+    retry_after: float | None = None
+    unknown_effects: list[str] = []
+
+
+class Outcome(BaseModel):
+    """How an attempt ended, with all that its task and its subtasks hold so far."""
+
+    task: str
+    attempt: int
+    status: Status
+    confirmed: list[Claim]
+    hypotheses: list[Claim]
+    pending: list[str]
+    error: Error | None
+    children: list["Outcome"]

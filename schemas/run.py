@@ -1,0 +1,75 @@
+"""The record of a whole run."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from relevo.schemas.decision import Decision
+from relevo.schemas.outcome import Outcome, Status
+from relevo.schemas.summary import Summary
+
+
+class Round(BaseModel):
+    """The tasks that ran side by side, and the decisions that they started from."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    round: int
+    t: float
+    """When it began, in seconds since the start of the run."""
+    decisions: list[Decision]
+    outcomes: list[Outcome]
+    events: list[str]
+    """In words, what else happened before the next round: flags, pauses, reopened tasks."""
+
+
+class Metrics(BaseModel):
+    """What a run took. Only a simulation knows the truth, so the real clock leaves two of these null."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    tool_calls: int
+    repeated_calls: int
+    """Calls that redid a claim which was still valid."""
+    wasted_calls: int | None = None
+    """Calls made on a premise that was false or stale in the world."""
+    tokens: int
+    cost: float
+    """In uncached input tokens' worth."""
+    seconds: float
+    correct: bool | None = None
+    """The run is complete, and every confirmed claim is sound in the world."""
+
+
+class Violation(BaseModel):
+    """A broken invariant."""
+
+    invariant: str
+    detail: str
+
+
+class Run(BaseModel):
+    """Every decision and outcome of a run, and what it came to."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    format: Literal[1] = 1
+    name: str
+    policy: str
+    seed: int | None
+    """Null on the real clock."""
+    status: Status
+    stopped: Literal["max_rounds", "stuck"] | None
+    """Why the run ended with work still open."""
+    rounds: list[Round]
+    summary: Summary
+    metrics: Metrics
+    violations: list[Violation] = []
+    unmet: list[str] = []
+    """The scenario's expectations that did not hold."""
+    warnings: list[str] = []
+
+    @property
+    def ok(self) -> bool:
+        """Whether the invariants and expectations held. Tasks may still have failed: see `status`."""
+        return not self.violations and not self.unmet

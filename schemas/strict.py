@@ -1,0 +1,79 @@
+"""Validation of what people write by hand, with errors that they can act on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
+
+from relevo.schemas.errors import InputError, NestedInputError, unknown
+
+_EXPECTED = {
+    "list_type": "a list, such as [a, b]",
+    "tuple_type": "a list, such as [a, b]",
+    "model_type": "keys and values, such as {key: value}",
+    "dict_type": "keys and values, such as {key: value}",
+    "string_type": "text (put it in quotes)",
+    "int_parsing": "a whole number",
+    "float_parsing": "a number, such as 0.5",
+    "bool_parsing": "true or false",
+}
+
+
+class Strict(BaseModel):
+    """Refuses unknown keys, so that a misspelling cannot pass for a default."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+
+@contextmanager
+def explained(model: type[Any]) -> Iterator[None]:
+    """Turns a failure to validate `model` into one `NestedInputError`."""
+    try:
+        yield
+    except ValidationError as error:
+        # A misspelt key also shows as a missing one, and the misspelling is the better clue.
+        first = min(error.errors(), key=lambda details: details["type"] == "missing")
+        cause = first.get("ctx", {}).get("error")
+        path = (*first["loc"], *getattr(cause, "path", ()))
+        raise NestedInputError(_explain(model, first), path) from None
+
+
+def _explain(model: type[Any], details: ErrorDetails) -> str:
+    path, value = details["loc"], details["input"]
+    name = next((part for part in reversed(path) if isinstance(part, str)), "the document")
+    cause = details.get("ctx", {}).get("error")
+    if isinstance(cause, InputError):
+        return str(cause) if isinstance(value, dict) else f"{name}: {cause}"
+    match details["type"]:
+        case "extra_forbidden":
+            return unknown("key", name, _keys_at(model, path[:-1]))
+        case "missing":
+            return f"the key {name!r} is missing; add it"
+        case "literal_error":
+            return f"{name}: " + unknown("value", value, details["ctx"]["expected"].split("'")[1::2])
+        case kind if kind in _EXPECTED:
+            return f"{name} should be {_EXPECTED[kind]}, not {repr(value)[:60]}"
+    rule = details["msg"].removeprefix("Input ")
+    return f"{name}: {repr(value)[:60]} will not do; {'it ' if rule[0].islower() else ''}{rule[0].lower()}{rule[1:]}"
+
+
+def _keys_at(model: type[Any], path: tuple[str | int, ...]) -> list[str]:
+    for part in path:
+        if part in model.model_fields:
+            model = _model_in(model.model_fields[part].annotation) or model
+    return list(model.model_fields)
+
+
+def _model_in(annotation: Any) -> type[Strict] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Strict):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

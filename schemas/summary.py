@@ -1,0 +1,47 @@
+"""The hand-over that a new session starts from."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from relevo.schemas.outcome import Claim, Error
+
+EffectStatus = Literal["running", "done", "unknown", "not_done"]
+
+
+class Discarded(BaseModel):
+    """A premise or an approach that is not to be pursued again."""
+
+    key: str
+    text: str
+    reason: str
+
+
+class Pending(BaseModel):
+    """Work still to do. For a stale claim the text says why, and never repeats the claim."""
+
+    key: str
+    text: str
+
+
+class Effect(BaseModel):
+    """A call that changes the world, and whether it did."""
+
+    key: str
+    task: str
+    tool: str
+    status: EffectStatus
+
+
+class Summary(BaseModel):
+    """What is known. The lists are complete; `text` fits them into 30 lines, constraints aside."""
+
+    goal: str = ""
+    constraints: list[str] = []
+    confirmed: list[Claim] = []
+    hypotheses: list[Claim] = []
+    discarded: list[Discarded] = []
+    pending: list[Pending] = []
+    effects: list[Effect] = []
+    last_error: Error | None = None
+    text: str = ""

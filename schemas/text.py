@@ -1,0 +1,24 @@
+"""Keeps other people's text as text: in JSON, in a summary and on a terminal."""
+
+import re
+
+_BREAKS = re.compile(r"[\t-\r\x1c-\x1e\x85\u2028\u2029]+")
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def encodable(value: object) -> str:
+    """`value` as text that UTF-8 can carry: a lone surrogate is spelt out."""
+    text = str(value)
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    """`text` on one line of at most `limit` characters, with its control codes spelt out."""
+    if not text.isprintable():
+        text = _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], _BREAKS.sub(" ", text))
+    return text if limit is None or len(text) <= limit else text[: limit - 3] + "..."
+
+
+def count(number: int, noun: str) -> str:
+    """`1 call`, `2 calls`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
