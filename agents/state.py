@@ -1,0 +1,38 @@
+"""A journal, with everything that follows from it."""
+
+from collections.abc import Callable
+
+from relevo.agents.effects import Effects
+from relevo.agents.groups import Groups
+from relevo.agents.journal import Journal
+from relevo.agents.ledger import Ledger
+from relevo.agents.meter import Meter
+from relevo.agents.progress import Progress
+from relevo.agents.records import RoundBegan, RunBegan
+from relevo.agents.sessions import Sessions
+from relevo.schemas.model import Cache
+
+_DEFAULT_CACHE = Cache()
+
+
+class State:
+    """All that is known of a run. It changes only when a record is written to `journal`."""
+
+    def __init__(self, now: Callable[[], float], cache: Cache = _DEFAULT_CACHE) -> None:
+        self.journal = journal = Journal(now)
+        self.ledger = Ledger(journal)
+        self.groups = Groups(journal)
+        self.sessions = Sessions(journal, self.ledger, self.groups)
+        self.effects = Effects(journal)
+        self.progress = Progress(journal, self.ledger, self.effects)
+        self.meter = Meter(journal, cache)
+        self.goal = ""
+        self.round = 0
+        journal.on(RunBegan, self._on_run)
+        journal.on(RoundBegan, self._on_round)
+
+    def _on_run(self, began: RunBegan) -> None:
+        self.goal = began.goal or self.goal
+
+    def _on_round(self, began: RoundBegan) -> None:
+        self.round = began.number

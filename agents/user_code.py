@@ -1,0 +1,82 @@
+"""Loading a user's Python by `file.py:name`, and pointing into it when it fails."""
+
+import hashlib
+import importlib.machinery
+import os
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from relevo.schemas.errors import InputError, unknown
+from relevo.schemas.text import encodable, one_line
+
+_MAX_MESSAGE_CHARS = 2000
+_LIBRARIES = ("<", sysconfig.get_path("stdlib") + os.sep, sysconfig.get_path("purelib") + os.sep)
+
+
+def is_reference(target: str) -> bool:
+    return target.lower().endswith(".py") or target.rpartition(":")[0].lower().endswith(".py")
+
+
+def load_object(reference: str) -> Any:
+    """What `file.py:name` names. The file runs once per process, with its folder importable as a script's is."""
+    if reference.lower().endswith(".py"):
+        raise InputError(f"{reference}: say which name to use from this file, as in {reference}:tasks")
+    file, _, name = reference.rpartition(":")
+    module = _import(file)
+    if not hasattr(module, name):
+        raise InputError(f"{file}: " + unknown("name", name, [n for n in vars(module) if not n.startswith("_")]))
+    return getattr(module, name)
+
+
+def _import(file: str) -> ModuleType:
+    path = Path(file).resolve()
+    if not path.is_file():
+        raise InputError(f"{file}: no such file; check the path")
+    name = "relevo_user_" + hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
+    if name not in sys.modules:
+        loader = importlib.machinery.SourceFileLoader(name, str(path))
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        sys.path.insert(0, str(path.parent))
+        try:
+            with blamed(file, "it failed while loading"):
+                loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+@contextmanager
+def blamed(fallback: str, what: str) -> Iterator[None]:
+    """Turns a failure of the user's code into bad input that names its line."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{origin(error) or fallback}: {what}; fix this {one_line(describe(error))}") from error
+
+
+def origin(error: BaseException) -> str | None:
+    """FILE:LINE of the innermost place in the user's own code that `error` passed through."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return encodable(f"{Path(error.filename).name}:{error.lineno}")
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        file = frame.f_code.co_filename
+        if not file.startswith(_LIBRARIES) and not frame.f_globals.get("__name__", "").startswith("relevo."):
+            return encodable(f"{Path(file).name}:{line}")
+    return None
+
+
+def describe(error: BaseException) -> str:
+    """An exception's type and text, even if its `__str__` is broken."""
+    try:
+        text = encodable(error)[:_MAX_MESSAGE_CHARS]
+    except Exception:
+        text = ""
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
