@@ -1,0 +1,176 @@
+"""Running a plan on the virtual clock, and judging the run."""
+
+import gc
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import anyio
+
+from relevo.agents.coordinate import begin_run
+from relevo.agents.coordinator import Coordinator
+from relevo.agents.lifecycle import Lifecycle
+from relevo.agents.outcomes import abandon
+from relevo.agents.policies import policy_name, resolve_policy
+from relevo.agents.records import Ended, Noted
+from relevo.agents.result import build_run
+from relevo.agents.state import State
+from relevo.agents.task import Task, names
+from relevo.agents.trace import TraceTarget, run_ended, tracing
+from relevo.schemas.decision import Action, Policy
+from relevo.schemas.fault import Fault
+from relevo.schemas.run import Run, Violation
+from relevo.schemas.text import count, encodable
+from relevo.sim import invariants, truth
+from relevo.sim.expectations import unmet
+from relevo.sim.faults import Injector
+from relevo.sim.history import History
+from relevo.sim.loop import Stuck, VirtualLoop
+from relevo.sim.plan import Plan, Target, load_plan
+from relevo.sim.world import World
+
+T = TypeVar("T")
+
+_GC_THRESHOLD = 200_000
+
+
+@dataclass(frozen=True)
+class Options:
+    """How one run of a plan differs from the next."""
+
+    seed: int = 0
+    policy: str | Policy = "default"
+    shuffle: bool = False
+    """Whether the seed also orders what happens in the same instant."""
+    forced: Mapping[tuple[str, int], Action] = field(default_factory=dict)
+    """The action to take for a task's path in a round, whatever the policy says."""
+    trace: TraceTarget | None = None
+
+
+class Simulated(NamedTuple):
+    run: Run
+    history: History
+
+
+def simulate(
+    target: Target,
+    *,
+    seed: int = 0,
+    faults: Iterable[str | Fault] = (),
+    events: Iterable[Mapping[str, Any]] = (),
+    policy: str | Policy = "default",
+    trace: TraceTarget | None = None,
+    goal: str | None = None,
+    constraints: Iterable[str] = (),
+    max_rounds: int | None = None,
+    settings: Mapping[str, object] | None = None,
+    shuffle: bool = False,
+) -> Run:
+    """Runs tasks or a scenario on the virtual clock, injects faults, and checks the invariants.
+
+    `target` is a list of tasks, a function that returns one, or a scenario: its name, its path or its content as a
+    dict. `faults`, `events` and `constraints` add to a scenario's own. `settings` changes any other part of it, by
+    dotted keys such as `model.trust_stale`. The tools of Python tasks really run.
+    """
+    plan = load_plan(target)
+    changes = {
+        "goal": goal and encodable(goal),
+        "constraints": (added := names(constraints)) and plan.settings.constraints + added,
+        "max_rounds": max_rounds,
+    }
+    plan = plan.with_settings({**(settings or {}), **{k: v for k, v in changes.items() if v not in (None, ())}})
+    return run_plan(plan.adding(faults, events), Options(seed, policy, shuffle, trace=trace)).run
+
+
+def run_plan(plan: Plan, options: Options) -> Simulated:
+    return _outside_any_loop(lambda: _Simulation(plan, options).run())
+
+
+class _Simulation:
+    def __init__(self, plan: Plan, options: Options) -> None:
+        self.settings = settings = plan.settings
+        self.options = options
+        self.loop = VirtualLoop(shuffle=random.Random(options.seed) if options.shuffle else None)
+        self.state = state = State(self.loop.time, settings.model.cache)
+        self.world = World(self.loop, state, settings, options.seed)
+        self.injector = Injector(state.journal, settings.faults)
+        self.tasks: Sequence[Task] = plan.tasks(self.world)
+        self.lifecycle = Lifecycle(state, resolve_policy(options.policy, settings.policy), options.forced)
+        self.coordinator = Coordinator(
+            state,
+            self.lifecycle,
+            intercept=self.injector.intercept if settings.faults else None,
+            after_round=self.world.after_round,
+        )
+        self.violations: list[Violation] = []
+        state.journal.on(Ended, self.loop.note_progress)
+
+    def run(self) -> Simulated:
+        try:
+            with tracing(self.state, self.options.trace), _rarer_collections():
+                begin_run(self.state, self.settings, policy_name(self.options.policy), self.options.seed)
+                stopped = self._play()
+                for message in (*self.injector.warnings(), *self.world.warnings(), *self.lifecycle.warnings()):
+                    self.state.journal.write(Noted("warning", {"message": message}))
+                result = self._judge(build_run(self.state, self.coordinator.jobs, stopped))
+                self.state.journal.write(run_ended(result.run))
+            return result
+        finally:
+            self.state.journal.seal()
+            self.loop.close()
+
+    def _play(self) -> Literal["max_rounds", "stuck"] | None:
+        try:
+            finished = self.loop.run(self._main())
+        except Stuck as stuck:
+            running = [job.path for job in self.state.progress.jobs.values() if job.running]
+            detail = f"{stuck}; still running: {', '.join(running[:5]) or 'nothing'}"
+            self.violations.append(Violation(invariant="terminates", detail=detail))
+            abandon(self.state, "timeout", f"it never ended: {stuck}")
+            return "stuck"
+        except KeyboardInterrupt:
+            abandon(self.state, "cancelled", "the run was stopped")
+            raise
+        if orphans := self.loop.unfinished():
+            first = getattr(orphans[0].get_coro(), "__qualname__", "one")
+            detail = f"{count(len(orphans), 'background task')} outlived the run, starting with {first}"
+            self.violations.append(Violation(invariant="no_orphans", detail=detail))
+        return None if finished else "max_rounds"
+
+    async def _main(self) -> bool:
+        self.world.begin()
+        await self.world.after_round(self.state.round)
+        return await self.coordinator.run(self.tasks, self.settings.max_rounds)
+
+    def _judge(self, run: Run) -> Simulated:
+        history = History(self.state.journal.records)
+        truth.score(run, history)
+        run.violations = self.violations + invariants.check(history, run)
+        run.unmet = list(unmet(self.settings.expect, run, history))
+        return Simulated(run, history)
+
+
+def _outside_any_loop(work: Callable[[], T]) -> T:
+    """A thread runs one event loop at a time, and a notebook or an async test has taken this thread's."""
+    try:
+        anyio.current_time()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(work).result()
+    return work()
+
+
+@contextmanager
+def _rarer_collections() -> Iterator[None]:
+    """A run keeps nearly all that it makes, so looking for garbage often only costs time."""
+    before = gc.get_threshold()
+    gc.set_threshold(max(before[0], _GC_THRESHOLD) if before[0] else 0, *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
