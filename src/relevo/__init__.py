@@ -1,0 +1,54 @@
+"""Simulate failing subagents, keep their partial results, and decide: resume, fork or fresh summary.
+
+Each name is imported when it is first used, so that the command line starts quickly.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from relevo.agents.context import Context as Context
+    from relevo.agents.coordinate import coordinate as coordinate
+    from relevo.agents.failure import ToolError as ToolError
+    from relevo.agents.policies import decide as decide
+    from relevo.agents.task import Task as Task
+    from relevo.schemas.decision import Decision as Decision
+    from relevo.schemas.decision import Reason as Reason
+    from relevo.schemas.decision import Signals as Signals
+    from relevo.schemas.errors import InputError as InputError
+    from relevo.schemas.outcome import Claim as Claim
+    from relevo.schemas.outcome import Error as Error
+    from relevo.schemas.outcome import Outcome as Outcome
+    from relevo.schemas.run import Run as Run
+    from relevo.schemas.summary import Summary as Summary
+    from relevo.sim.simulation import simulate as simulate
+
+_HOMES = {
+    "Claim": "schemas.outcome",
+    "Context": "agents.context",
+    "Decision": "schemas.decision",
+    "Error": "schemas.outcome",
+    "InputError": "schemas.errors",
+    "Outcome": "schemas.outcome",
+    "Reason": "schemas.decision",
+    "Run": "schemas.run",
+    "Signals": "schemas.decision",
+    "Summary": "schemas.summary",
+    "Task": "agents.task",
+    "ToolError": "agents.failure",
+    "coordinate": "agents.coordinate",
+    "decide": "agents.policies",
+    "simulate": "sim.simulation",
+}
+
+if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'relevo' has no attribute {name!r}")
+        from importlib import import_module
+
+        value = globals()[name] = getattr(import_module(f"relevo.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,83 @@
+"""The options that several commands share, and their meaning."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+
+from relevo.schemas.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from relevo.schemas.decision import Action
+    from relevo.sim.plan import Plan
+
+POLICY_HELP = "default, always-resume, always-fresh, age-only, or file.py:name."
+
+target = click.argument("target")
+seed = click.option("--seed", default=0, metavar="N", show_default=True, help="The same seed gives the same run.")
+policy = click.option("--policy", default="default", metavar="NAME", help=POLICY_HELP)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+faults = click.option(
+    "--fault", "faults", multiple=True, metavar="SPEC", help="Inject TASK:KIND[@AT][,key=value], such as logs:hang@3."
+)
+changes = click.option(
+    "--set", "changes", multiple=True, metavar="KEY=VALUE", help="Change a setting, such as policy.max_age=12h."
+)
+
+
+def load(target: str, changes: Iterable[str] = (), faults: Iterable[str] = (), events: Iterable[str] = ()) -> Plan:
+    """The plan that TARGET, --set, --fault and --event describe."""
+    from relevo.sim.document import Document
+    from relevo.sim.plan import load_plan
+
+    plan = load_plan(target).with_settings(dict(map(parse_change, changes))).adding(faults)
+    for text in events:
+        try:
+            plan = plan.adding(events=[Document("event", text if text.startswith("{") else f"{{{text}}}").data])
+        except InputError as error:
+            raise InputError(f"--event {text!r}: {error}") from None
+    return plan
+
+
+def parse_change(text: str) -> tuple[str, Any]:
+    from relevo.sim.document import Document
+
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set {text}: write KEY=VALUE, such as model.trust_stale=0.5")
+    return key.strip(), Document(f"--set {key}", value).data if value.startswith(("[", "{")) else value
+
+
+def parse_force(text: str) -> tuple[tuple[str, int], Action]:
+    from relevo.schemas.decision import Action
+
+    match = re.fullmatch(r"(.+)@(\d{1,9})=(.*)", text)
+    if not match:
+        raise InputError(f"--force {text}: write TASK@ROUND=ACTION, such as fix@2=resume")
+    action = next((action for action in get_args(Action) if action == match[3]), None)
+    if action is None:
+        raise InputError(f"--force {text}: {unknown('action', match[3], get_args(Action))}")
+    return (match[1], int(match[2])), action
+
+
+def check_outputs(target: str, **outputs: str | None) -> None:
+    """Refuses to write over the input, or to write two outputs to one file."""
+    taken = {
+        os.path.realpath(name): "the input" for name in (target, target.rpartition(":")[0]) if os.path.isfile(name)
+    }
+    for option, path in outputs.items():
+        if path and (owner := taken.setdefault(os.path.realpath(path), f"--{option}")) != f"--{option}":
+            raise InputError(f"--{option} {path}: that would overwrite {owner}; choose another file")
+
+
+@contextmanager
+def user_output_on_stderr() -> Iterator[None]:
+    """Keeps what a user's agents print out of the result."""
+    with redirect_stdout(sys.stderr):
+        yield

@@ -1,0 +1,52 @@
+"""`relevo run`."""
+
+import sys
+
+import click
+
+from relevo.cli import options
+
+
+@click.command()
+@options.target
+@options.seed
+@options.faults
+@click.option("--event", "events", multiple=True, metavar="EVENT", help="Add an event: 'at: 5s, change: file:a.py'.")
+@options.policy
+@options.changes
+@click.option("--force", multiple=True, metavar="TASK@ROUND=ACTION", help="Overrule one decision: fix@2=resume.")
+@click.option("--shuffle", is_flag=True, help="Let the seed order what happens in the same instant.")
+@click.option("--trace", metavar="FILE", help="Save every event as JSON Lines.")
+@options.as_json
+def run(
+    target: str,
+    seed: int,
+    faults: tuple[str, ...],
+    events: tuple[str, ...],
+    policy: str,
+    changes: tuple[str, ...],
+    force: tuple[str, ...],
+    shuffle: bool,
+    trace: str | None,
+    as_json: bool,
+) -> None:
+    """Simulate a scenario or your own agents, and tell what happened.
+
+    TARGET is a bundled scenario's name, a YAML or JSON file, or file.py:name. The exit status is 1 if an invariant or
+    an expectation did not hold.
+    """
+    from relevo.cli.terminal import print_json, warn
+    from relevo.sim.simulation import Options, run_plan
+
+    options.check_outputs(target, trace=trace)
+    with options.user_output_on_stderr():
+        plan = options.load(target, changes, faults, events)
+        result = run_plan(plan, Options(seed, policy, shuffle, dict(map(options.parse_force, force)), trace))
+    if as_json:
+        print_json(result.run)
+    else:
+        from relevo.cli.story import tell
+
+        tell(result.run, [str(fault) for fault in plan.settings.faults])
+    warn(result.run.warnings)
+    sys.exit(0 if result.run.ok else 1)
