@@ -162,8 +162,9 @@ class VirtualLoop(_EventLoop):
         for handle in self._threads.wait():
             if handle.callback is not None:
                 handle.context.run(handle.callback, *handle.args)
-        woken = [self._ready.pop() for _ in range(len(self._ready) - earlier)]
-        self._ready += sorted(woken[::-1], key=self._birth_order)
+        ready = list(self._ready)
+        self._ready.clear()
+        self._ready += ready[:earlier] + sorted(ready[earlier:], key=self._birth_order)
 
     def _order_cancellations(self) -> None:
         woken, self._woken = sorted(self._woken, key=self._birth_order), []
