@@ -1,6 +1,7 @@
 """Running a plan on the virtual clock, and judging the run."""
 
 import gc
+import os
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -48,6 +49,7 @@ class Options:
     forced: Mapping[tuple[str, int], Action] = field(default_factory=dict)
     """The action to take for a task's path in a round, whatever the policy says."""
     trace: TraceTarget | None = None
+    store: str | os.PathLike[str] | None = None
 
 
 class Simulated(NamedTuple):

@@ -1,10 +1,12 @@
 """`relevo run`."""
 
+import os
 import sys
 
 import click
 
 from relevo.cli import options
+from relevo.schemas.errors import InputError
 
 
 @click.command()
@@ -17,6 +19,7 @@ from relevo.cli import options
 @click.option("--force", multiple=True, metavar="TASK@ROUND=ACTION", help="Overrule one decision: fix@2=resume.")
 @click.option("--shuffle", is_flag=True, help="Let the seed order what happens in the same instant.")
 @click.option("--trace", metavar="FILE", help="Save every event as JSON Lines.")
+@click.option("--report", metavar="FILE", help="Save the run as one HTML page.")
 @options.as_json
 def run(
     target: str,
@@ -28,6 +31,7 @@ def run(
     force: tuple[str, ...],
     shuffle: bool,
     trace: str | None,
+    report: str | None,
     as_json: bool,
 ) -> None:
     """Simulate a scenario or your own agents, and tell what happened.
@@ -38,10 +42,19 @@ def run(
     from relevo.cli.terminal import print_json, warn
     from relevo.sim.simulation import Options, run_plan
 
-    options.check_outputs(target, trace=trace)
+    outputs = {"trace": trace, "report": report}
+    options.check_outputs(target, **outputs)
+    for option, path in outputs.items():
+        if path is not None and (problem := _why_unwritable(path)):
+            raise InputError(f"--{option} {path}: {problem}; choose another path")
     with options.user_output_on_stderr():
         plan = options.load(target, changes, faults, events)
-        result = run_plan(plan, Options(seed, policy, shuffle, dict(map(options.parse_force, force)), trace))
+        chosen = Options(seed, policy, shuffle, dict(map(options.parse_force, force)), trace)
+        result = run_plan(plan, chosen)
+        if report:
+            from relevo.sim.report import write_run_report
+
+            write_run_report(report, plan, chosen, result)
     if as_json:
         print_json(result.run)
     else:
@@ -50,3 +63,13 @@ def run(
         tell(result.run, [str(fault) for fault in plan.settings.faults])
     warn(result.run.warnings)
     sys.exit(0 if result.run.ok else 1)
+
+
+def _why_unwritable(path: str) -> str | None:
+    """What stands in the way of writing a file, found without touching it."""
+    if not os.path.basename(path) or os.path.isdir(path):
+        return "that is a folder, not a file" if path else "the name is empty"
+    folder = os.path.dirname(os.path.realpath(path))
+    if not os.path.exists(path) and not os.path.isdir(folder):
+        return "its folder does not exist"
+    return None if os.access(path if os.path.exists(path) else folder, os.W_OK) else "you may not write there"
