@@ -1,0 +1,5 @@
+"""Reports: one offline HTML file for a run, or for a comparison. They hold no script and fetch nothing."""
+
+from relevo.sim.report.run_page import write_run_report
+
+__all__ = ["write_run_report"]

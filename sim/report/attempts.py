@@ -1,0 +1,73 @@
+"""A journal regrouped by attempt, which is the unit that a reader follows."""
+
+from dataclasses import dataclass, field
+
+from relevo.agents.records import Call, Decided, Ended, Noted, Returned, RoundBegan, Settled, Started
+from relevo.schemas.outcome import Outcome
+from relevo.sim.history import History
+
+
+@dataclass(slots=True)
+class CallView:
+    call: Call
+    end: float
+    error: str | None = None
+    fault: str | None = None
+    """The kind of fault that was injected into it."""
+
+
+@dataclass(slots=True, eq=False)
+class AttemptView:
+    started: Started
+    round: int
+    end: float
+    decided: Decided | None = None
+    number: int = 0
+    """Its decision's place among the run's decisions, from 1."""
+    outcome: Outcome | None = None
+    calls: list[CallView] = field(default_factory=list)
+    verdict: str = ""
+    """For a branch's last attempt, that it won or why it lost."""
+
+    @property
+    def status(self) -> str:
+        return self.outcome.status if self.outcome else "failed"
+
+    @property
+    def is_routine(self) -> bool:
+        """Whether it went on as it was, or began anew, and met no trouble."""
+        return self.status == "complete" and self.started.action in (None, "resume")
+
+
+def attempts_in(history: History) -> list[AttemptView]:
+    """Every attempt, in the order begun."""
+    end = history.records[-1].t
+    attempts: list[AttemptView] = []
+    latest: dict[str, AttemptView] = {}
+    calls: dict[Call, CallView] = {}
+    decisions: dict[str, tuple[Decided, int]] = {}
+    round_number = decision_number = 0
+    for record in history.of_any(RoundBegan, Decided, Started, Call, Returned, Noted, Ended, Settled):
+        match record:
+            case Call(replayed=False):
+                calls[record] = CallView(record, end)
+                latest[record.task].calls.append(calls[record])
+            case Returned() if view := calls.pop(record.call, None):
+                view.end, view.error = record.t, record.error
+            case Started():
+                latest[record.task] = AttemptView(record, round_number, end, *decisions.pop(record.task, (None, 0)))
+                attempts.append(latest[record.task])
+            case Ended(outcome=outcome):
+                latest[outcome.task].end, latest[outcome.task].outcome = record.t, outcome
+            case Decided():
+                decision_number += 1
+                decisions[record.decision.task] = record, decision_number
+            case RoundBegan():
+                round_number = record.number
+            case Noted(event="fault.injected", fields=fields):
+                latest[fields["task"]].calls[-1].fault = fields["kind"]
+            case Settled():
+                for path, verdict in {record.winner: "won, and joined the main line", **record.losers}.items():
+                    if path in latest:
+                        latest[path].verdict = verdict
+    return attempts

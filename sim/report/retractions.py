@@ -1,0 +1,74 @@
+"""What each flag took with it, and the changes in the world that no flag told of."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from relevo.agents.ledger import explain
+from relevo.agents.records import Claim, Flag, Noted, Session
+from relevo.sim.history import History
+
+_WORLD_EVENTS = ("world.change", "world.refute", "world.revert")
+
+
+class Loss(NamedTuple):
+    claim: Claim
+    depth: int
+    """How many fallen claims stand between it and the flag."""
+    redone: Claim | None
+    """The next claim under its key that this flag left standing."""
+
+
+@dataclass
+class Upset:
+    """A flag or, without one, a change that the engine never heard of."""
+
+    t: float
+    words: str
+    flag: Flag | None = None
+    losses: list[Loss] = field(default_factory=list)
+    sessions: list[str] = field(default_factory=list)
+    """The names of the sessions that it poisoned."""
+
+
+def upsets_in(history: History) -> list[Upset]:
+    """In the order that they happened."""
+    upsets: dict[object, Upset] = {}
+    for record in history.of_any(Flag, Noted):
+        if isinstance(record, Flag):
+            upsets[record] = Upset(record.t, explain(record), record)
+        elif isinstance(record, Noted) and record.event in _WORLD_EVENTS and record.fields.get("story"):
+            upsets[record] = Upset(record.t, record.fields["story"])
+    for session in history.of(Session):
+        for flag in session.retractions:
+            upsets[flag].sessions.append(session.name)
+    fallen: defaultdict[Flag, list[Claim]] = defaultdict(list)
+    successors: dict[Claim, Claim] = {}
+    latest: dict[str, Claim] = {}
+    for claim in history.of(Claim):
+        if (old := latest.get(claim.key)) and old.retractions:
+            successors[old] = claim
+        latest[claim.key] = claim
+        for flag in claim.retractions:
+            fallen[flag].append(claim)
+    for flag, claims in fallen.items():
+        upsets[flag].losses = [
+            Loss(claim, depth, new if (new := successors.get(claim)) and flag not in new.retractions else None)
+            for claim, depth in _as_tree(claims)
+        ]
+    return list(upsets.values())
+
+
+def _as_tree(claims: list[Claim]) -> list[tuple[Claim, int]]:
+    """Each claim with its depth, under the latest of the others that it names as a premise."""
+    below: dict[object, list[Claim]] = {None: []}
+    for claim in claims:
+        premise = max((entry for entry in claim.because if entry in below), key=lambda entry: entry.id, default=None)
+        below[premise].append(claim)
+        below[claim] = []
+    rows, stack = [], [(claim, 0) for claim in reversed(below[None])]
+    while stack:
+        claim, depth = stack.pop()
+        rows.append((claim, depth))
+        stack += [(child, depth + 1) for child in reversed(below[claim])]
+    return rows
