@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from relevo.agents.effects import NEVER_RAN
 from relevo.agents.failure import ToolError, is_cancellation, kind_of
 from relevo.agents.progress import Job
 from relevo.agents.records import Call, Entry, Flag, Returned, Started
@@ -176,7 +177,7 @@ class Attempt:
             coordinator.write(Returned(call, error))
             return
         version = None
-        if call.source is not None and error not in ("rate_limit", "denied"):
+        if call.source is not None and error not in NEVER_RAN:
             version = coordinator.version_left(call.source)
             if version is None or version != call.version:
                 coordinator.write(Flag("file_changed", call.source, f"by {call.tool} in {call.task}", spares=call.task))

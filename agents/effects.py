@@ -16,7 +16,7 @@ from relevo.schemas import summary
 from relevo.schemas.summary import EffectStatus
 from relevo.schemas.text import encodable
 
-_NEVER_RAN = ("rate_limit", "denied")
+NEVER_RAN = ("rate_limit", "denied")
 _MAX_ARGUMENT_DEPTH = 20
 
 
@@ -62,7 +62,7 @@ class Effects:
         if call.effect is not None and not call.replayed:
             effect = self.by_key[call.effect]
             effect.result = returned.result
-            effect.status = "not_done" if returned.error in _NEVER_RAN else "unknown" if returned.error else "done"
+            effect.status = "not_done" if returned.error in NEVER_RAN else "unknown" if returned.error else "done"
 
     def _on_resolved(self, resolved: Resolved) -> None:
         effect = self.by_key[resolved.effect]

@@ -35,7 +35,7 @@ def build_run(state: State, jobs: Sequence[Job], stopped: Literal["max_rounds", 
         rounds=_rounds(state, records),
         summary=summary,
         metrics=metrics,
-        warnings=[r.fields["message"] for r in records if isinstance(r, Noted) and r.event == "warning"],
+        warnings=list({r.fields["message"]: None for r in records if isinstance(r, Noted) and r.event == "warning"}),
     )
 
 

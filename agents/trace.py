@@ -47,6 +47,8 @@ EVENTS = (
     "world.change",
     "world.refute",
     "world.revert",
+    "world.mistake",
+    "world.repeat",
     "warning",
     "run.end",
 )

@@ -41,7 +41,8 @@ def explained(model: type[Any]) -> Iterator[None]:
         yield
     except ValidationError as error:
         # A misspelt key also shows as a missing one, and the misspelling is the better clue.
-        first = min(error.errors(), key=lambda details: details["type"] == "missing")
+        # Likewise, a list whose only item is bad also shows as too short.
+        first = min(error.errors(), key=lambda details: (details["type"] == "too_short", details["type"] == "missing"))
         cause = first.get("ctx", {}).get("error")
         path = (*first["loc"], *getattr(cause, "path", ()))
         raise NestedInputError(_explain(model, first), path) from None

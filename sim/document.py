@@ -24,6 +24,7 @@ _RAW_IN_JSON_ONLY = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _FIXES = {
     "cannot start any token": "indent with spaces, not tabs, and put text that starts with a symbol in quotes",
     "mapping values are not allowed": "check the indentation, and put text that holds ': ' in quotes",
+    "nesting depth": f"keep it under {MAX_NESTING} levels deep",
     "unknown escape": "write a backslash twice, or use single quotes",
 }
 
@@ -108,6 +109,8 @@ class Document:
                 if event.anchor:
                     anchors[event.anchor] = value, 1, 0, 0
             elif isinstance(event, yaml.CollectionStartEvent):
+                if len(stack) == 1 and any(documents.value):
+                    raise self._error(event.start_mark, "a second document; keep one scenario in each file")
                 stack.append(
                     _Open([] if isinstance(event, yaml.SequenceStartEvent) else {}, event.anchor, nodes, tasks)
                 )
@@ -133,8 +136,6 @@ class Document:
                 limit = f"{MAX_TASKS:,} tasks" if tasks > MAX_TASKS else f"{MAX_NODES:,} nodes"
                 raise self._error(event.start_mark, f"more than {limit}, with aliases expanded; split the scenario")
             self._add(stack[-1], value, depth, event)
-            if len(stack) == 1 and sum(document is not None for document in documents.value) > 1:
-                raise self._error(event.start_mark, "a second document; keep one scenario in each file")
         return next((document for document in documents.value if document is not None), None)
 
     def _add(self, parent: _Open, value: Any, depth: int, event: yaml.Event) -> None:

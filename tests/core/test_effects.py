@@ -1,0 +1,120 @@
+from dataclasses import dataclass
+from functools import partial
+
+import anyio
+import pytest
+from kit import outcome, step, task
+
+import relevo
+from relevo import Task
+
+
+@pytest.fixture
+def sent():
+    return []
+
+
+@pytest.fixture
+def send(sent):
+    async def send(*args, **keywords):
+        await anyio.sleep(1)
+        sent.append(args)
+        return len(sent)
+
+    return send
+
+
+@pytest.mark.parametrize(
+    ("fault", "times", "unknown"),
+    [
+        ("lost_reply", 1, ["send"]),
+        ("hang", 0, ["send"]),
+        ("crash", 0, ["send"]),
+        ("rate_limit", 1, []),
+        ("denied", 0, []),
+    ],
+)
+def test_an_effect_is_retried_only_when_it_is_known_not_to_have_happened(send, sent, fault, times, unknown):
+    async def body(ctx):
+        await ctx.call("send", send, effect=True)
+
+    run = relevo.simulate([Task("a", body)], faults=[f"a:{fault}"])
+    assert (len(sent), outcome(run, "a").error.unknown_effects, run.ok) == (times, unknown, True)
+
+
+def test_an_agents_own_retry_cannot_repeat_an_unknown_effect(send, sent):
+    async def body(ctx):
+        try:
+            await ctx.call("send", send, effect=True)
+        except TimeoutError:
+            await ctx.call("send", send, effect=True)
+
+    run = relevo.simulate([Task("a", body)], faults=["a:lost_reply"])
+    assert (len(sent), len(run.rounds), run.summary.effects[0].status) == (1, 1, "unknown")
+
+
+def test_tasks_that_share_a_key_share_one_effect_even_at_the_same_time(send, sent):
+    async def body(ctx):
+        ctx.confirm(ctx.task, await ctx.call("send", send, ctx.task, effect="welcome"))
+
+    run = relevo.simulate([Task("a", body), Task("b", body)])
+    assert (sent, [claim.text for claim in run.summary.confirmed]) == ([("a",)], ["1", "1"])
+
+
+@dataclass
+class Order:
+    number: int
+
+
+class Address:
+    def __init__(self, name):
+        self.name = name
+
+
+@pytest.mark.parametrize("make", [str, Order, Address, lambda n: {"to": {n, "all"}}, lambda n: bytes([255, n])])
+def test_an_effect_is_known_by_the_value_of_its_arguments(send, sent, make):
+    async def body(ctx):
+        for number in (1, 2, 1):
+            await ctx.call("send", send, make(number), effect=True)
+            await ctx.call("post", partial(send, to=make(number)), effect=True)
+
+    assert relevo.simulate([Task("a", body)]).status == "complete"
+    assert len(sent) == 4
+
+
+@pytest.mark.parametrize(("reworded", "warnings"), [(True, 1), (False, 0)])
+def test_a_retry_that_rewords_an_effect_earns_a_warning(send, reworded, warnings):
+    async def body(ctx):
+        await ctx.call("send", send, "hello" + "!" * ctx.attempt * reworded, effect=True)
+        await ctx.call("look", anyio.sleep, 1)
+        await ctx.call("send", send, "bye", effect=True)
+
+    assert len(relevo.simulate([Task("a", body)], faults=["a:crash@look"]).warnings) == warnings
+
+
+def test_an_effect_whose_premise_went_stale_ends_its_task():
+    steps = step("total", source="cart"), step("paid", effect=True, needs=["total"])
+    run = relevo.simulate({"tasks": [task("a", *steps)], "events": [{"after_round": 1, "change": "cart"}]})
+    error = outcome(run, "a", 2).error
+    assert (error.kind, error.retryable, error.where.tool, len(run.rounds)) == ("stale_effect", False, "get_paid", 2)
+
+
+def test_an_edit_makes_other_tasks_claims_stale_but_not_its_own():
+    editor = task("editor", step("mine", source="f"), step("edited", source="f", effect=True, needs=["mine", "theirs"]))
+    run = relevo.simulate({"tasks": [task("reader", step("theirs", source="f")), {**editor, "after": ["reader"]}]})
+    assert [[found.task for found in each.outcomes] for each in run.rounds] == [["reader"], ["editor"], ["reader"]]
+    assert (run.metrics.correct, run.metrics.wasted_calls, run.ok) == (True, 0, True)
+
+
+@pytest.mark.anyio
+async def test_reading_a_real_file_and_then_editing_it_is_ordinary_work(tmp_path):
+    file = anyio.Path(tmp_path / "a.txt")
+    await file.write_text("old")
+
+    async def body(ctx):
+        ctx.confirm("read", await ctx.call("read", file.read_text, source=f"file:{file}"))
+        await ctx.call("write", file.write_text, "new", source=f"file:{file}", effect=True)
+        ctx.confirm("checked", await ctx.call("read", file.read_text, source=f"file:{file}"))
+
+    run = await relevo.coordinate([Task("a", body)])
+    assert (len(run.rounds), len(run.summary.confirmed)) == (1, 2)
