@@ -39,7 +39,7 @@ class Lifecycle:
         return (sessions.fork(session, name) if action == "fork" and not branches else session), action
 
     def _decide(self, job: Job, session: Session | None, branches: Sequence[str]) -> Action:
-        signals = self._state.sessions.signals(session, len(branches))
+        signals = self._state.sessions.signals(session, len(branches), self._state.meter.cache)
         if action := self._forced.get((job.path, self._state.round)):
             self._unused.pop((job.path, self._state.round), None)
             answer = Decision(action=action, reasons=[Reason(code="forced", detail="the policy was overruled")])

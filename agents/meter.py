@@ -9,6 +9,7 @@ class Meter:
     """Each request pays for its whole context: the cache's read price while that is warm, else its write price."""
 
     def __init__(self, journal: Journal, cache: Cache) -> None:
+        self.cache = cache
         self.tokens = 0
         self.cost = 0.0
         self._lifetime_s, self._read, self._write = cache.lifetime, cache.read, cache.write

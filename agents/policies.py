@@ -1,5 +1,6 @@
-"""The built-in policies: the engine's own, and three baselines to measure it against."""
+"""The built-in policies: the engine's own, one that also counts the cost, and three baselines to measure it against."""
 
+import sys
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from functools import partial
@@ -18,6 +19,7 @@ from relevo.schemas.decision import (
     Signals,
 )
 from relevo.schemas.errors import InputError, unknown
+from relevo.schemas.model import DEFAULT_CACHE
 from relevo.schemas.strict import explained
 
 _BLIND_TO_CONTENT = [rule for rule in RULES if rule.code in ("too_old", "alternatives")]
@@ -37,8 +39,29 @@ def _age_only(signals: Signals, limits: Limits) -> Decision:
     return apply_rules(signals, limits, _BLIND_TO_CONTENT)
 
 
+def _cost_aware(signals: Signals, limits: Limits) -> Decision:
+    """Validity comes first, as by default. A valid session is given up too if a fresh one would cost less."""
+    decision = apply_rules(signals, limits)
+    if decision.action == "fresh_summary":
+        return decision
+    is_warm = signals.age <= DEFAULT_CACHE.lifetime if signals.cache_warm is None else signals.cache_warm
+    later_reads = (limits.requests_ahead - 1) * signals.cache_read
+    tokens = min(signals.context_tokens, sys.maxsize)
+    going_on = tokens * ((signals.cache_read if is_warm else signals.cache_write) + later_reads)
+    afresh = limits.restart_tokens * (signals.cache_write + later_reads)
+    detail = (
+        f"{tokens:,} tokens with a {'warm' if is_warm else 'cold'} cache would cost about {going_on:,.0f}, "
+        f"and a fresh start about {afresh:,.0f}"
+    )
+    if going_on <= afresh:
+        return Decision(action=decision.action, reasons=[*decision.reasons, Reason(code="cheaper_kept", detail=detail)])
+    others = [reason for reason in decision.reasons if reason.code != "context_valid"]
+    return Decision(action="fresh_summary", reasons=[Reason(code="cheaper_fresh", detail=detail), *others])
+
+
 POLICIES: dict[str, Callable[[Signals, Limits], Decision]] = {
     "default": apply_rules,
+    "cost-aware": _cost_aware,
     "always-resume": _always_resume,
     "always-fresh": _always_fresh,
     "age-only": _age_only,

@@ -7,6 +7,7 @@ from relevo.agents.journal import Journal
 from relevo.agents.ledger import Ledger
 from relevo.agents.records import Briefed, Claim, Entry, Group, Remembered, Returned, Session
 from relevo.schemas.decision import Signals
+from relevo.schemas.model import DEFAULT_CACHE, Cache
 
 _MAX_LOOSE_ENTRIES = 8
 
@@ -69,7 +70,7 @@ class Sessions:
                     found = found or claim
         return found
 
-    def signals(self, session: Session | None, alternatives: int = 0) -> Signals:
+    def signals(self, session: Session | None, alternatives: int = 0, cache: Cache = DEFAULT_CACHE) -> Signals:
         """What a policy is told of a session, which may be yet to begin."""
         if session is None:
             return Signals(alternatives=alternatives)
@@ -79,6 +80,9 @@ class Sessions:
             context_tokens=session.tokens,
             overflowed=session.overflowed,
             alternatives=alternatives,
+            cache_warm=self._journal.now() - session.cached_at <= cache.lifetime,
+            cache_write=cache.write,
+            cache_read=cache.read,
         )
 
     def _packed(self, session: Session) -> list[Entry]:

@@ -1,12 +1,13 @@
 """What the lifecycle engine is told, and what it answers."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from pydantic.dataclasses import dataclass
 
 from relevo.schemas.duration import Duration
+from relevo.schemas.model import DEFAULT_CACHE, Factor
 from relevo.schemas.strict import Strict
 
 Action = Literal["resume", "fork", "fresh_summary"]
@@ -27,13 +28,22 @@ class Signals:
     context_tokens: NonNegativeInt = 0
     overflowed: bool = False
     alternatives: NonNegativeInt = 0
+    cache_warm: bool | None = None
+    """Whether the prompt cache still holds the context. None if that is not known."""
+    cache_write: Factor = DEFAULT_CACHE.write
+    """The price of a token that is not in the cache yet, as a multiple of an uncached input token's."""
+    cache_read: Factor = DEFAULT_CACHE.read
 
 
 class Limits(Strict):
-    """When a session is too old or too large to go on."""
+    """When a session is too old, too large or too dear to go on."""
 
     max_age: Duration = DEFAULT_MAX_AGE_S
     max_context_tokens: NonNegativeInt = DEFAULT_MAX_CONTEXT_TOKENS
+    restart_tokens: Annotated[int, Field(ge=0, le=10**12)] = 20_000
+    """For `cost-aware`: what a fresh session is expected to take in, as its summary and by reading sources again."""
+    requests_ahead: Annotated[int, Field(ge=1, le=10**6)] = 6
+    """For `cost-aware`: how many model requests are expected before the next decision."""
 
 
 class Reason(BaseModel):

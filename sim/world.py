@@ -4,56 +4,84 @@ The truth goes in the journal as `world.*` notes, which no part of the coordinat
 event only from the flag that may come with it.
 """
 
-import hashlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from relevo.agents.records import Flag, Noted
 from relevo.agents.state import State
+from relevo.agents.task import Task
 from relevo.schemas.decision import FlagKind
 from relevo.schemas.duration import format_duration
 from relevo.schemas.errors import unknown
+from relevo.schemas.model import Model
 from relevo.schemas.scenario import Event, Settings
 from relevo.sim.loop import VirtualLoop
+from relevo.sim.luck import Luck
+from relevo.sim.weather import Weather
 
 _FLAGS: dict[str, FlagKind] = {"change": "file_changed", "refute": "hypothesis_refuted", "revert": "decision_reverted"}
+_PLAIN = Model()
+_FOR_SCRIPTS_ONLY = ("latency", "failures", "trust_stale", "reread", "summary_tokens", "mistakes", "salvage")
 
 
 class World:
     def __init__(self, loop: VirtualLoop, state: State, settings: Settings, seed: int) -> None:
         self.loop = loop
+        self.state = state
         self.model = settings.model
-        self._state = state
-        self._seed = seed
+        self.luck = Luck(seed)
+        self.has_flags = False
+        self._weather = Weather(state, self.model, self.luck)
+        self._is_scripted = False
         self._events = settings.events
         self._to_come: dict[int, Event] = {}
         self._by_round: defaultdict[int, list[int]] = defaultdict(list)
         self._pause_s = 0.0
+        self._unflagged: dict[str, Noted] = {}
 
-    def draw(self, *key: object) -> float:
-        """A number from 0 up to 1 that depends only on the seed and `key`, so that two policies meet the same luck."""
-        digest = hashlib.blake2b(repr((self._seed, key)).encode(), digest_size=6).digest()
-        return int.from_bytes(digest) / 2**48
+    def cast(self, tasks: Iterable[Task], *, scripted: bool = False) -> None:
+        """Tells the world of the top-level tasks."""
+        self._is_scripted = scripted
+        self._weather.cast(tasks)
 
     def begin(self) -> None:
-        """Sets the times of the events that the journal has not seen yet."""
-        seen = {r.fields.get("index") for r in self._state.journal.records if isinstance(r, Noted)}
-        self._to_come = {index: event for index, event in enumerate(self._events) if index not in seen}
+        """Catches up with the journal, and sets the times of the events that it has not seen yet."""
+        journal, self._to_come = self.state.journal, dict(enumerate(self._events))
+        for record in journal.records:
+            if isinstance(record, Flag):
+                self._on_flag(record)
+            elif isinstance(record, Noted):
+                self._on_note(record)
+        journal.on(Flag, self._on_flag)
+        journal.on(Noted, self._on_note)
+        self._weather.begin()
         for index, event in self._to_come.items():
             if event.at is not None:
-                self.loop.call_at(event.at, self._happen, index)
+                self.loop.call_at(event.at, self._happen, event, index)
             elif event.after_round is not None:
-                self._by_round[max(event.after_round, self._state.round)].append(index)
+                self._by_round[max(event.after_round, self.state.round)].append(index)
 
     async def after_round(self, number: int) -> None:
         for index in self._by_round.pop(number, ()):
-            self._happen(index)
+            self._happen(self._events[index], index)
+        for event in self._weather.before_the_pause():
+            self._happen(event)
         while self._pause_s:
             pause_s, self._pause_s = self._pause_s, 0.0
             await self.loop.sleep(pause_s)
+        for news in self._weather.after_the_pause():
+            if isinstance(news, Flag):
+                self.state.journal.write(news)
+            else:
+                self._happen(news)
+
+    def has_changed_unflagged(self, source: str, since_key: str) -> bool:
+        """Whether reading a source would show that the claim under a key is out of date."""
+        change = self._unflagged.get(source)
+        return change is not None and self.state.ledger.claims[since_key][-1].id < change.id
 
     def warnings(self) -> Iterator[str]:
-        ledger = self._state.ledger
+        ledger = self.state.ledger
         for index, event in enumerate(self._events):
             if index in self._to_come:
                 yield f"event {index + 1} never happened, as the run ended before its time"
@@ -61,9 +89,13 @@ class World:
                 yield f"event {index + 1} changed an {unknown('source', event.change, ledger.sources)}"
             elif (key := event.refute or event.revert) and key not in ledger.claims:
                 yield f"event {index + 1} named an {unknown('key', key, ledger.claims)}"
+        for name in () if self._is_scripted else _FOR_SCRIPTS_ONLY:
+            if getattr(self.model, name) != getattr(_PLAIN, name):
+                yield f"model.{name} changed nothing, as it applies only to a scenario's steps and not to Python agents"
 
-    def _happen(self, index: int) -> None:
-        event, write = self._to_come.pop(index), self._state.journal.write
+    def _happen(self, event: Event, index: int | None = None) -> None:
+        """`index` is the event's place in the scenario, unless it came by chance."""
+        write = self.state.journal.write
         if event.pause is not None:
             self._pause_s += event.pause
             story = f"a pause of {format_duration(event.pause)}"
@@ -75,3 +107,13 @@ class World:
         write(Noted(f"world.{what}", {"index": index, "target": target, "story": None if event.flagged else unseen}))
         if event.flagged:
             write(Flag(_FLAGS[what], target, event.why))
+
+    def _on_note(self, note: Noted) -> None:
+        self._to_come.pop(note.fields.get("index", -1), None)
+        if note.event == "world.change":
+            self._unflagged[note.fields["target"]] = note
+
+    def _on_flag(self, flag: Flag) -> None:
+        self.has_flags = True
+        if flag.kind == "file_changed" and flag.spares is None:
+            self._unflagged.pop(flag.target, None)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from relevo.schemas.decision import Action
     from relevo.sim.plan import Plan
 
-POLICY_HELP = "default, always-resume, always-fresh, age-only, or file.py:name."
+POLICY_HELP = "default, cost-aware, always-resume, always-fresh, age-only, or file.py:name."
 
 target = click.argument("target")
 seed = click.option("--seed", default=0, metavar="N", show_default=True, help="The same seed gives the same run.")
@@ -29,6 +29,8 @@ faults = click.option(
 changes = click.option(
     "--set", "changes", multiple=True, metavar="KEY=VALUE", help="Change a setting, such as policy.max_age=12h."
 )
+jobs = click.option("--jobs", type=int, metavar="N", help="How many processes to use. [default: one for each core]")
+scheduler = click.option("--scheduler", metavar="ADDRESS", help="Send the work to a dask.distributed cluster.")
 
 
 def load(target: str, changes: Iterable[str] = (), faults: Iterable[str] = (), events: Iterable[str] = ()) -> Plan:
@@ -46,12 +48,37 @@ def load(target: str, changes: Iterable[str] = (), faults: Iterable[str] = (), e
 
 
 def parse_change(text: str) -> tuple[str, Any]:
-    from relevo.sim.document import Document
-
     key, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"--set {text}: write KEY=VALUE, such as model.trust_stale=0.5")
-    return key.strip(), Document(f"--set {key}", value).data if value.startswith(("[", "{")) else value
+    return key.strip(), _parse_value(f"--set {key}", value)
+
+
+def parse_sweeps(texts: Iterable[str]) -> dict[str, list[Any]]:
+    sweeps: dict[str, list[Any]] = {}
+    for text in texts:
+        key, _, listed = map(str.strip, text.partition("="))
+        values = [value.strip() for value in _split_outside_brackets(listed)]
+        if not key or not all(values):
+            raise InputError(f"--sweep {text}: write KEY=V1,V2, such as model.trust_stale=0,0.5,1")
+        sweeps.setdefault(key, []).extend(_parse_value(f"--sweep {key}", value) for value in values)
+    return sweeps
+
+
+def _parse_value(option: str, text: str) -> Any:
+    from relevo.sim.document import Document
+
+    return Document(option, text).data if text.startswith(("[", "{")) else text
+
+
+def _split_outside_brackets(text: str) -> Iterator[str]:
+    depth = start = 0
+    for place, character in enumerate(text):
+        depth += (character in "[{") - (character in "]}")
+        if character == "," and not depth:
+            yield text[start:place]
+            start = place + 1
+    yield text[start:]
 
 
 def parse_force(text: str) -> tuple[tuple[str, int], Action]:
@@ -67,13 +94,25 @@ def parse_force(text: str) -> tuple[tuple[str, int], Action]:
 
 
 def check_outputs(target: str, **outputs: str | None) -> None:
-    """Refuses to write over the input, or to write two outputs to one file."""
+    """Refuses to write over the input, two outputs to one file, or where no file can go, before any work is done."""
     taken = {
         os.path.realpath(name): "the input" for name in (target, target.rpartition(":")[0]) if os.path.isfile(name)
     }
     for option, path in outputs.items():
         if path and (owner := taken.setdefault(os.path.realpath(path), f"--{option}")) != f"--{option}":
             raise InputError(f"--{option} {path}: that would overwrite {owner}; choose another file")
+        if path is not None and (problem := _why_unwritable(path)):
+            raise InputError(f"--{option} {path}: {problem}; choose another path")
+
+
+def _why_unwritable(path: str) -> str | None:
+    """What stands in the way of writing a file, found without touching it."""
+    if not os.path.basename(path) or os.path.isdir(path):
+        return "that is a folder, not a file" if path else "the name is empty"
+    folder = os.path.dirname(os.path.realpath(path))
+    if not os.path.exists(path) and not os.path.isdir(folder):
+        return "its folder does not exist"
+    return None if os.access(path if os.path.exists(path) else folder, os.W_OK) else "you may not write there"
 
 
 @contextmanager

@@ -1,0 +1,5 @@
+"""Running policies on the same seeds, and saying which did best and how sure that is."""
+
+from relevo.sim.compare.experiment import compare
+
+__all__ = ["compare"]
