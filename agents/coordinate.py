@@ -1,7 +1,10 @@
 """Running real agents, on the real clock."""
 
+import os
 import time
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
 
 from relevo.agents.coordinator import Coordinator
 from relevo.agents.lifecycle import Lifecycle
@@ -13,10 +16,14 @@ from relevo.agents.task import Task, check_tasks, names
 from relevo.agents.trace import TraceTarget, run_ended, tracing
 from relevo.agents.versions import Versions, file_version
 from relevo.schemas.decision import Policy
+from relevo.schemas.errors import InputError
 from relevo.schemas.run import Run
 from relevo.schemas.scenario import DEFAULT_MAX_ROUNDS, Settings
 from relevo.schemas.strict import explained
 from relevo.schemas.text import encodable
+
+if TYPE_CHECKING:
+    from relevo.agents.store.keeper import Keeper
 
 
 async def coordinate(
@@ -24,6 +31,7 @@ async def coordinate(
     *,
     policy: str | Policy = "default",
     trace: TraceTarget | None = None,
+    store: str | os.PathLike[str] | None = None,
     goal: str = "",
     constraints: Iterable[str] = (),
     max_rounds: int = DEFAULT_MAX_ROUNDS,
@@ -31,20 +39,41 @@ async def coordinate(
 ) -> Run:
     """Runs tasks in rounds, under asyncio or trio, until each is complete or has given up.
 
+    `store` is a file that keeps the run, so that the same call goes on from where an earlier process stopped.
     `versions` gives a source's version now, or None if it has none. By default `file:` sources are hashed from disk.
     """
     tasks = check_tasks(tasks)
     with explained(Settings):
         settings = Settings(goal=encodable(goal), constraints=names(constraints), max_rounds=max_rounds)
-    began_at = time.time()
-    state = State(lambda: time.time() - began_at)
-    coordinator = Coordinator(state, Lifecycle(state, resolve_policy(policy, settings.policy), {}), versions=versions)
-    with tracing(state, trace):
-        begin_run(state, settings, policy_name(policy), None)
-        finished = await coordinator.run(tasks, settings.max_rounds)
-        run = build_run(state, coordinator.jobs, None if finished else "max_rounds")
-        state.journal.write(run_ended(run))
+    decide = resolve_policy(policy, settings.policy)
+    with open_store(store, settings, simulated=False, hashes_files=versions is file_version, trace=trace) as keeper:
+        began_at = time.time() - (keeper.stored.time_now() if keeper else 0)
+        state = State(lambda: time.time() - began_at)
+        catch_up = keeper.catch_up if keeper else None
+        coordinator = Coordinator(state, Lifecycle(state, decide, {}), versions=versions, catch_up=catch_up)
+        if keeper:
+            keeper.take_up(state, coordinator.halt)
+        with tracing(state, trace):
+            begin_run(state, settings, policy_name(policy), None)
+            finished = await coordinator.run(tasks, settings.max_rounds)
+            run = build_run(state, coordinator.jobs, None if finished else "max_rounds")
+            if keeper:
+                keeper.complete(run)
+            state.journal.write(run_ended(run))
     return run
+
+
+def open_store(
+    path: str | os.PathLike[str] | None, settings: Settings, **how: Any
+) -> "AbstractContextManager[Keeper | None]":
+    """The keeper of the store at `path`. A run without one does not pay for importing SQLite."""
+    if path is None:
+        return nullcontext()
+    if os.name != "posix":
+        raise InputError(f"{path}: a store needs the file locks of Linux or macOS; on Windows, run under WSL")
+    from relevo.agents.store.keeper import keeping
+
+    return keeping(path, settings.policy, **how)
 
 
 def begin_run(state: State, settings: Settings, policy: str, seed: int | None) -> None:

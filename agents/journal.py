@@ -30,6 +30,14 @@ class Journal:
         self.records = []
         self._followers.clear()
 
+    def restore(self, record: Record, t: float) -> None:
+        """Writes a record again, under the date that it had."""
+        now, self.now = self.now, lambda: t
+        try:
+            self.write(record)
+        finally:
+            self.now = now
+
     def write(self, record: R) -> R:
         record.id = len(self.records)
         record.t = self.now()

@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import anyio
 
-from relevo.agents.coordinate import begin_run
+from relevo.agents.coordinate import begin_run, open_store
 from relevo.agents.coordinator import Coordinator
 from relevo.agents.lifecycle import Lifecycle
 from relevo.agents.outcomes import abandon
 from relevo.agents.policies import policy_name, resolve_policy
-from relevo.agents.records import Ended, Noted
+from relevo.agents.records import Ended, Noted, RunBegan
 from relevo.agents.result import build_run
 from relevo.agents.state import State
 from relevo.agents.task import Task, names
@@ -32,6 +32,10 @@ from relevo.sim.history import History
 from relevo.sim.loop import Stuck, VirtualLoop
 from relevo.sim.plan import Plan, Target, load_plan
 from relevo.sim.world import World
+
+if TYPE_CHECKING:
+    from relevo.agents.store.keeper import Keeper
+    from relevo.agents.store.replay import Stored
 
 T = TypeVar("T")
 
@@ -65,6 +69,7 @@ def simulate(
     events: Iterable[Mapping[str, Any]] = (),
     policy: str | Policy = "default",
     trace: TraceTarget | None = None,
+    store: str | os.PathLike[str] | None = None,
     goal: str | None = None,
     constraints: Iterable[str] = (),
     max_rounds: int | None = None,
@@ -75,7 +80,8 @@ def simulate(
 
     `target` is a list of tasks, a function that returns one, or a scenario: its name, its path or its content as a
     dict. `faults`, `events` and `constraints` add to a scenario's own. `settings` changes any other part of it, by
-    dotted keys such as `model.trust_stale`. The tools of Python tasks really run.
+    dotted keys such as `model.trust_stale`. `store` is a file that keeps the run, to go on from later. The tools of
+    Python tasks really run.
     """
     plan = load_plan(target)
     changes = {
@@ -84,18 +90,24 @@ def simulate(
         "max_rounds": max_rounds,
     }
     plan = plan.with_settings({**(settings or {}), **{k: v for k, v in changes.items() if v not in (None, ())}})
-    return run_plan(plan.adding(faults, events), Options(seed, policy, shuffle, trace=trace)).run
+    return run_plan(plan.adding(faults, events), Options(seed, policy, shuffle, trace=trace, store=store)).run
 
 
 def run_plan(plan: Plan, options: Options) -> Simulated:
-    return _outside_any_loop(lambda: _Simulation(plan, options).run())
+    def work() -> Simulated:
+        with open_store(options.store, plan.settings, simulated=True, trace=options.trace) as keeper:
+            return _Simulation(plan, options, keeper).run()
+
+    return _outside_any_loop(work)
 
 
 class _Simulation:
-    def __init__(self, plan: Plan, options: Options) -> None:
+    def __init__(self, plan: Plan, options: Options, keeper: "Keeper | None" = None) -> None:
         self.settings = settings = plan.settings
         self.options = options
-        self.loop = VirtualLoop(shuffle=random.Random(options.seed) if options.shuffle else None)
+        self.keeper = keeper
+        start = _time_to_go_on(keeper.stored) if keeper else 0.0
+        self.loop = VirtualLoop(start, shuffle=random.Random(options.seed) if options.shuffle else None)
         self.state = state = State(self.loop.time, settings.model.cache)
         self.world = World(self.loop, state, settings, options.seed)
         self.injector = Injector(state.journal, settings.faults)
@@ -105,9 +117,12 @@ class _Simulation:
             state,
             self.lifecycle,
             intercept=self.injector.intercept if settings.faults else None,
+            catch_up=keeper.catch_up if keeper else None,
             after_round=self.world.after_round,
         )
         self.violations: list[Violation] = []
+        if keeper:
+            keeper.take_up(state, self.coordinator.halt)
         state.journal.on(Ended, self.loop.note_progress)
 
     def run(self) -> Simulated:
@@ -115,7 +130,7 @@ class _Simulation:
             with tracing(self.state, self.options.trace), _rarer_collections():
                 begin_run(self.state, self.settings, policy_name(self.options.policy), self.options.seed)
                 stopped = self._play()
-                for message in (*self.injector.warnings(), *self.world.warnings(), *self.lifecycle.warnings()):
+                for message in self._warnings():
                     self.state.journal.write(Noted("warning", {"message": message}))
                 result = self._judge(build_run(self.state, self.coordinator.jobs, stopped))
                 self.state.journal.write(run_ended(result.run))
@@ -147,12 +162,32 @@ class _Simulation:
         await self.world.after_round(self.state.round)
         return await self.coordinator.run(self.tasks, self.settings.max_rounds)
 
+    def _warnings(self) -> list[str]:
+        found = [*self.injector.warnings(), *self.world.warnings(), *self.lifecycle.warnings()]
+        if self.keeper is None:
+            return found
+        history, name = History(self.state.journal.records), self.settings.name
+        if (first := history.of(RunBegan)[0].name) != name:
+            found.append(f"the store began with {first!r}; a task of {name!r} with the same id counts as the same task")
+        given = {note.fields["message"] for note in history.of(Noted) if note.event == "warning"}
+        return [message for message in found if message not in given]
+
     def _judge(self, run: Run) -> Simulated:
+        if self.keeper:
+            self.keeper.complete(run)
         history = History(self.state.journal.records)
         truth.score(run, history)
         run.violations = self.violations + invariants.check(history, run)
         run.unmet = list(unmet(self.settings.expect, run, history))
         return Simulated(run, history)
+
+
+def _time_to_go_on(stored: "Stored") -> float:
+    """The last stored time or, if the process was killed during a pause, the end of that pause."""
+    paused_until = 0.0
+    for note in stored.notes("world.pause"):
+        paused_until = max(paused_until, note.t) + note.fields["seconds"]
+    return max(paused_until, stored.last_time)
 
 
 def _outside_any_loop(work: Callable[[], T]) -> T:

@@ -20,6 +20,7 @@ from relevo.schemas.errors import InputError
 @click.option("--shuffle", is_flag=True, help="Let the seed order what happens in the same instant.")
 @click.option("--trace", metavar="FILE", help="Save every event as JSON Lines.")
 @click.option("--report", metavar="FILE", help="Save the run as one HTML page.")
+@click.option("--store", metavar="FILE", help="Keep the run in this file, and go on from what it holds.")
 @options.as_json
 def run(
     target: str,
@@ -32,6 +33,7 @@ def run(
     shuffle: bool,
     trace: str | None,
     report: str | None,
+    store: str | None,
     as_json: bool,
 ) -> None:
     """Simulate a scenario or your own agents, and tell what happened.
@@ -42,14 +44,14 @@ def run(
     from relevo.cli.terminal import print_json, warn
     from relevo.sim.simulation import Options, run_plan
 
-    outputs = {"trace": trace, "report": report}
+    outputs = {"store": store, "trace": trace, "report": report}
     options.check_outputs(target, **outputs)
     for option, path in outputs.items():
         if path is not None and (problem := _why_unwritable(path)):
             raise InputError(f"--{option} {path}: {problem}; choose another path")
     with options.user_output_on_stderr():
         plan = options.load(target, changes, faults, events)
-        chosen = Options(seed, policy, shuffle, dict(map(options.parse_force, force)), trace)
+        chosen = Options(seed, policy, shuffle, dict(map(options.parse_force, force)), trace, store)
         result = run_plan(plan, chosen)
         if report:
             from relevo.sim.report import write_run_report

@@ -1,0 +1,89 @@
+"""Format 1: what a record is called in a store, and how each of its fields is written.
+
+The names here are the format. None is worked out from a class, so a rename in the code fails loudly instead of changing
+what is stored. A record names another by its place in the journal.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from relevo.agents import records
+from relevo.agents.records import Record
+from relevo.agents.store import values
+from relevo.schemas.decision import Decision, Signals
+from relevo.schemas.outcome import Outcome
+
+VERSION = 1
+
+
+class _Codec(NamedTuple):
+    dump: Callable[[Any, set[str]], Any]
+    """Takes a field's value, and the set in which to name the types that it could not keep."""
+    load: Callable[[Any, Sequence[Record]], Any]
+    """Takes JSON data, and the records before this one."""
+
+
+def _model(kind: type[BaseModel]) -> _Codec:
+    return _Codec(lambda model, _: model.model_dump(), lambda data, _: kind.model_validate(data))
+
+
+_REF = _Codec(lambda record, _: record and record.id, lambda id, earlier: None if id is None else earlier[id])
+_REFS = _Codec(lambda entries, _: [entry.id for entry in entries], lambda ids, earlier: [earlier[id] for id in ids])
+_VALUE = _Codec(values.dump, lambda data, _: values.load(data))
+_SIGNALS = _Codec(lambda signals, _: asdict(signals), lambda data, _: Signals(**data))
+
+
+def _fields(plain: str = "", **coded: _Codec) -> dict[str, _Codec | None]:
+    return {**dict.fromkeys(plain.split()), **coded}
+
+
+KINDS: dict[str, tuple[type[Record], dict[str, _Codec | None]]] = {
+    "run": (records.RunBegan, _fields("name goal policy seed")),
+    "constraint": (records.Constraint, _fields("text")),
+    "round": (records.RoundBegan, _fields("number")),
+    "task": (records.Declared, _fields("task session expects after branch")),
+    "decision": (records.Decided, _fields(decision=_model(Decision), signals=_SIGNALS)),
+    "session": (records.Session, _fields("name", parent=_REF)),
+    "group": (records.Group, _fields(because=_REFS)),
+    "briefing": (records.Briefed, _fields(session=_REF, group=_REF)),
+    "start": (records.Started, _fields("task attempt action", session=_REF)),
+    "call": (
+        records.Call,
+        _fields("task attempt number tool source version effect replayed", session=_REF, premises=_REFS),
+    ),
+    "return": (records.Returned, _fields("error version", call=_REF, result=_VALUE)),
+    "claim": (records.Claim, _fields("task attempt line key kind text", session=_REF, because=_REFS)),
+    "flag": (records.Flag, _fields("kind target why line by spares")),
+    "tokens": (records.Spent, _fields("tokens", session=_REF)),
+    "memory": (records.Remembered, _fields(session=_REF, item=_VALUE)),
+    "score": (records.Scored, _fields("task score")),
+    "settlement": (records.Settled, _fields("task line winner losers")),
+    "end": (records.Ended, _fields("interrupted", outcome=_model(Outcome))),
+    "reopening": (records.Reopened, _fields("task why")),
+    "resolution": (records.Resolved, _fields("effect happened", result=_VALUE)),
+    "note": (records.Noted, _fields("event", fields=_VALUE)),
+}
+_NAMES = {kind: name for name, (kind, _) in KINDS.items()}
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def encode(record: Record, lost: set[str]) -> tuple[str, str]:
+    """A record's kind and its JSON. The types of the values that could not be kept are added to `lost`."""
+    name = _NAMES[type(record)]
+    data = {
+        field: codec.dump(getattr(record, field), lost) if codec else getattr(record, field)
+        for field, codec in KINDS[name][1].items()
+    }
+    return name, _to_json(data)
+
+
+def decode(name: str, text: str, earlier: Sequence[Record]) -> Record:
+    kind, fields = KINDS[name]
+    data = json.loads(text)
+    return kind(
+        **{field: codec.load(data[field], earlier) if codec else data[field] for field, codec in fields.items()}
+    )

@@ -1,0 +1,130 @@
+"""A user's values, such as an effect's result, as JSON and back.
+
+Code that works on a retry should also work after a restart, so a value keeps its type wherever that is safe. What JSON
+lacks is written as `{"$": tag, "is": ...}`. Loading imports nothing and calls no constructor of the user's: an object
+is put together field by field if its class is loaded already, and is a dict if not.
+"""
+
+import base64
+import dataclasses
+import math
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path, PurePath
+from typing import Any
+from uuid import UUID
+
+from pydantic import BaseModel
+
+from relevo.schemas.text import one_line
+
+_MAX_DEPTH = 100
+_MAX_INT_BITS = 2000
+"""Python may refuse to read a longer number in decimal."""
+_MAX_REPR_CHARS = 1000
+
+# Each tag's type, and the ways to plain values and back. A subclass stands above its parent.
+_TAGS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "int": (int, hex, lambda text: int(text, 16)),
+    "float": (float, float.__repr__, float),
+    "bytes": (bytes, lambda data: base64.b64encode(data).decode(), base64.b64decode),
+    "bytearray": (bytearray, bytes, bytearray),
+    "tuple": (tuple, list, tuple),
+    "set": (set, list, set),
+    "frozenset": (frozenset, list, frozenset),
+    "dict": (Mapping, lambda items: [list(pair) for pair in items.items()], dict),
+    "datetime": (datetime, datetime.isoformat, datetime.fromisoformat),
+    "date": (date, date.isoformat, date.fromisoformat),
+    "time": (time, time.isoformat, time.fromisoformat),
+    "timedelta": (timedelta, lambda span: [span.days, span.seconds, span.microseconds], lambda span: timedelta(*span)),
+    "decimal": (Decimal, str, Decimal),
+    "uuid": (UUID, str, UUID),
+    "path": (PurePath, str, Path),
+}
+
+
+def dump(value: object, lost: set[str], above: tuple[int, ...] = ()) -> Any:
+    """`value` as JSON data. A part that cannot be kept becomes its repr, and its type's name is added to `lost`."""
+    if _is_plain(value):
+        return value
+    if len(above) < _MAX_DEPTH and id(value) not in above:
+        with suppress(Exception):  # Whatever a user's object does when it is read, its effect has happened.
+            return _take_apart(value, lambda part: dump(part, lost, (*above, id(value))))
+    lost.add(type(value).__qualname__)
+    with suppress(Exception):
+        return one_line(repr(value), _MAX_REPR_CHARS)
+    return f"<{type(value).__qualname__}>"
+
+
+def load(data: Any) -> Any:
+    if isinstance(data, list):
+        return [load(part) for part in data]
+    if not isinstance(data, dict):
+        return data
+    if "$" not in data:
+        return {key: load(part) for key, part in data.items()}
+    content = load(data["is"])
+    with suppress(Exception):  # Its class has gone, or has changed since.
+        return _rebuild(_loaded(data["class"]), content) if "class" in data else _TAGS[data["$"]][2](content)
+    return content
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, Enum):
+        return False
+    if isinstance(value, int):
+        return value.bit_length() <= _MAX_INT_BITS
+    return value is None or isinstance(value, str) or (isinstance(value, float) and math.isfinite(value))
+
+
+def _take_apart(value: Any, inner: Callable[[object], Any]) -> Any:
+    kind = type(value)
+    if (fields := _fields(value)) is not None:
+        return {"$": "object", "class": f"{kind.__module__}:{kind.__qualname__}", "is": inner(fields)}
+    if isinstance(value, list):
+        return [inner(part) for part in value]
+    if isinstance(value, dict) and "$" not in value and all(type(key) is str for key in value):
+        return {key: inner(part) for key, part in value.items()}
+    for tag, (parent, simplify, _) in _TAGS.items():
+        if isinstance(value, parent):
+            return {"$": tag, "is": inner(simplify(value))}
+    raise TypeError(kind)
+
+
+def _fields(value: Any) -> dict[str, Any] | None:
+    if isinstance(value, Enum):
+        return {"value": value.value}
+    if isinstance(value, BaseModel):
+        return dict(BaseModel.__iter__(value))
+    if dataclasses.is_dataclass(type(value)):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    return None
+
+
+def _loaded(name: str) -> Any:
+    module, _, path = name.partition(":")
+    found = sys.modules[module]
+    for part in path.split("."):
+        found = vars(found)[part]
+    return found
+
+
+def _rebuild(kind: Any, fields: dict[str, Any]) -> object:
+    if issubclass(kind, Enum):
+        return kind(fields["value"])
+    if issubclass(kind, BaseModel):
+        return kind.model_construct(**fields)
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, [fields[name] for name in kind._fields])
+    made = object.__new__(kind)
+    for field in dataclasses.fields(kind):
+        object.__setattr__(made, field.name, fields.get(field.name, field.default))
+        if getattr(made, field.name) is dataclasses.MISSING:
+            raise KeyError(field.name)
+    return made

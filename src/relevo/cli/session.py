@@ -1,0 +1,183 @@
+"""`relevo session`: look into a store, and tell it what has happened since."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from relevo.cli import options
+from relevo.schemas.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from relevo.agents.store.snapshot import Snapshot
+    from relevo.schemas.decision import FlagKind
+
+_store = click.option("--store", required=True, metavar="FILE", help="The file that the run was kept in.")
+_cwd = click.option(
+    "--cwd",
+    type=click.Path(exists=True, file_okay=False),
+    metavar="DIR",
+    help="Where the run's folder is now, if it or the store has moved.",
+)
+
+
+class _Session(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        return self.commands.get(cmd_name) or ctx.fail(unknown("command", cmd_name, self.commands))
+
+
+@click.group(cls=_Session)
+def session() -> None:
+    """See the sessions in a store, flag what has changed, and ask how to go on.
+
+    All of this works while a run is going. Only flag and resolve write to the store.
+    """
+
+
+@session.command("list")
+@_store
+@_cwd
+@options.as_json
+def list_(store: str, cwd: str | None, as_json: bool) -> None:
+    """List the sessions, with their age and validity."""
+    from relevo.agents.store.views import overview
+    from relevo.cli.session_lines import tell_overview
+    from relevo.cli.terminal import print_json
+
+    found = overview(_as_it_is_now(store, cwd))
+    print_json(found) if as_json else tell_overview(found, store)
+
+
+@session.command()
+@click.argument("name")
+@_store
+@_cwd
+@options.as_json
+def show(name: str, store: str, cwd: str | None, as_json: bool) -> None:
+    """Show what a session holds, and how its tasks ended."""
+    from relevo.agents.store.views import detail
+    from relevo.cli.session_lines import tell_detail
+    from relevo.cli.terminal import print_json
+
+    (print_json if as_json else tell_detail)(detail(_as_it_is_now(store, cwd), name))
+
+
+@session.command()
+@click.option("--changed", multiple=True, metavar="SOURCE", help="A source has changed, such as file:auth.py.")
+@click.option("--refuted", multiple=True, metavar="KEY", help="A claim has turned out to be false.")
+@click.option("--reverted", multiple=True, metavar="KEY", help="A decision has been taken back.")
+@click.option("--why", default="", metavar="TEXT", help="The reason, which later summaries give.")
+@_store
+@options.as_json
+def flag(changed: list[str], refuted: list[str], reverted: list[str], why: str, store: str, as_json: bool) -> None:
+    """Record a changed source, a refuted claim or a reverted decision."""
+    from relevo.agents.store.snapshot import Snapshot
+    from relevo.agents.store.views import raise_flags
+    from relevo.cli.session_lines import tell_flagged
+    from relevo.cli.terminal import print_json
+
+    if not (changed or refuted or reverted):
+        raise InputError("nothing to flag; give --changed SOURCE, --refuted KEY or --reverted KEY")
+    snapshot = Snapshot(store)
+    targets: dict[FlagKind, list[str]] = {
+        "file_changed": changed,
+        "hypothesis_refuted": refuted,
+        "decision_reverted": reverted,
+    }
+    flags = [snapshot.flag(kind, target, why) for kind in targets for target in dict.fromkeys(targets[kind])]
+    (print_json if as_json else tell_flagged)(raise_flags(snapshot, flags))
+
+
+@session.command()
+@click.argument("effect")
+@click.option("--happened", is_flag=True, help="It took effect, and stands. It will not run again.")
+@click.option("--not-happened", is_flag=True, help="It never took effect, or has been undone. It may run again.")
+@click.option("--result", metavar="JSON", help="With --happened, what the tool would have returned.")
+@_store
+@options.as_json
+def resolve(effect: str, happened: bool, not_happened: bool, result: str | None, store: str, as_json: bool) -> None:
+    """Settle an effect that is unknown or stale, so that its task can go on.
+
+    EFFECT is its key, or its tool's name if that leaves no doubt.
+    """
+    from relevo.agents.records import Resolved
+    from relevo.agents.store.snapshot import Snapshot
+    from relevo.cli.terminal import print_json, say
+
+    if happened == not_happened:
+        raise InputError(f"say what became of {effect}: give either --happened or --not-happened")
+    snapshot = Snapshot(store)
+    found = snapshot.unsettled_effect(effect)
+    if result is not None and (not_happened or found.status != "unknown"):
+        raise InputError("--result is for an unknown effect that --happened; leave it out")
+    snapshot.request([Resolved(found.key, happened, _parse_result(result))])
+    if as_json:
+        print_json(found.public())
+    else:
+        verdict = "happened, and will not run again" if happened else "did not happen, and may run again"
+        say("Recorded that ", (found.call.tool, "bold"), f" in {found.call.task} {verdict}.")
+
+
+@session.command()
+@click.argument("name")
+@click.option("--alternatives", default=0, type=click.IntRange(0), metavar="N", help="How many approaches to try.")
+@options.policy
+@click.option("--max-age", metavar="DURATION", help="The longest idle time to resume after, if not the run's own.")
+@click.option("--max-context-tokens", type=int, metavar="N", help="The largest context to resume, likewise.")
+@_store
+@_cwd
+@options.as_json
+def decide(
+    name: str, alternatives: int, policy: str, store: str, cwd: str | None, as_json: bool, **changes: Any
+) -> None:
+    """Ask whether to resume a session, fork it or start afresh, and why."""
+    from relevo.agents.policies import resolve_policy
+    from relevo.cli.terminal import print_json, show_decision
+    from relevo.schemas.decision import Limits
+    from relevo.schemas.strict import explained
+
+    snapshot = _as_it_is_now(store, cwd)
+    with explained(Limits):
+        limits = Limits(**dict(snapshot.host.limits) | {k: v for k, v in changes.items() if v is not None})
+    with options.user_output_on_stderr():
+        decision = snapshot.decide(snapshot.session(name), resolve_policy(policy, limits), alternatives)
+    (print_json if as_json else show_decision)(decision)
+
+
+@session.command()
+@click.argument("name", required=False)
+@_store
+@_cwd
+@options.as_json
+def summary(name: str | None, store: str, cwd: str | None, as_json: bool) -> None:
+    """Print the summary to hand to a new session.
+
+    Without a NAME it covers the whole run.
+    """
+    from relevo.cli.terminal import echo, print_json
+
+    snapshot = _as_it_is_now(store, cwd)
+    found = snapshot.summary(None if name is None else snapshot.session(name))
+    print_json(found) if as_json else echo(found.text or "Nothing is known.")
+
+
+def _as_it_is_now(store: str, cwd: str | None) -> Snapshot:
+    from relevo.agents.store.snapshot import Snapshot
+    from relevo.cli.terminal import warn
+
+    snapshot = Snapshot(store)
+    warn(snapshot.look_at_files(cwd and os.path.abspath(cwd)))
+    return snapshot
+
+
+def _parse_result(text: str | None) -> object:
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, RecursionError):
+        raise InputError(f"""--result {text!r:.60} is not JSON; write text in quotes, as in '"T-12"'""") from None
