@@ -11,7 +11,7 @@ from relevo.sim.plan import Plan
 from relevo.sim.report.attempts import AttemptView
 from relevo.sim.simulation import Options, Simulated, run_plan
 
-_MAX_REPLAYED_RECORDS = 400_000
+_MAX_REPLAYED_RECORDS = 200_000
 _MAX_PRICED = 60
 _ACTIONS: tuple[Action, ...] = get_args(Action)
 

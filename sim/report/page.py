@@ -1,6 +1,7 @@
 """Filling in a template, so that whatever a user wrote stays text."""
 
 import os
+import re
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -11,10 +12,11 @@ from relevo.schemas.errors import InputError
 from relevo.schemas.text import count, one_line
 
 _MAX_TEXT_CHARS = 1000
+_BLANK_LINES = re.compile(r"\n\n+")
 
 
 def write_page(path: str | os.PathLike[str], template: str, **values: object) -> None:
-    page = _environment().get_template(template).render(values).encode()
+    page = _BLANK_LINES.sub("\n", _environment().get_template(template).render(values)).encode()
     try:
         with open(path, "wb") as file:
             file.write(page)
@@ -30,8 +32,6 @@ def _environment() -> Environment:
         autoescape=True,
         finalize=_as_text,
         undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     environment.filters |= {
         "duration": format_duration,

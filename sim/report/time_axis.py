@@ -4,6 +4,7 @@ It is linear, at one scale throughout, except for folds: long stretches in which
 """
 
 import heapq
+import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -14,6 +15,7 @@ from relevo.schemas.duration import format_duration
 _MAX_FOLDS = 60
 _FOLD_WIDTH = 0.14
 _ALL_FOLDS_WIDTH = 0.4
+_MOST_FOLDED = 0.7
 _MIN_FOLD_IN_CALLS = 20
 _STEPS_S = (
     *(digit / 10**power for power in (3, 2, 1) for digit in (1, 2, 5)),
@@ -44,12 +46,14 @@ class TimeAxis:
         times = sorted({0.0, *moments})
         end = times[-1] or 1.0
         lengths = sorted(filter(None, call_lengths_s))
-        folded = _choose_folds(times, short_call_s=lengths[len(lengths) // 4] if lengths else end)
-        width = _fold_width(len(folded))
-        self._per_second = (1 - width * len(folded)) / (end - sum(stop - start for start, stop in folded))
+        short_call_s = lengths[len(lengths) // 4] if lengths else end
+        folded = _choose_folds(times, short_call_s)
+        unfolded_s = end - sum(stop - start for start, stop in folded)
+        widths = _fold_widths([(stop - start) / short_call_s for start, stop in folded], unfolded_s / short_call_s)
+        self._per_second = (1 - sum(widths)) / unfolded_s
         self._times, self._places = [0.0], [0.0]
         self.folds: list[Fold] = []
-        for start, stop in folded:
+        for (start, stop), width in zip(folded, widths, strict=True):
             left = self._places[-1] + (start - self._times[-1]) * self._per_second
             self.folds.append(Fold(left, width, stop - start))
             self._times += [start, stop]
@@ -96,6 +100,14 @@ def _choose_folds(times: Sequence[float], short_call_s: float) -> list[tuple[flo
 
 def _fold_width(folds: int) -> float:
     return min(_FOLD_WIDTH, _ALL_FOLDS_WIDTH / max(folds, 1))
+
+
+def _fold_widths(folds: Sequence[float], unfolded: float) -> list[float]:
+    """Given lengths in short calls. A longer fold is wider and, given room, none is as narrow as a short call."""
+    weights = [math.log(length, _MIN_FOLD_IN_CALLS / 2) for length in folds]
+    total = sum(weights)
+    share = max(_fold_width(len(folds)) * len(folds), min(total / (total + unfolded), _MOST_FOLDED))
+    return [share * weight / total for weight in weights]
 
 
 def _spaced(labels: Iterable[tuple[float, str]], room: float) -> dict[float, str]:

@@ -27,7 +27,8 @@ class Lane(NamedTuple):
 
 class Timeline(NamedTuple):
     axis: TimeAxis
-    rounds: list[RoundBegan]
+    rounds: list[tuple[RoundBegan, float]]
+    """Each with the time when its last attempt ended."""
     lanes: list[Lane]
     more_lanes: list[Lane]
     """Those that are folded away at first."""
@@ -51,7 +52,8 @@ def draw_timeline(history: History, attempts: Sequence[AttemptView], upsets: Seq
     def tree_order(lane: Lane) -> list[int]:
         return [by_task[path][0].started.id for path in _ancestry(lane.path)]
 
-    rounds = history.of(RoundBegan)
+    ends = {attempt.round: attempt.end for attempt in sorted(attempts, key=lambda attempt: attempt.end)}
+    rounds = [(began, ends.get(began.number, began.t)) for began in history.of(RoundBegan)]
     calls = [(view.call.t, view.end) for attempt in attempts for view in attempt.calls]
     spans = [*calls, *((attempt.started.t, attempt.end) for attempt in attempts)]
     moments = [*(t for span in spans for t in span), *(upset.t for upset in upsets), history.records[-1].t]

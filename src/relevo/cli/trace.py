@@ -2,19 +2,35 @@
 
 import click
 
+from relevo.cli import options
+
 
 @click.command()
 @click.argument("file")
 @click.option("--task", metavar="PATH", help="Only this task and its subtasks.")
 @click.option("--event", "events", multiple=True, metavar="NAME", help="Only this event, or a family such as claim.")
-def trace(file: str, task: str | None, events: tuple[str, ...]) -> None:
+@click.option("--otel", metavar="OUT", help="Save it as OpenTelemetry spans (OTLP JSON Lines), and show nothing else.")
+def trace(file: str, task: str | None, events: tuple[str, ...], otel: str | None) -> None:
     """Read a trace that `relevo run --trace FILE` saved."""
-    from relevo.cli.terminal import warn
+    from relevo.cli.terminal import say, warn
     from relevo.cli.trace_lines import show_event
+    from relevo.schemas.errors import InputError
+    from relevo.schemas.text import count
+    from relevo.sim.otel import write_otlp
+    from relevo.sim.spans import spans_of
     from relevo.sim.trace_file import read_trace, select
 
+    options.check_outputs(file, otel=otel)
+    if otel is not None and events:
+        raise InputError("--event: a span needs the events that begin and end it; leave out --event or --otel")
     found, warnings = read_trace(file)
     shown = select(found, task, events)
-    for event in shown:
-        show_event(event)
+    if otel is None:
+        for event in shown:
+            show_event(event)
+    else:
+        kept = {id(event) for event in shown}
+        spans = spans_of(event for event in found if id(event) in kept or event["event"].startswith("run."))
+        write_otlp(otel, spans, file)
+        say(f"Saved {count(len(spans), 'span')} in {otel}")
     warn(warnings if shown else [*warnings, "no event in this trace matches"])
