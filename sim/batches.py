@@ -2,11 +2,13 @@
 
 import os
 import pickle
+import signal
 import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, redirect_stdout, suppress
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout, suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any, Protocol, TypeVar
@@ -50,7 +52,7 @@ def run_batches(
         size = jobs or _usable_cores()
         until = time.monotonic() + (0 if jobs else _WORTH_A_POOL_S)
         while size > 1 and time.monotonic() < until and (first := list(islice(waiting, 1))):
-            yield _here(work, first[0])
+            yield run_here(work, first[0])
     unfinished: deque[B] = deque()
     try:
         if scheduler is not None:
@@ -64,7 +66,7 @@ def run_batches(
                 "name tasks, policies and checks as file.py:name, in files that every worker can read"
             ) from None
     for left in (unfinished, waiting):
-        yield from (_here(work, batch) for batch in left)
+        yield from (run_here(work, batch) for batch in left)
 
 
 def check_workers(jobs: int | None, scheduler: str | None) -> None:
@@ -122,9 +124,32 @@ def _spread(opening: AbstractContextManager[Workers], waiting: Iterator[B], unfi
             yield result
 
 
-def _here(work: Callable[[B], R], batch: B) -> R:
-    with redirect_stdout(sys.stderr):
+def run_here(work: Callable[[B], R], batch: B) -> R:
+    """Does a batch in this process."""
+    with redirect_stdout(sys.stderr), _insisting_on_ctrl_c():
         return work(batch)
+
+
+@contextmanager
+def _insisting_on_ctrl_c() -> Iterator[None]:
+    """A Ctrl-C that lands in an agent may be swallowed there, or come out as some other error."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    heard = []
+
+    def hear(number: int, _: object) -> None:
+        heard.append(number)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, hear)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if heard:
+            raise KeyboardInterrupt
 
 
 def _pickled(work: object) -> bytes:

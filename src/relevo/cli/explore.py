@@ -1,0 +1,107 @@
+"""`relevo explore`."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from relevo.cli import options
+
+if TYPE_CHECKING:
+    from relevo.schemas.exploration import Exploration
+    from relevo.sim.explore.search import Search
+
+
+@click.command()
+@options.target
+@click.option(
+    "--runs",
+    default=1000,
+    type=click.IntRange(min=0),
+    metavar="N",
+    show_default=True,
+    help="Seeded runs to make after the single faults.",
+)
+@options.seed
+@options.policy
+@options.changes
+@click.option("--check", "checks", multiple=True, metavar="FILE.py:NAME", help="Also judge each Run by this function.")
+@options.jobs
+@options.scheduler
+@click.option("--replay", is_flag=True, help="Judge only the run that the next three options describe.")
+@options.faults
+@click.option("--event", "events", multiple=True, metavar="EVENT", help="Add an event: 'at: 5s, change: file:a.py'.")
+@click.option("--shuffle", is_flag=True, help="Let the seed order what happens in the same instant.")
+@options.as_json
+def explore(
+    target: str,
+    runs: int,
+    seed: int,
+    policy: str,
+    changes: tuple[str, ...],
+    checks: tuple[str, ...],
+    jobs: int | None,
+    scheduler: str | None,
+    replay: bool,
+    faults: tuple[str, ...],
+    events: tuple[str, ...],
+    shuffle: bool,
+    as_json: bool,
+) -> None:
+    """Find which failures break a scenario or your own agents.
+
+    It tries every single fault at every call, then seeded combinations of faults, changes and refutations. Each
+    failure comes shrunk, with a line that replays it. The exit status is 1 if there is any.
+    """
+    from relevo.cli.progress import progress
+    from relevo.sim.explore.request import Request
+    from relevo.sim.explore.search import Search
+
+    if (faults or events or shuffle) and not replay:
+        raise click.UsageError(
+            "--fault, --event and --shuffle describe one run, so they need --replay. "
+            "To explore on top of a fault, write --set 'faults=[\"logs:hang@3\"]'."
+        )
+    with options.user_output_on_stderr():
+        search = Search(Request(target, seed, policy, checks, dict(map(options.parse_change, changes))))
+    if replay:
+        _replay(search, target, faults, events, shuffle, as_json)
+    else:
+        try:
+            with progress(search.single_faults + runs, "Exploring") as advance, options.user_output_on_stderr():
+                search.run(runs, jobs, scheduler, advance)
+        except KeyboardInterrupt:
+            _show(search.result(), as_json)
+            raise
+        _show(search.result(), as_json)
+    sys.exit(0 if search.result().ok else 1)
+
+
+def _replay(
+    search: Search, target: str, faults: tuple[str, ...], events: tuple[str, ...], shuffle: bool, as_json: bool
+) -> None:
+    from relevo.cli.story import tell
+    from relevo.cli.terminal import print_json, say, warn
+
+    with options.user_output_on_stderr():
+        added = options.load(target, ["events=[]"], events=events).settings.events
+        run = search.replay(faults, added, shuffle)
+    result = search.result()
+    if as_json:
+        print_json(result)
+    elif run:
+        tell(run, faults)
+    else:
+        for failure in result.failures:
+            say((failure.invariant, "red"), f": {failure.detail}", prefix=("Broken  ", "bold"))
+    warn([*result.warnings, *(run.warnings if run else ())])
+
+
+def _show(result: Exploration, as_json: bool) -> None:
+    from relevo.cli.exploration import show_exploration
+    from relevo.cli.terminal import print_json, warn
+
+    (print_json if as_json else show_exploration)(result)
+    warn(result.warnings)
