@@ -15,7 +15,7 @@ from relevo.agents.progress import Job
 from relevo.agents.records import Call, Entry, Flag, Returned, Started
 from relevo.agents.task import Task
 from relevo.agents.user_code import describe
-from relevo.agents.versions import look
+from relevo.agents.versions import look, version_of
 from relevo.schemas.duration import format_duration
 from relevo.schemas.outcome import ErrorKind
 
@@ -84,7 +84,7 @@ class Attempt:
 
     def expired(self) -> Attempt | None:
         """The attempt whose deadline has passed: this one, or one above it."""
-        if anyio.current_time() >= self.deadline or (self.scope.cancel_called and not self.aborted):
+        if self.coordinator.loop_time() >= self.deadline or (self.scope.cancel_called and not self.aborted):
             return self
         return self.parent.expired() if self.parent else None
 
@@ -177,11 +177,14 @@ class Attempt:
             coordinator.write(Returned(call, error))
             return
         version = None
-        if call.source is not None and error not in NEVER_RAN:
-            version = coordinator.version_left(call.source)
-            if version is None or version != call.version:
-                coordinator.write(Flag("file_changed", call.source, f"by {call.tool} in {call.task}", spares=call.task))
-        coordinator.write(Returned(call, error, result, version))
+        try:
+            if call.source is not None and error not in NEVER_RAN:
+                version = version_of(coordinator.versions, call.source)
+                if version is None or version != call.version:
+                    why = f"by {call.tool} in {call.task}"
+                    coordinator.write(Flag("file_changed", call.source, why, spares=call.task))
+        finally:  # The effect has run, whatever a user's `versions` raises.
+            coordinator.write(Returned(call, error, result, version))
 
 
 def _is_being_cancelled(error: BaseException) -> bool:

@@ -22,7 +22,7 @@ def settle(attempt: Attempt) -> bool:
         return False
     losers = {child.path: _why_it_lost(child, winner) for child in attempt.children if child is not winner}
     coordinator.write(Settled(job.path, job.line, winner.path, losers))
-    coordinator.state.sessions.brief(attempt.started.session, winner.valid_claims())
+    coordinator.hand_up(attempt, [winner])
     return True
 
 

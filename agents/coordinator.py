@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
 
 import anyio
 
@@ -21,7 +22,6 @@ from relevo.agents.task import MAX_DEPTH, Task
 from relevo.agents.versions import Versions, look_at_all
 from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import Outcome
-from relevo.schemas.text import encodable
 
 MAX_REOPENINGS = 3
 
@@ -53,6 +53,7 @@ class Coordinator:
         self.jobs: list[Job] = []
         self.running_effects: dict[str, anyio.Event] = {}
         self.current_task: Callable[[], object] = anyio.get_current_task
+        self.loop_time: Callable[[], float] = anyio.current_time
         self._lifecycle = lifecycle
         self._catch_up = catch_up
         self._after_round = after_round
@@ -63,7 +64,8 @@ class Coordinator:
     async def run(self, tasks: Sequence[Task], max_rounds: int) -> bool:
         """Runs rounds until no task is open, or `max_rounds` have run. Returns whether it got to the end."""
         if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
-            self.current_task = asyncio.current_task  # Several times faster, and asked on every call.
+            loop = asyncio.get_running_loop()  # Asking it directly is several times faster than asking anyio.
+            self.current_task, self.loop_time = partial(asyncio.current_task, loop), loop.time
         abandon(self.state, "crash", "its process died")
         by_job = {self._declare(task, None): task for task in tasks}
         self.jobs = list(by_job)
@@ -78,8 +80,8 @@ class Coordinator:
             await run_side_by_side(self._attempts)
             if self._fatal:
                 raise self._fatal
-            for attempt in self._attempts:
-                self._reschedule(schedule, attempt.job)
+            while self._attempts:
+                self._reschedule(schedule, self._attempts.pop().job)
             if self._after_round:
                 await self._after_round(self.state.round)
         self._review(schedule)
@@ -105,6 +107,7 @@ class Coordinator:
                     schedule.update(job)
         finally:
             parent.children |= dict.fromkeys(by_job, False)
+            self.hand_up(parent, by_job)
         return [outcome for job in by_job if (outcome := latest_outcome(self.state, job))]
 
     def begin(self, attempt: Attempt) -> None:
@@ -120,21 +123,16 @@ class Coordinator:
         self.state.sessions.brief(session, news)
         attempt.started = self.write(Started(job.path, job.attempts + 1, session, action))
 
-    def hand_up(self, attempt: Attempt) -> None:
-        """Tells a parent what its subtask has found. A branch keeps its findings until it has won."""
-        job, parent = attempt.job, attempt.parent
-        if parent and (not job.terms.branch or job is parent.job.winner):
-            self.state.sessions.brief(parent.started.session, job.valid_claims())
+    def hand_up(self, parent: Attempt, children: Iterable[Job]) -> None:
+        """Tells a parent what its subtasks have found. A branch keeps its findings until it has won."""
+        joined = [child for child in children if not child.terms.branch or child is parent.job.winner]
+        self.state.sessions.brief(parent.started.session, [claim for child in joined for claim in child.valid_claims()])
 
     def halt(self, error: BaseException) -> None:
         """Ends the run with `error`, once every running attempt has its outcome."""
         self._fatal = self._fatal or error
         for attempt in self._attempts:
             attempt.abort()
-
-    def version_left(self, source: str) -> str | None:
-        version = self.versions(source) if self.versions else None
-        return None if version is None else encodable(version)
 
     def _declare(self, task: Task, parent: Attempt | None, branch: bool = False) -> Job:
         jobs, prefix = self.state.progress.jobs, f"{parent.job.path}/" if parent else ""

@@ -7,8 +7,8 @@
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from relevo.agents.journal import Journal
 from relevo.agents.records import Call, Claim, Constraint, Entry, Flag, Group, Returned, Settled
@@ -16,14 +16,15 @@ from relevo.schemas import outcome
 from relevo.schemas.summary import Discarded
 
 _VERBS = {"file_changed": "changed", "hypothesis_refuted": "was refuted", "decision_reverted": "was reverted"}
+_validate_claim = outcome.Claim.__pydantic_validator__.validate_python  # A third quicker than the constructor.
 
 
 @dataclass(slots=True)
 class Source:
     """Something that has been observed, and the observations that its next change would retract."""
 
+    watching: list[Call]
     version: str | None = None
-    watching: list[Call] = field(default_factory=list)
     latest: Call | None = None
 
 
@@ -35,6 +36,9 @@ class Ledger:
         self.versioned: dict[str, Source] = {}
         self.retracted: list[tuple[Claim, Flag]] = []
         """Each claim as it turned stale or discarded, in order."""
+        self._dependents: defaultdict[Entry, list[Entry]] = defaultdict(list)
+        self._unfiled: list[tuple[Entry, Sequence[Entry]]] | None = []
+        """What rests on what. Until the first flag, nothing needs it the other way round."""
         self._bans: dict[str, list[Flag]] = {}
         self._branch_bans: defaultdict[str, list[Flag]] = defaultdict(list)
         self._discarded_keys: dict[str, None] = {}
@@ -86,10 +90,13 @@ class Ledger:
         """Where a refutation raised on the line `viewer` applies. A premise that branches share falls for them all."""
         return min((claim.line for claim in self._claims_seen(key, viewer)), key=len, default=viewer)
 
-    def link(self, entry: Entry, premises: Iterable[Entry]) -> None:
+    def link(self, entry: Entry, premises: Sequence[Entry]) -> None:
         """Makes `entry` rest on `premises`."""
+        if self._unfiled is not None:
+            self._unfiled.append((entry, premises))
+            return
         for premise in premises:
-            premise.dependents.append(entry)
+            self._dependents[premise].append(entry)
             for flag in premise.retractions:
                 self._retract([entry], flag)
 
@@ -100,8 +107,9 @@ class Ledger:
         if call.source is not None:
             source = self.sources.get(call.source)
             if source is None:
-                source = self.sources[call.source] = Source()
-            source.watching.append(call)
+                source = self.sources[call.source] = Source([call])
+            else:
+                source.watching.append(call)
             if call.version is not None:
                 source.version = call.version
                 self.versioned[call.source] = source
@@ -122,6 +130,9 @@ class Ledger:
                 self._retract([claim], flag)
 
     def _on_flag(self, flag: Flag) -> None:
+        unfiled, self._unfiled = self._unfiled, None
+        for entry, premises in unfiled or ():
+            self.link(entry, premises)
         flag.retractions = (flag,)
         if flag.kind != "file_changed":
             self._bans.setdefault(flag.target, []).append(flag)
@@ -153,7 +164,7 @@ class Ledger:
             if isinstance(entry, Claim):
                 self._log(entry, flag)
             entry.retractions += (flag,)
-            queue += entry.dependents
+            queue += self._dependents.get(entry, ())
 
     def _log(self, claim: Claim, flag: Flag) -> None:
         if flag.kind != "file_changed" and not discarding(claim):
@@ -181,5 +192,5 @@ def explain(flag: Flag, key: str | None = None) -> str:
 def public(claim: Claim) -> outcome.Claim:
     """A claim as results show it."""
     if claim.public is None:
-        claim.public = outcome.Claim(key=claim.key, kind=claim.kind, text=claim.text)
+        claim.public = _validate_claim({"key": claim.key, "kind": claim.kind, "text": claim.text})
     return claim.public

@@ -34,7 +34,6 @@ class Record:
 class Entry(Record):
     """A record that others can rest on, and that a flag can retract."""
 
-    dependents: list[Entry] = field(init=False, default_factory=list)
     retractions: tuple[Flag, ...] = field(init=False, default=())
 
 

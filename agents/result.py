@@ -5,13 +5,13 @@ from typing import Literal
 
 from relevo.agents.ledger import explain
 from relevo.agents.progress import Job
-from relevo.agents.records import Decided, Ended, Flag, Noted, Record, Reopened, RoundBegan, RunBegan
+from relevo.agents.records import Decided, Ended, Flag, Noted, Record, Reopened, RoundBegan, RunBegan, Settled
 from relevo.agents.state import State
 from relevo.agents.summary import summarize_run
 from relevo.schemas.outcome import Status
 from relevo.schemas.run import Metrics, Round, Run
 
-_TOLD = {RunBegan, RoundBegan, Decided, Ended, Flag, Reopened, Noted}
+_TOLD = {RunBegan, RoundBegan, Decided, Ended, Flag, Settled, Reopened, Noted}
 
 
 def build_run(state: State, jobs: Sequence[Job], stopped: Literal["max_rounds", "stuck"] | None) -> Run:
@@ -69,6 +69,8 @@ def _in_words(record: Record) -> str | None:
     match record:
         case Flag():
             return explain(record)
+        case Settled() if record.losers:
+            return f"{record.winner} wins, and joins the main line" if not record.line else f"{record.winner} wins"
         case Reopened():
             return f"{record.task} reopens: {record.why}"
         case Noted() if record.event != "warning":

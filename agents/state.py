@@ -8,7 +8,7 @@ from relevo.agents.journal import Journal
 from relevo.agents.ledger import Ledger
 from relevo.agents.meter import Meter
 from relevo.agents.progress import Progress
-from relevo.agents.records import RoundBegan, RunBegan
+from relevo.agents.records import RoundBegan, RunBegan, Session
 from relevo.agents.sessions import Sessions
 from relevo.schemas.model import Cache
 
@@ -28,8 +28,17 @@ class State:
         self.meter = Meter(journal, cache)
         self.goal = ""
         self.round = 0
+        self._sessions_ever: list[Session] = []
+        journal.on(Session, self._sessions_ever.append)
         journal.on(RunBegan, self._on_run)
         journal.on(RoundBegan, self._on_round)
+
+    def close(self) -> None:
+        """Lets go of a run that is over, so that it is freed at once and the garbage collector has nothing to walk."""
+        for session in self._sessions_ever:
+            session.entries, session.briefings, session.claims, session.observations = [], [], {}, {}
+        for part in (self.ledger, self.groups, self.sessions, self.effects, self.progress):
+            vars(part).clear()
 
     def _on_run(self, began: RunBegan) -> None:
         self.goal = began.goal or self.goal

@@ -1,5 +1,6 @@
 """Running attempts so that each ends in exactly one outcome, and none takes its siblings down."""
 
+import asyncio
 import inspect
 from collections.abc import Sequence
 from contextlib import suppress
@@ -61,19 +62,23 @@ async def _run(attempt: Attempt) -> None:
             return
         coordinator.begin(attempt)
         attempt.host = coordinator.current_task()
-        attempt.scope.deadline = attempt.deadline = anyio.current_time() + attempt.task.timeout
+        attempt.scope.deadline = attempt.deadline = coordinator.loop_time() + attempt.task.timeout
         try:
             await _work(attempt)
         except BaseException as error:
             raised = error
     attempt.is_over = True
-    if raised is None:
+    if isinstance(attempt.host, asyncio.Task) and attempt.host.cancelling():
         # An agent that cancels its own asyncio task and returns would have the group cancel its siblings.
         with suppress(anyio.get_cancelled_exc_class()):
             await anyio.lowlevel.checkpoint()
-    await attempt.reel_in()
+    if attempt.tethers:
+        await attempt.reel_in()
     if job.running:
         _finish(attempt, raised)
+    # A traceback holds this frame, and through it the whole run.
+    attempt.failed_calls.clear()
+    del raised
 
 
 async def _work(attempt: Attempt) -> None:
@@ -98,10 +103,8 @@ def _finish(attempt: Attempt, raised: BaseException | None) -> None:
         # It swallowed its cancellation and came back short.
         outcome = conclude(coordinator.state, job, _cancellation(attempt), list(attempt.children))
     coordinator.write(Ended(outcome, interrupted=attempt.aborted and attempt.parent is None))
-    if attempt.parent:
-        if attempt.aborted:
-            attempt.parent.cut_short += attempt.cut_short
-        coordinator.hand_up(attempt)
+    if attempt.parent and attempt.aborted:
+        attempt.parent.cut_short += attempt.cut_short
 
 
 def _failure(attempt: Attempt, raised: BaseException | None) -> Failure | None:

@@ -1,12 +1,14 @@
 """Noticing that a source is no longer as it was seen."""
 
 import hashlib
+import inspect
 import os
 import stat
 from collections.abc import Callable
 
 from relevo.agents.records import Flag
 from relevo.agents.state import State
+from relevo.schemas.errors import InputError
 from relevo.schemas.text import encodable
 
 Versions = Callable[[str], object]
@@ -31,13 +33,20 @@ def file_version(source: str) -> str | None:
         return "unreadable"
 
 
-def look(state: State, versions: Versions, source: str, spares: str | None = None) -> str | None:
+def version_of(versions: Versions | None, source: str) -> str | None:
+    found = versions(source) if versions else None
+    if inspect.iscoroutine(found):
+        found.close()
+        raise InputError("`versions` is async, but is asked between awaits; make it a plain function")
+    return None if found is None else encodable(found)
+
+
+def look(state: State, versions: Versions, source: str) -> str | None:
     """A source's version now. If that is not the version last seen, what was seen of it is flagged."""
-    found = versions(source)
-    version = None if found is None else encodable(found)
+    version = version_of(versions, source)
     known = state.ledger.sources.get(source)
     if known and known.watching and None not in (version, known.version) and version != known.version:
-        state.journal.write(Flag("file_changed", source, spares=spares))
+        state.journal.write(Flag("file_changed", source))
     return version
 
 

@@ -101,7 +101,10 @@ class VirtualLoop(_EventLoop):
                 self._run_until(lambda: not self._ready and not self._woken and not self.unfinished())
         self._threads.close()
         self._closed = True
-        if left := self.unfinished():
+        left = self.unfinished()
+        self._tasks.clear()
+        self._timers.clear()
+        if left:
             # Collecting a coroutine throws into it, and one that swallows everything would then spin for ever.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(left))
 

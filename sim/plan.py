@@ -43,6 +43,7 @@ class Plan:
         tasks = self.make_tasks()
         if self.settings.faults:
             check_faults(self.settings.faults, dict(_paths(tasks)))
+        world.cast(tasks)
         return tasks
 
     def with_settings(self, changes: Mapping[str, object]) -> "Plan":
