@@ -61,6 +61,16 @@ class Context:
         return self._session.name
 
     @property
+    def expects(self) -> tuple[str, ...]:
+        """The keys that must be held or discarded for the task to be complete."""
+        return self._attempt.task.expects
+
+    @property
+    def is_branch(self) -> bool:
+        """Whether the task is one of several alternatives, so that its `score` counts."""
+        return self._job.terms.branch
+
+    @property
     def last_error(self) -> Error | None:
         """What ended the attempt before this one."""
         return self._job.outcome.error if self._job.outcome else None

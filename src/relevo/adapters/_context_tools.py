@@ -1,0 +1,106 @@
+"""The tools through which a model reaches its `Context`.
+
+They are not calls. One that delegates would be the oldest call in flight, and take the blame for its subtasks.
+"""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Annotated, Any, Concatenate, NamedTuple, get_type_hints
+
+from pydantic import ConfigDict, Field, ValidationError, create_model
+from pydantic_core import to_json
+
+from relevo import Context, InputError, Outcome
+
+ContextFunction = Callable[Concatenate[Context, ...], Awaitable[object]]
+
+_Key = Annotated[str, Field(min_length=1, description="A short name for the claim, such as slow-query.")]
+_Text = Annotated[str, Field(description="The claim, in one sentence that stands alone.")]
+_Because = Annotated[
+    list[str] | None,
+    Field(description="The sources and keys that it rests on. Leave it out to mean all that you have seen."),
+]
+
+
+async def relevo_confirm(ctx: Context, key: _Key, text: _Text, because: _Because = None) -> str:
+    """Records a finding that you have checked."""
+    ctx.confirm(key, text, because or None)  # On no premises, it could never go stale.
+    return _receipt(ctx, key)
+
+
+async def relevo_suppose(ctx: Context, key: _Key, text: _Text, because: _Because = None) -> str:
+    """Records a hypothesis that you have not checked."""
+    ctx.suppose(key, text, because or None)
+    return _receipt(ctx, key)
+
+
+async def relevo_refute(ctx: Context, key: _Key, why: str) -> str:
+    """Discards a claim that has proved false, with all that rests on it."""
+    if not (ctx.knows(key) or ctx.retracted(key) or key in ctx.expects):
+        raise InputError(f"no claim has the key {key!r}; give the key that it was recorded under")
+    ctx.refute(key, why)
+    return f"Discarded {key}."
+
+
+async def relevo_score(ctx: Context, score: Annotated[float, Field(ge=0, le=1)]) -> str:
+    """Rates your approach from 0 to 1, if you were told that it competes with others. The highest wins."""
+    ctx.score(score)
+    return "Rated."
+
+
+def _receipt(ctx: Context, key: str) -> str:
+    if status := ctx.retracted(key):
+        raise InputError(f"{key} does not stand, as it or something that it rests on is {status}")
+    return f"Recorded {key}."
+
+
+class Reply(NamedTuple):
+    text: str
+    is_error: bool = False
+
+
+class ContextTool:
+    """An async function whose first parameter is the `Context`, and whose others are for a model to fill in."""
+
+    def __init__(self, function: ContextFunction) -> None:
+        self.name: str = getattr(function, "__name__", repr(function))
+        parameters = list(inspect.signature(function).parameters.values()) if inspect.isroutine(function) else []
+        if not parameters or not inspect.iscoroutinefunction(function):
+            raise InputError(f"context_tools: {self.name} cannot be one; write it as `async def name(ctx, ...)`")
+        hints = get_type_hints(function, include_extras=True)
+        fields: dict[str, Any] = {
+            p.name: (hints.get(p.name, Any), ... if p.default is p.empty else p.default) for p in parameters[1:]
+        }
+        self._function = function
+        self._arguments = create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
+        self.description = inspect.getdoc(function) or self.name
+        self.schema = self._arguments.model_json_schema()
+
+    async def run(self, ctx: Context, given: Mapping[str, Any]) -> Reply:
+        """A mistake that the model can mend goes back to it. Any other exception ends the attempt."""
+        try:
+            arguments = self._arguments.model_validate(given)
+        except ValidationError as error:
+            return Reply("; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()), True)
+        try:
+            return Reply(as_text(await self._function(ctx, **dict(arguments))))
+        except InputError as error:
+            return Reply(str(error), True)
+
+
+_BUILT_IN = [ContextTool(function) for function in (relevo_confirm, relevo_suppose, relevo_refute, relevo_score)]
+
+
+def offered(functions: Iterable[ContextFunction]) -> dict[str, ContextTool]:
+    """The built-in tools and the user's. Every attempt gets them all, since a change would empty the prompt cache."""
+    return {tool.name: tool for tool in (*_BUILT_IN, *map(ContextTool, functions))}
+
+
+def as_text(result: object) -> str:
+    """A result as a model reads it."""
+    if isinstance(result, str):
+        return result
+    if isinstance(result, list):
+        # An outcome's children include losing branches, whose claims must enter no other context.
+        result = [item.model_dump(exclude={"children"}) if isinstance(item, Outcome) else item for item in result]
+    return to_json(result, fallback=repr, bytes_mode="base64").decode()

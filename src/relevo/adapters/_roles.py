@@ -1,0 +1,56 @@
+"""What the user says of an agent's own tools: which source each one reads, and which ones are effects."""
+
+import difflib
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+from relevo import InputError
+
+Naming = str | Callable[[Mapping[str, Any]], str | None]
+"""A name made from a call's arguments, by a template such as "file:{path}" or by a function."""
+Sources = Mapping[str, Naming]
+Effects = Iterable[str] | Mapping[str, Naming | None]
+
+_TYPO_LIKENESS = 0.85
+
+
+class Roles:
+    def __init__(self, sources: Sources | None, effects: Effects) -> None:
+        if not isinstance(sources, Mapping | None):
+            raise InputError('sources: map each tool to what it reads, as in {"read_file": "file:{path}"}')
+        self._sources = dict(sources or {})
+        if not isinstance(effects, Mapping):
+            effects = dict.fromkeys([effects] if isinstance(effects, str) else effects)
+        self._effects: dict[str, Naming | None] = dict(effects)
+        for tool, naming in (*self._sources.items(), *self._effects.items()):
+            if not isinstance(tool, str):
+                raise InputError(f"sources and effects: found {tool!r}; give the tool's name, as a string")
+            if not (naming is None or isinstance(naming, str) or callable(naming)):
+                raise InputError(f'{tool}: {naming!r} is no name; give a template such as "file:{{path}}"')
+
+    def __contains__(self, tool: str) -> bool:
+        return tool in self._sources or tool in self._effects
+
+    def source(self, tool: str, arguments: Mapping[str, Any]) -> str | None:
+        return _fill(self._sources.get(tool), tool, arguments)
+
+    def effect(self, tool: str, arguments: Mapping[str, Any]) -> bool | str:
+        """As `Context.call` takes it: whether the call is an effect, or its key."""
+        return tool in self._effects and (_fill(self._effects[tool], tool, arguments) or True)
+
+    def check_spelling(self, tools: Collection[str]) -> None:
+        """Refuses a near miss, which would leave an effect unguarded. Any other name may be of a tool yet to appear."""
+        others = [tool for tool in tools if tool not in self]
+        for name in (*self._sources, *self._effects):
+            if name not in tools and (close := difflib.get_close_matches(name, others, 1, _TYPO_LIKENESS)):
+                raise InputError(f"sources and effects: the agent has no tool {name!r}; did you mean {close[0]!r}?")
+
+
+def _fill(naming: Naming | None, tool: str, arguments: Mapping[str, Any]) -> str | None:
+    if not isinstance(naming, str):
+        return naming(arguments) if naming else None
+    try:
+        return naming.format_map(arguments)
+    except (LookupError, AttributeError, ValueError):
+        known = ", ".join(arguments) or "none"
+        raise InputError(f"{tool}: cannot fill in {naming!r}; use the names of its arguments ({known})") from None

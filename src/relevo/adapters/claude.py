@@ -1,0 +1,168 @@
+"""An agent of the Claude Agent SDK as the body of a task."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import anyio
+
+from relevo import Context, InputError, ToolError
+from relevo.adapters._calls import CLEAN_UP_S
+from relevo.adapters._claude_calls import RemoteCalls
+from relevo.adapters._context_tools import ContextFunction, ContextTool, Reply, offered
+from relevo.adapters._extras import missing_extra
+from relevo.adapters._prompt import opening
+from relevo.adapters._roles import Effects, Roles, Sources
+from relevo.adapters._transcript import remembered
+
+try:
+    import claude_agent_sdk as sdk
+
+    from relevo.adapters._claude_events import Listener
+except ImportError as error:
+    raise missing_extra("claude", error) from None
+
+__all__ = ["adapt"]
+
+_SERVER = "relevo"
+_SESSION_OPTIONS = ("resume", "continue_conversation", "session_id", "fork_session", "resume_session_at")
+
+
+def adapt(
+    agent: sdk.ClaudeAgentOptions,
+    prompt: str,
+    *,
+    sources: Sources | None = None,
+    effects: Effects = (),
+    context_tools: Iterable[ContextFunction] = (),
+) -> Callable[[Context], Awaitable[sdk.ResultMessage]]:
+    """A task's body that runs Claude Code on `prompt`, with the options in `agent`, and returns its result.
+
+    `sources` maps a tool to what it reads, as in `{"fetch": "url:{url}"}`; the built-in file tools need no entry.
+    `effects` names the tools that must not run twice. `context_tools` are more tools, which take the `Context` first.
+    """
+    _check(agent)
+    roles, tools = Roles(sources, effects), offered(context_tools)
+
+    async def body(ctx: Context) -> sdk.ResultMessage:
+        async with anyio.create_task_group() as group:
+            calls = RemoteCalls(ctx, group)
+            result = await calls.guard(partial(_Conversation(ctx, calls, agent, roles, tools).hold, prompt))
+            group.cancel_scope.cancel()
+        if result is None or calls.fatal:
+            raise calls.fatal or ToolError("crash", "Claude Code ended without a result")
+        return result
+
+    return body
+
+
+def _check(agent: object) -> None:
+    if not isinstance(agent, sdk.ClaudeAgentOptions):
+        raise InputError(f"expected ClaudeAgentOptions, but found a {type(agent).__name__}; pass the options first")
+    if taken := next((name for name in _SESSION_OPTIONS if getattr(agent, name)), None):
+        raise InputError(f"the option {taken} is the lifecycle engine's to set; leave it out")
+    if not isinstance(agent.mcp_servers, dict) or _SERVER in agent.mcp_servers:
+        raise InputError(f"mcp_servers has no room for Relevo's tools; give a dict, with no server named {_SERVER!r}")
+
+
+class _Conversation:
+    def __init__(
+        self,
+        ctx: Context,
+        calls: RemoteCalls,
+        agent: sdk.ClaudeAgentOptions,
+        roles: Roles,
+        tools: dict[str, ContextTool],
+    ) -> None:
+        self._ctx = ctx
+        self._calls = calls
+        self._agent = agent
+        self._tools = {f"mcp__{_SERVER}__{name}": tool for name, tool in tools.items()}
+        self._listener = Listener(ctx, calls, roles, self._tools)
+
+    async def hold(self, prompt: str) -> sdk.ResultMessage | None:
+        client = await self._connect()
+        try:
+            result = await self._listen(client, prompt)
+        finally:
+            with anyio.move_on_after(CLEAN_UP_S, shield=True), suppress(Exception):
+                await client.interrupt()  # Or it would work on for seconds after a cancellation, unwatched.
+            with anyio.CancelScope(shield=True):
+                await client.disconnect()
+        if result and self._agent.output_format and result.structured_output is None:
+            raise ToolError("malformed", "the model ended without output that fits the schema")
+        has_all = self._ctx.expects and all(map(self._is_settled, self._ctx.expects))
+        if self._listener.unfinished_subagents and not has_all:
+            raise next(iter(self._listener.unfinished_subagents.values()))
+        return result
+
+    async def _connect(self) -> sdk.ClaudeSDKClient:
+        ctx, options = self._ctx, self._options()
+        if earlier := remembered(ctx, "claude"):
+            # A fork has its parent's id in its history, and must not write to that transcript.
+            is_own = earlier[-1]["session"] == ctx.session and ctx.action == "resume"
+            client = sdk.ClaudeSDKClient(replace(options, resume=earlier[-1]["id"], fork_session=not is_own))
+            try:
+                await client.connect()
+                return client
+            except sdk.ResultError as error:
+                if "No conversation found" not in str(error):  # If the transcript is gone, the summary stands in.
+                    raise
+        client = sdk.ClaudeSDKClient(options)
+        await client.connect()
+        return client
+
+    async def _listen(self, client: sdk.ClaudeSDKClient, prompt: str) -> sdk.ResultMessage | None:
+        result = None
+        await client.query(opening(self._ctx, prompt))
+        async for message in client.receive_response():
+            if isinstance(message, sdk.SystemMessage) and message.subtype == "init":
+                self._ctx.remember(
+                    {"adapter": "claude", "session": self._ctx.session, "id": message.data["session_id"]}
+                )
+            elif isinstance(message, sdk.ResultMessage):
+                result = message
+            await self._listener.hear(message)
+        return result
+
+    def _is_settled(self, key: str) -> bool:
+        return self._ctx.knows(key) or self._ctx.retracted(key) == "discarded"
+
+    def _options(self) -> sdk.ClaudeAgentOptions:
+        agent = self._agent
+        assert isinstance(agent.mcp_servers, dict)
+        server = sdk.create_sdk_mcp_server(_SERVER, tools=[self._as_tool(tool) for tool in self._tools.values()])
+        hooks = dict(agent.hooks or {})
+        before, after = sdk.HookMatcher(hooks=[self._before], on_failure="block"), sdk.HookMatcher(hooks=[self._after])
+        hooks["PreToolUse"] = [*hooks.get("PreToolUse", ()), before]
+        hooks["PostToolUse"] = [*hooks.get("PostToolUse", ()), after]
+        hooks["PostToolUseFailure"] = [*hooks.get("PostToolUseFailure", ()), after]
+        return replace(
+            agent,
+            mcp_servers={**agent.mcp_servers, _SERVER: server},
+            allowed_tools=[*agent.allowed_tools, *self._tools],
+            hooks=hooks,
+            include_partial_messages=True,  # They mark where each model request begins and ends.
+            verbatim_prompts=True,  # Or an @path in a claim's text would have that file read.
+            wait_for_background_agents=True,
+        )
+
+    async def _before(self, event: Any, _id: object, _context: object) -> Any:
+        refusal = await self._calls.guard(partial(self._listener.before_tool, event))
+        if refusal is None and self._calls.fatal is None:
+            return {}
+        verdict = {"permissionDecision": "deny", "permissionDecisionReason": refusal or "The attempt has ended."}
+        return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **verdict}}
+
+    async def _after(self, event: Any, _id: object, _context: object) -> Any:
+        await self._calls.guard(partial(self._listener.after_tool, event))
+        return {}
+
+    def _as_tool(self, tool: ContextTool) -> sdk.SdkMcpTool[Any]:
+        async def run(arguments: dict[str, Any]) -> dict[str, Any]:
+            reply = await self._calls.guard(partial(tool.run, self._ctx, arguments)) or Reply("It failed.", True)
+            return {"content": [{"type": "text", "text": reply.text}], "is_error": reply.is_error}
+
+        return sdk.SdkMcpTool(tool.name, tool.description, tool.schema, run)
