@@ -40,9 +40,9 @@ class Limits(Strict):
 
     max_age: Duration = DEFAULT_MAX_AGE_S
     max_context_tokens: NonNegativeInt = DEFAULT_MAX_CONTEXT_TOKENS
-    restart_tokens: Annotated[int, Field(ge=0, le=10**12)] = 20_000
+    restart_tokens: Annotated[int, Field(ge=0, le=10**12)] = 10_000
     """For `cost-aware`: what a fresh session is expected to take in, as its summary and by reading sources again."""
-    requests_ahead: Annotated[int, Field(ge=1, le=10**6)] = 6
+    requests_ahead: Annotated[int, Field(ge=1, le=10**6)] = 3
     """For `cost-aware`: how many model requests are expected before the next decision."""
 
 
