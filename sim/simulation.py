@@ -109,10 +109,13 @@ class _Simulation:
         start = _time_to_go_on(keeper.stored) if keeper else 0.0
         self.loop = VirtualLoop(start, shuffle=random.Random(options.seed) if options.shuffle else None)
         self.state = state = State(self.loop.time, settings.model.cache)
+        if keeper:
+            keeper.take_up(state, lambda error: self.coordinator.halt(error))
         self.world = World(self.loop, state, settings, options.seed)
         self.injector = Injector(state.journal, settings.faults)
         self.tasks: Sequence[Task] = plan.tasks(self.world)
-        self.lifecycle = Lifecycle(state, resolve_policy(options.policy, settings.policy), options.forced)
+        forced = {(task, n): action for (task, n), action in options.forced.items() if not 0 < n <= state.round}
+        self.lifecycle = Lifecycle(state, resolve_policy(options.policy, settings.policy), forced)
         self.coordinator = Coordinator(
             state,
             self.lifecycle,
@@ -121,8 +124,6 @@ class _Simulation:
             after_round=self.world.after_round,
         )
         self.violations: list[Violation] = []
-        if keeper:
-            keeper.take_up(state, self.coordinator.halt)
         state.journal.on(Ended, self.loop.note_progress)
 
     def run(self) -> Simulated:

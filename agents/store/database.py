@@ -22,6 +22,7 @@ StorePath = str | os.PathLike[str]
 Row = tuple[Any, ...]
 
 _MAGIC = b"SQLite format 3\0"
+_HEADER_BYTES = 100
 _APPLICATION_ID = b"Rlvo"
 _BUSY_TIMEOUT_S = 30
 _COLUMNS = {
@@ -147,9 +148,11 @@ class Database:
         if not stat.S_ISREG(os.stat(self.path).st_mode):
             raise self.error("this is not a file; give the path of one, such as run.db")
         with open(self.path, "rb") as file:
-            header = file.read(100)
+            header = file.read(_HEADER_BYTES)
         if not header:
             return
+        if header.startswith(_MAGIC) and len(header) < _HEADER_BYTES:
+            raise self.damaged("it is cut short")
         if header[68:72] != _APPLICATION_ID:
             what = "a database of some other program" if header.startswith(_MAGIC) else "some other kind of file"
             raise self.error(f"this is not a Relevo store, but {what}; check the path, or choose a new one")

@@ -142,10 +142,11 @@ def keeping(
         try:
             yield keeper
             keeper.commit()
-        except BaseException:
-            if keeper.failure:
-                raise keeper.failure from None
-            raise
+        except BaseException as error:
+            if keeper.failure is None:
+                raise
+            ctrl_c = [each for each in (error, error.__context__) if isinstance(each, KeyboardInterrupt)]
+            raise (ctrl_c[0] if ctrl_c else keeper.failure) from None
 
 
 def _must_be_durable(record: Record) -> bool:

@@ -1,0 +1,192 @@
+"""Whatever a process had committed when it died, the next one goes on from it."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from kit import ROOT, decisions, keys, outcome, step, task
+
+import relevo
+from relevo.agents.records import Briefed, Flag, Resolved
+from relevo.agents.sessions import Sessions
+from relevo.agents.store.database import Database
+from relevo.agents.store.snapshot import Snapshot
+
+NESTED = {
+    "tasks": [
+        task("scout", step("a", source="file:a"), "b"),
+        task(
+            "lead", "c", subtasks=[task("db", "d", subtasks=[task("deep", step("e", effect=True))]), task("api", "f")]
+        ),
+        task(
+            "pick",
+            after=["scout"],
+            session="scout",
+            alternatives=[task("x", step("x1", needs=["a"]), score=2), task("y", step("y1", effect=True), score=1)],
+        ),
+        task("ship", step("g", needs=["x1", "e"], effect=True, source="file:g"), after=["lead", "pick"]),
+    ],
+    "events": [{"after_round": 1, "change": "file:a"}, {"after_round": 1, "pause": "8d"}],
+    "faults": ["lead/api:crash"],
+}
+
+
+@pytest.fixture
+def commits(monkeypatch):
+    """Runs a function, and returns run.db as it was after each commit: all that a kill can leave."""
+
+    def during(work):
+        append, images = Database.append, []
+
+        def spy(*args, **tables):
+            append(*args, **tables)
+            images.append(Path("run.db").read_bytes())
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Database, "append", spy)
+            return work(), images
+
+    return during
+
+
+def put_back(image):
+    Path("run.db").write_bytes(image)
+    snapshot = Snapshot("run.db")
+    if unknown := [Resolved(effect.key, True) for effect in snapshot.unsettled if effect.status == "unknown"]:
+        snapshot.request(unknown)
+
+
+@pytest.mark.parametrize(
+    ("target", "policy"),
+    [(NESTED, "default"), (NESTED, "always-fresh"), ("two-approaches", "always-resume"), ("lost-morning", "default")],
+)
+def test_a_run_goes_on_from_every_commit_to_the_same_end(commits, target, policy):
+    whole, images = commits(lambda: relevo.simulate(target, policy=policy, store="run.db"))
+    assert whole.status == "complete" and len(images) > 10
+    for image in images:
+        put_back(image)
+        run = relevo.simulate(target, policy=policy, store="run.db")
+        assert (run.status, run.violations, run.metrics.repeated_calls) == ("complete", [], 0)
+        assert keys(run.summary.confirmed) == keys(whole.summary.confirmed)
+        assert run.metrics.seconds >= whole.metrics.seconds - 5
+
+
+def test_a_parent_hears_from_a_subtask_that_ended_just_before_the_kill(commits):
+    async def child(ctx):
+        ctx.confirm("found")
+
+    async def parent(ctx):
+        await ctx.delegate([relevo.Task("child", child)])
+        ctx.confirm("used", because=["found"])
+
+    tasks = [relevo.Task("parent", parent)]
+    for image in commits(lambda: relevo.simulate(tasks, store="run.db"))[1]:
+        put_back(image)
+        assert relevo.simulate(tasks, store="run.db").status == "complete"
+
+
+def test_a_killed_parent_blames_the_call_that_its_subtask_was_in(commits):
+    scenario = {"tasks": [task("lead", subtasks=[task("db", "a", "b")])]}
+    in_second_call = commits(lambda: relevo.simulate(scenario, store="run.db"))[1][5]
+    put_back(in_second_call)
+    for image in commits(lambda: relevo.simulate(scenario, store="run.db"))[1]:
+        put_back(image)
+        killed = outcome(relevo.simulate(scenario, store="run.db"), "lead")
+        assert (killed.status, killed.error.kind, keys(killed.confirmed)) == ("partial", "crash", {"a"})
+        assert killed.error.where.model_dump() == {"task": "lead/db", "tool": "get_b", "call": 2}
+
+
+def test_a_request_is_taken_exactly_once_wherever_its_taker_dies(commits, session):
+    relevo.simulate("two-approaches", store="run.db")
+    session("flag", "--changed", "file:orders.sql", "--refuted", "orm")
+    for image in commits(lambda: relevo.simulate("two-approaches", store="run.db"))[1]:
+        put_back(image)
+        assert relevo.simulate("two-approaches", store="run.db").metrics.correct
+        flags = [r.target for r in Snapshot("run.db").state.journal.records if isinstance(r, Flag)]
+        assert flags == ["file:orders.sql", "orm"]
+
+
+def test_a_complete_run_only_reports_again(cli):
+    command = ("run", "lost-morning", "--store", "run.db", "--fault", "fix:crash@99", "--force", "fix@2=fresh_summary")
+    first, second = cli(*command, "--json"), cli(*command, "--json")
+    assert "never struck" in first.stderr
+    assert (second.exit_code, second.output) == (0, first.output)
+
+
+def test_a_store_changes_nothing_in_a_run():
+    assert relevo.simulate(NESTED, store="run.db") == relevo.simulate(NESTED)
+
+
+def test_a_new_task_goes_on_in_yesterdays_session():
+    relevo.simulate({"name": "monday", "tasks": [task("debug", "a")]}, store="run.db")
+    run = relevo.simulate({"name": "tuesday", "tasks": [task("fix", "b", session="debug")]}, store="run.db")
+    assert decisions(run, "fix") == [("resume", "context_valid")]
+    assert run.ok and keys(run.summary.confirmed) == {"a", "b"}
+    assert "began with 'monday'" in run.warnings[0]
+
+
+def test_ctrl_c_between_a_new_session_and_its_briefing_loses_no_claim(monkeypatch):
+    scenario = {"tasks": [task("other", step("z", takes=60), after=["a"]), task("a", "a"), task("b", "b", after=["a"])]}
+    scenario["tasks"][2]["session"] = "a"
+    brief = Sessions.brief
+
+    def interrupted(self, session, entries):
+        if session.name == "a" and entries:
+            raise KeyboardInterrupt
+        brief(self, session, entries)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Sessions, "brief", interrupted)
+        relevo.simulate(scenario, policy="always-fresh", store="run.db")
+    snapshot = Snapshot("run.db")
+    assert keys(snapshot.summary(snapshot.session("a")).confirmed) == {"a"}
+    assert any(isinstance(record, Briefed) for record in snapshot.state.journal.records)
+
+
+def test_a_cancelled_run_goes_on_without_having_used_an_attempt():
+    async def body(ctx):
+        if ctx.attempt == 1:
+            ctx.confirm("a")
+            running.cancel()
+            await asyncio.sleep(60)
+
+    async def start():
+        nonlocal running
+        running = asyncio.current_task()
+        return await relevo.coordinate([relevo.Task("t", body, max_attempts=1)], store="run.db")
+
+    running = None
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(start())
+    run = asyncio.run(start())
+    assert (outcome(run, "t").error.kind, run.status) == ("cancelled", "complete")
+
+
+def test_an_effect_that_was_killed_is_not_run_again_until_someone_says_so(process, session):
+    source = """
+        async def charge():
+            with open("charges", "a") as file:
+                file.write("x")
+            if os.path.getsize("charges") == 1:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        async def pay(ctx):
+            await ctx.call("charge", charge, effect=True)
+
+        print(anyio.run(lambda: relevo.coordinate([relevo.Task("pay", pay)], store="run.db")).status)
+    """
+    assert process(source).returncode == -signal.SIGKILL
+    assert [(e["tool"], e["status"]) for e in session("list")["unsettled"]] == [("charge", "unknown")]
+    assert (process(source).stdout, Path("charges").read_text()) == ("failed\n", "x")
+    session("resolve", "charge", "--not-happened")
+    assert (process(source).stdout, Path("charges").read_text()) == ("complete\n", "xx")
+
+
+def test_real_kills_at_seeded_points_lose_and_repeat_nothing():
+    command = [sys.executable, ROOT / "scripts" / "bench_store.py", "--kills", "10", "--entries"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "kills: 10\n" in done.stdout
