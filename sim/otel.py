@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
 _SCOPE = "relevo"
-_SPANS_IN_A_LINE = 200  # The Collector's file receiver cuts off a line at 1 MiB.
+_SPANS_IN_A_LINE = 200  # Readers limit the length of a line.
 _KIND_INTERNAL = 1
 _STATUS_ERROR = 2
 

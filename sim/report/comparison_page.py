@@ -5,7 +5,7 @@ import os
 from relevo.schemas.comparison import METRICS, Comparison
 from relevo.sim.report.curves import draw_curves
 from relevo.sim.report.page import write_page
-from relevo.sim.report.scale import Scale, ends, figure
+from relevo.sim.report.scale import BY_IMPORTANCE, Scale, ends, figure
 
 _MAX_SWEEPS = 50
 
@@ -17,7 +17,7 @@ def write_comparison_report(path: str | os.PathLike[str], comparison: Comparison
         comparison=comparison,
         policies=list(comparison.policies),
         metrics=METRICS,
-        alike=[name for name in METRICS if _is_alike(comparison, name)],
+        charted=[name for name in BY_IMPORTANCE if not _is_alike(comparison, name)],
         sweeps=[draw_curves(sweep) for sweep in comparison.sweeps[:_MAX_SWEEPS]],
         Scale=Scale,
         ends=ends,

@@ -1,14 +1,13 @@
 """A sweep as curves, and the places where one policy overtakes another."""
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations, pairwise
+from itertools import combinations, groupby, pairwise
 from typing import NamedTuple
 
 from relevo.schemas.comparison import METRICS, Interval, Point, Sweep
-from relevo.sim.report.scale import Scale, ends
+from relevo.sim.report.scale import BY_IMPORTANCE, Scale, ends
 
 _CLOSEST_POINTS = 0.04
-_FIRST_METRICS = ("correct", "cost", "seconds", "wasted_calls")
 
 
 class Crossing(NamedTuple):
@@ -27,6 +26,11 @@ class Plot(NamedTuple):
     scale: Scale
     crossings: list[Crossing]
 
+    def overlapping(self, point: Point, policy: str) -> list[str]:
+        """The policies whose marks fall on this one's, itself among them, so that they can be set side by side."""
+        heights = {name: round(self.scale.place(f[self.metric].mean) * 50) for name, f in point.policies.items()}
+        return [name for name, height in heights.items() if height == heights[policy]]
+
 
 class Curves(NamedTuple):
     sweep: Sweep
@@ -38,6 +42,10 @@ class Curves(NamedTuple):
     def series(self, policy: str, metric: str) -> list[Interval]:
         return [point.policies[policy][metric] for point in self.points]
 
+    def by_verdict(self) -> list[list[Point]]:
+        """The points, with neighbours that come to the same conclusion together."""
+        return [list(alike) for _, alike in groupby(self.points, lambda point: point.verdict[:1])]
+
 
 def draw_curves(sweep: Sweep) -> Curves:
     """A plot for each metric that is not the same throughout."""
@@ -46,10 +54,10 @@ def draw_curves(sweep: Sweep) -> Curves:
     to_scale = _to_scale(sorted(numbers)) if len(numbers) == len(points) else None
     places = to_scale or [n / (len(points) - 1) if len(points) > 1 else 0.5 for n in range(len(points))]
     plots = []
-    for name in dict.fromkeys([*_FIRST_METRICS, *METRICS]):
+    for name in BY_IMPORTANCE:
         intervals = [figures[name] for point in points for figures in point.policies.values()]
         if len({interval.mean for interval in intervals}) > 1:
-            scale = Scale(intervals, METRICS[name].unit)
+            scale = Scale(intervals, METRICS[name].unit, from_zero=False)
             plots.append(Plot(name, scale, list(_crossings(points, places, name, scale))))
     return Curves(sweep, points, places, to_scale is not None, plots)
 

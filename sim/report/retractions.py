@@ -8,7 +8,7 @@ from relevo.agents.ledger import explain
 from relevo.agents.records import Claim, Flag, Noted, Session
 from relevo.sim.history import History
 
-_WORLD_EVENTS = ("world.change", "world.refute", "world.revert")
+_WORLD_EVENTS = ("world.change", "world.refute", "world.revert", "world.mistake")
 
 
 class Loss(NamedTuple):
@@ -46,7 +46,7 @@ def upsets_in(history: History) -> list[Upset]:
     successors: dict[Claim, Claim] = {}
     latest: dict[str, Claim] = {}
     for claim in history.of(Claim):
-        if (old := latest.get(claim.key)) and old.retractions:
+        if (old := latest.get(claim.key)) and old.retractions and claim.session:
             successors[old] = claim
         latest[claim.key] = claim
         for flag in claim.retractions:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections import Counter
 
 from relevo.sim.plan import Plan
 from relevo.sim.report.attempts import attempts_in
@@ -32,6 +33,7 @@ def write_run_report(path: str | os.PathLike[str], plan: Plan, options: Options,
         settings=plan.settings,
         attempts=attempts,
         faults=sum(bool(call.fault) for attempt in attempts for call in attempt.calls),
+        errors=Counter(a.outcome.error.kind for a in attempts if a.outcome and a.outcome.error).most_common(),
         timeline=draw_timeline(history, attempts, upsets),
         decided=decided,
         shown=set(shown),

@@ -3,21 +3,22 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from relevo.schemas.comparison import Interval
+from relevo.schemas.comparison import METRICS, Interval
 from relevo.schemas.duration import format_duration
 
-_MAX_STEPS = 4
+BY_IMPORTANCE = tuple(dict.fromkeys(["correct", "cost", "seconds", "wasted_calls", "repeated_calls", *METRICS]))
+_MAX_STEPS = 5
 _CLOCK_UNITS_S = (86400, 3600, 60)
 
 
 class Scale:
-    """It takes in zero and each interval. Places are shares of its length, from 0 to 1."""
+    """It takes in each interval, and zero unless told not to. Places are shares of its length, from 0 to 1."""
 
-    def __init__(self, intervals: Iterable[Interval], unit: str) -> None:
-        values = [0.0, *(value for interval in intervals for value in ends(interval))]
+    def __init__(self, intervals: Iterable[Interval], unit: str, *, from_zero: bool = True) -> None:
+        values = [value for interval in intervals for value in ends(interval)] + [0.0] * from_zero
         low, high = min(values), max(values)
-        if low == high:
-            high = 1.0
+        if math.isclose(low, high, rel_tol=1e-6, abs_tol=1e-9):
+            high = low + max(1.0, abs(low))
         step = next(step for step in _round_steps(high - low, unit) if _span(low, high, step) <= _MAX_STEPS)
         first = math.floor(low / step + 1e-9)
         self.ticks = [(first + n) * step for n in range(_span(low, high, step) + 1)]
@@ -37,10 +38,12 @@ def figure(value: float, unit: str, *, signed: bool = False) -> str:
     """A metric's value for a reader. A difference of shares is in percentage points."""
     sign, size = "\N{MINUS SIGN}" if value < 0 else "+" if signed and value else "", abs(value)
     if unit == "share":
-        return f"{sign}{size * 100:.4g}" if signed else f"{sign}{round(size * 100, 1):g}%"
+        return f"{sign}{round(size * 100, 1):g}" if signed else f"{sign}{round(size * 100, 1):g}%"
     if unit == "seconds":
         return sign + format_duration(size)
-    return sign + (f"{size / 1e6:,.3g}M" if 1e6 <= size < 9.99e8 else f"{size:,.0f}" if size >= 100 else f"{size:.3g}")
+    if 1e4 <= size < 1e10:
+        return sign + (f"{size / 1e6:.4g}M" if size >= 1e6 else f"{size / 1e3:.4g}k")
+    return sign + (f"{size:,.0f}" if 100 <= size < 1e4 else f"{size:.3g}")
 
 
 def _round_steps(length: float, unit: str) -> Iterator[float]:

@@ -10,11 +10,19 @@ from relevo.sim.report.attempts import AttemptView, CallView
 from relevo.sim.report.retractions import Upset
 from relevo.sim.report.time_axis import TimeAxis
 
-_OPEN_LANES = 24
+_OPEN_LANES = 16
 _MAX_LANES = 1200
 _MAX_MARKS = 20_000
 _MAX_MARKS_IN_A_LANE = 1000
 _MAX_ROWS = 4
+
+
+class Pin(NamedTuple):
+    """A decision or, with a call, the fault that struck it."""
+
+    t: float
+    attempt: AttemptView
+    struck: CallView | None = None
 
 
 class Lane(NamedTuple):
@@ -23,6 +31,7 @@ class Lane(NamedTuple):
     calls: list[tuple[CallView, int]]
     """Each with its row: calls that overlap are stacked."""
     rows: int
+    pins: list[Pin]
 
 
 class Timeline(NamedTuple):
@@ -76,7 +85,11 @@ def _lane(path: str, attempts: Sequence[AttemptView], room: int) -> Lane:
     kept = list(attempts[-room:])
     calls = sorted((view for attempt in kept for view in attempt.calls), key=lambda v: not (v.error or v.fault))
     stacked = list(_stack(sorted(calls[: room - len(kept)], key=lambda view: view.call.id)))
-    return Lane(path, kept, stacked, 1 + max((row for _, row in stacked), default=0))
+    pins = [Pin(attempt.started.t, attempt) for attempt in kept if attempt.decided]
+    drawn = {view.call for view, _ in stacked}
+    pins += [Pin(v.call.t, attempt, v) for attempt in kept for v in attempt.calls if v.fault and v.call in drawn]
+    rows = 1 + max((row for _, row in stacked), default=0)
+    return Lane(path, kept, stacked, rows, sorted(pins, key=lambda pin: pin.t))
 
 
 def _stack(calls: Sequence[CallView]) -> Iterator[tuple[CallView, int]]:

@@ -1,0 +1,202 @@
+import itertools
+
+import anyio
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from kit import step, task
+
+import relevo
+from relevo.agents.task import MAX_DEPTH
+from relevo.sim.plan import bundled
+from relevo.sim.report import choices, outcome_tree, run_page, timeline
+
+HOSTILE = "\"'></style></title><b id=mine>{{ 7 * 7 }}\x1b[31m\u202e"
+
+
+def rows(page):
+    return {row.one("tag").text: [cell.text for cell in row.all("td")] for row in page.one("tbody").all("tr")}
+
+
+@pytest.mark.parametrize("name", bundled())
+def test_a_bundled_scenario_gives_the_same_bytes_each_time(report, name):
+    assert report(name).path.read_bytes() == report(name).path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "headline"),
+    [
+        ("lost-morning", {}, "Complete and correct"),
+        ("lost-morning", {"policy": "always-resume"}, "Complete and correct, but with 1 broken invariant"),
+        ("lost-charge", {}, "Partial: 1 confirmed, 2 pending"),
+        ({"tasks": [task("a", "x")], "faults": ["a:denied"]}, {}, "Failed: nothing was confirmed"),
+    ],
+)
+def test_the_verdict_says_how_the_run_ended(report, target, options, headline):
+    assert report(target, **options).one("headline").text == headline
+
+
+def test_a_change_without_a_flag_explains_a_wrong_result(report):
+    page = report("changed-file", {"events": [{"after_round": 1, "change": "file:settings.py", "flagged": False}]})
+    assert page.one("headline").text == "Complete, but not correct"
+    assert "file:settings.py changed, and no flag says so" in page.one("upset").text
+
+
+def test_each_subagent_has_a_lane_with_its_own_faults(report):
+    lanes = [lane for lane in report("middle-timeout").all("lane") if lane.all("attempt")]
+    faults = {lane.one("name").text: [pin.text for pin in lane.all("a") if pin.all("fault")] for lane in lanes}
+    assert faults == {"lead": [], "lead/web": [], "lead/db": ["hang"], "lead/queue": ["crash"]}
+
+
+def test_calls_that_overlap_are_stacked(report):
+    async def both(ctx):
+        async with anyio.create_task_group() as group:
+            group.start_soon(ctx.call, "one", anyio.sleep, 2)
+            group.start_soon(ctx.call, "two", anyio.sleep, 1)
+
+    calls = report([relevo.Task("a", both)]).one("chart").all("call")
+    assert ["--row:1" in call.attributes["style"] for call in calls] == [False, True]
+
+
+def test_forks_hang_from_the_decision_that_made_them(report):
+    decision = report("two-approaches").one("decision-1")
+    assert "alternatives 2 approaches to try apart" in decision.text
+    winner, loser = decision.one("forks").all("stop")
+    assert "won" in winner.text and "lost to speed-up/tune-query" in loser.text
+
+
+def test_a_retraction_shows_what_rested_on_what(report):
+    losses = report("lost-morning").all("loss")
+    assert [(loss.one("code").text, loss.attributes["style"]) for loss in losses] == [
+        (key, f"--depth:{depth}") for depth, key in enumerate(["auth", "patch", "patched", "tested"])
+    ]
+
+
+def test_a_stale_claim_says_when_it_was_made_again(report):
+    assert [loss.one("when").text for loss in report("changed-file").all("loss")] == [
+        "stale finding of investigate · made again at 4s",
+        "stale finding of investigate · made again at 5s",
+    ]
+
+
+def test_the_outcome_tree_names_the_call_that_hung(report):
+    lead = report("middle-timeout").all("outcome")[0]
+    assert len(lead.all("outcome")) == 3
+    assert lead.all("reason")[0].text.startswith("timeout while calling explain in lead/db")
+
+
+def test_other_choices_cost_what_forcing_them_costs(report):
+    shown = rows(report("lost-morning"))
+    forced = report("lost-morning", forced={("fix", 2): "resume"})
+    cost = forced.one("figures").all("div")[1].all("dd")[0].text
+    verdict, resumed_cost, time = shown["resume"]
+    assert verdict == "correct 2 wasted calls breaks no_poisoned_context"
+    assert resumed_cost.startswith(f"{cost} +") and time == "17h5m +3h"
+    assert shown["fresh summary"][0] == "correct"
+    assert rows(forced)["fresh summary"][2] == "14h5m \N{MINUS SIGN}3h"
+
+
+def test_a_report_never_runs_a_users_tools_again(report):
+    charges = []
+
+    async def charge():
+        charges.append(1)
+
+    async def pay(ctx):
+        await ctx.call("charge", charge, effect="charge")
+        await ctx.call("mail", anyio.sleep, 1)
+
+    page = report([relevo.Task("my pay", pay)], {"faults": ["my pay:crash@mail"]})
+    assert charges == [1]
+    assert "would really run their tools" in page.one("decisions").text
+    assert "--force 'my pay@2=fresh_summary'" in page.one("decisions").text
+
+
+def test_replays_leave_the_trace_and_the_store_alone(cli, tmp_path):
+    cli("run", "lost-morning", "--trace", "alone.jsonl")
+    assert cli("run", "lost-morning", "--trace", "t.jsonl", "--store", "s.db", "--report", "r.html").exit_code == 0
+    assert (tmp_path / "t.jsonl").read_text() == (tmp_path / "alone.jsonl").read_text()
+    assert "17h5m" in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+def test_a_run_that_spans_processes_is_shown_whole_and_not_replayed(report, tmp_path):
+    report("lost-morning", {"max_rounds": 1}, store=tmp_path / "s.db")
+    page = report("lost-morning", store=tmp_path / "s.db")
+    assert len(page.all("attempt")) == 2
+    assert not page.all("choices") and "taken up from a store" in page.one("decisions").text
+
+
+def test_a_policy_that_does_not_repeat_itself_is_not_priced(report):
+    answers = itertools.chain(["resume", "resume"], itertools.repeat("fresh_summary"))
+    scenario = {"tasks": [task("a", "x")], "faults": ["a:crash,times=2"]}
+    page = report(scenario, policy=lambda signals: relevo.Decision(action=next(answers)))
+    assert len(page.all("choices")) == 1 and "answered the same signals differently" in page.text
+
+
+def test_a_large_run_counts_all_that_it_leaves_out(report, monkeypatch):
+    monkeypatch.setattr(timeline, "_MAX_LANES", 20)
+    monkeypatch.setattr(timeline, "_MAX_MARKS", 60)
+    monkeypatch.setattr(choices, "_MAX_PRICED", 2)
+    monkeypatch.setattr(run_page, "_MAX_DECISIONS", 10)
+    monkeypatch.setattr(outcome_tree, "_MAX_OUTCOMES", 10)
+    page = report({"tasks": [task(f"w{n}", f"k{n}") for n in range(30)], "faults": ["w29:denied", "w*:crash"]})
+    notes = " ".join(note.text for note in page.all("note"))
+    for admission in ("10 more subagents", "only 2 of 29 decisions", "19 more decisions", "25 more outcomes"):
+        assert admission in notes
+    assert "18 calls and attempts in these lanes are not drawn" in notes
+    assert "w29" in page.all("chart")[0].text
+
+
+def test_text_stays_text_wherever_a_user_can_put_it(report):
+    name = "\"'><b id=mine>{{ 7 * 7 }}"
+    steps = [{"tool": HOSTILE, "source": HOSTILE, "supposes": HOSTILE, "text": HOSTILE}, step("k", effect=True)]
+    scenario = {
+        **dict.fromkeys(["name", "goal", "description"], HOSTILE),
+        "constraints": [HOSTILE],
+        "tasks": [task(name, *steps, session=HOSTILE)],
+        "faults": ["*:rate_limit@2"],
+        "events": [{"after_round": 1, "refute": HOSTILE, "why": HOSTILE}],
+    }
+    page = report(scenario)
+    assert not page.all("mine") and "\x1b" not in page.text and "\u202e" not in page.text
+    for section in ("title", "timeline", "decisions", "retractions", "outcomes", "summary"):
+        assert any("<b id=mine>{{ 7 * 7 }}" in node.text for node in page.all(section))
+
+
+def test_tasks_nested_as_deep_as_allowed_fit(report):
+    async def deeper(ctx):
+        if ctx.task.count("/") < MAX_DEPTH - 1:
+            await ctx.delegate([relevo.Task("t", deeper)])
+
+    assert len(report([relevo.Task("t", deeper)]).all("outcome")) == MAX_DEPTH
+
+
+def test_a_run_that_takes_no_time_or_gets_stuck_has_a_report(report):
+    async def never(ctx):
+        while True:
+            await anyio.sleep(0)
+
+    assert report({"tasks": [task("a")]}).one("headline").text == "Complete and correct"
+    assert "It got stuck" in report([relevo.Task("a", never)]).one("verdict").text
+
+
+@settings(max_examples=15)
+@given(
+    st.sampled_from(["flaky-tools", "fast-changing-repo", "two-approaches", "middle-timeout"]),
+    st.sampled_from(["default", "always-resume", "always-fresh"]),
+    st.integers(0, 1000),
+    st.booleans(),
+)
+def test_any_run_draws_each_of_its_calls_inside_the_chart(report, name, policy, seed, salvage):
+    model = {"model.failures.rate": 0.2, "model.salvage": salvage, "model.flagged": 0.5, "model.mistakes.rate": 0.1}
+    page = report(name, model, seed=seed, policy=policy)
+    calls = page.one("chart").all("call")
+    assert len(calls) == relevo.simulate(name, seed=seed, policy=policy, settings=model).metrics.tool_calls
+    for call in calls:
+        left, width = (float(part.partition(":")[2].rstrip("%")) for part in call.attributes["style"].split(";")[:2])
+        assert 0 <= left <= left + width <= 100.02
+
+
+def test_a_path_that_cannot_be_written_is_bad_input(cli):
+    result = cli("run", "lost-morning", "--report", "nowhere/r.html")
+    assert result.exit_code == 2 and "nowhere/r.html" in result.stderr
