@@ -9,6 +9,7 @@ import shutil
 import sqlite3
 import stat
 import tempfile
+import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -25,6 +26,7 @@ _MAGIC = b"SQLite format 3\0"
 _HEADER_BYTES = 100
 _APPLICATION_ID = b"Rlvo"
 _BUSY_TIMEOUT_S = 30
+_BUSY_PAUSE_S = 0.0002
 _COLUMNS = {
     "records": "t REAL, wall REAL, taken INTEGER, kind TEXT, data TEXT",
     "requests": "wall REAL, seen INTEGER, kind TEXT, data TEXT",
@@ -80,8 +82,7 @@ class Database:
         except OSError as error:
             raise self.error(f"cannot open the store ({error.strerror}); check the path and its folder") from None
         except (sqlite3.Error, UnicodeDecodeError) as error:
-            code = getattr(error, "sqlite_errorcode", 0)
-            problem = _PROBLEMS.get(code) or _PROBLEMS.get(code & 0xFF)
+            problem = _PROBLEMS.get(_code(error)) or _PROBLEMS.get(_code(error) & 0xFF)
             raise self.error(problem) if problem else self.damaged(str(error)[:80]) from None
 
     def connect(self, *, wait_for_disk: bool = True) -> closing[sqlite3.Connection]:
@@ -100,7 +101,7 @@ class Database:
             try:
                 return self._read(self.path, "ro")
             except sqlite3.OperationalError as error:
-                if getattr(error, "sqlite_errorcode", 0) != sqlite3.SQLITE_READONLY_ROLLBACK:
+                if _code(error) != sqlite3.SQLITE_READONLY_ROLLBACK:
                     raise
             with tempfile.TemporaryDirectory() as folder:
                 copy = shutil.copyfile(self.path, os.path.join(folder, "store"))
@@ -118,9 +119,10 @@ class Database:
                 _create(connection)
             for table, rows in tables.items():
                 for id, *row in rows:
-                    place = f"SELECT coalesce(?, max(id) + 1, 0) FROM {table}" if id is None else "?"
+                    place = f"coalesce(?, (SELECT max(id) + 1 FROM {table}), 0)"
                     marks = "?, " * len(row)
-                    connection.execute(f"INSERT INTO {table} VALUES (({place}), {marks}?)", (id, *row, _checksum(row)))
+                    connection.execute(f"INSERT INTO {table} VALUES ({place}, {marks}?)", (id, *row, _checksum(row)))
+            connection.execute("COMMIT")
 
     def requests_from(self, connection: sqlite3.Connection, first: int) -> list[Row]:
         with self.explained():
@@ -160,9 +162,29 @@ class Database:
             raise self.error(f"the store has the newer format {version}, and this Relevo reads {VERSION}; upgrade it")
 
 
+class _Patient(sqlite3.Connection):
+    """SQLite's own waiting looks ten times a second, and so misses the gaps between a busy coordinator's commits."""
+
+    def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
+        deadline = time.monotonic() + _BUSY_TIMEOUT_S
+        while True:
+            try:
+                return super().execute(sql, parameters)
+            except sqlite3.OperationalError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+            time.sleep(_BUSY_PAUSE_S)
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0)
+
+
 def _connect(path: str, mode: str) -> sqlite3.Connection:
     address = f"{Path(path).as_uri()}?mode={mode}"
-    return sqlite3.connect(address, _BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False, uri=True)
+    return sqlite3.connect(
+        address, timeout=0, factory=_Patient, isolation_level=None, check_same_thread=False, uri=True
+    )
 
 
 def _is_new(connection: sqlite3.Connection) -> bool:

@@ -96,16 +96,22 @@ class Keeper:
 
     def _follow(self, record: Record) -> None:
         with self._mutex, self._halting():
-            is_durable = _must_be_durable(record)
             self._is_briefing = isinstance(record, Session) or (self._is_briefing and not isinstance(record, Started))
-            if record.id != self._count or (is_durable and self._is_briefing):
-                # Ctrl-C can land between any two lines, and what it has cut in half must not be kept.
+            if self._follows_half_a_step(record):
                 raise self._database.error("the run was interrupted while it wrote a record; run it again to go on")
             row = (record.id, float(record.t), time.time(), self._taken, *encode(record, self._lost_types))
             self._batch.append(row)
             self._count += 1
-            if is_durable and not self._is_holding_back:
+            if _must_be_durable(record) and not self._is_holding_back:
                 self.commit()
+
+    def _follows_half_a_step(self, record: Record) -> bool:
+        """Ctrl-C can land between any two lines, and the run then winds down from there. That must not be kept."""
+        if isinstance(record, Ended):
+            job = self._state.progress.jobs[record.outcome.task]
+            if job.in_flight or any(child.running for child in job.children):
+                return True
+        return record.id != self._count or (self._is_briefing and _must_be_durable(record))
 
     @contextmanager
     def _halting(self) -> Iterator[None]:

@@ -91,7 +91,7 @@ def is_unsettled(effect: Effect) -> bool:
 
 
 def _hand_up_to_the_killed(state: State) -> None:
-    """A complete subtask never runs again, so a parent that was killed before it heard from one never would."""
+    """A parent hears what its subtasks found when it stops waiting for them, which a killed one never did."""
     for job in state.progress.jobs.values():
         if job.running:
             joined = [child for child in job.children if not child.terms.branch or child is job.winner]

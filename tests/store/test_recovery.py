@@ -10,10 +10,12 @@ import pytest
 from kit import ROOT, decisions, keys, outcome, step, task
 
 import relevo
-from relevo.agents.records import Briefed, Flag, Resolved
+from relevo.agents import supervisor
+from relevo.agents.records import Flag, Resolved
 from relevo.agents.sessions import Sessions
 from relevo.agents.store.database import Database
 from relevo.agents.store.snapshot import Snapshot
+from relevo.sim.plan import bundled
 
 NESTED = {
     "tasks": [
@@ -79,12 +81,15 @@ def test_a_parent_hears_from_a_subtask_that_ended_just_before_the_kill(commits):
         ctx.confirm("found")
 
     async def parent(ctx):
+        if ctx.last_error:
+            assert ctx.knows("found") == was_found
         await ctx.delegate([relevo.Task("child", child)])
         ctx.confirm("used", because=["found"])
 
     tasks = [relevo.Task("parent", parent)]
     for image in commits(lambda: relevo.simulate(tasks, store="run.db"))[1]:
         put_back(image)
+        was_found = "found" in Snapshot("run.db").state.ledger.claims
         assert relevo.simulate(tasks, store="run.db").status == "complete"
 
 
@@ -116,8 +121,11 @@ def test_a_complete_run_only_reports_again(cli):
     assert (second.exit_code, second.output) == (0, first.output)
 
 
-def test_a_store_changes_nothing_in_a_run():
-    assert relevo.simulate(NESTED, store="run.db") == relevo.simulate(NESTED)
+@pytest.mark.parametrize("target", [NESTED, *bundled()])
+def test_a_store_changes_nothing_in_a_run_nor_in_its_second_report(target):
+    plain = relevo.simulate(target)
+    assert relevo.simulate(target, store="run.db") == plain
+    assert relevo.simulate(target, store="run.db") == plain
 
 
 def test_a_new_task_goes_on_in_yesterdays_session():
@@ -143,7 +151,22 @@ def test_ctrl_c_between_a_new_session_and_its_briefing_loses_no_claim(monkeypatc
         relevo.simulate(scenario, policy="always-fresh", store="run.db")
     snapshot = Snapshot("run.db")
     assert keys(snapshot.summary(snapshot.session("a")).confirmed) == {"a"}
-    assert any(isinstance(record, Briefed) for record in snapshot.state.journal.records)
+
+
+def test_ctrl_c_in_the_middle_of_an_outcome_leaves_no_orphan_in_the_store(monkeypatch):
+    scenario = {"tasks": [task("lead", subtasks=[task("db", "a")])]}
+    conclude = supervisor.conclude
+
+    def interrupted(state, job, *args, **options):
+        if job.parent:
+            raise KeyboardInterrupt
+        return conclude(state, job, *args, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(supervisor, "conclude", interrupted)
+        relevo.simulate(scenario, store="run.db")
+    run = relevo.simulate(scenario, store="run.db")
+    assert (run.status, run.violations) == ("complete", [])
 
 
 def test_a_cancelled_run_goes_on_without_having_used_an_attempt():

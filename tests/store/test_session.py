@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import anyio
@@ -152,6 +154,24 @@ def test_a_flag_raised_while_a_run_is_going_reaches_its_next_decision(session):
 
     run = coordinate(relevo.Task("debug", debug), relevo.Task("fix", read_auth, after=["debug"], session="debug"))
     assert decisions(run, "fix") == [("fresh_summary", "hypothesis_refuted")]
+
+
+def test_flags_and_reads_get_through_to_a_coordinator_that_never_pauses(session):
+    async def busy(ctx):
+        while not done.is_set():
+            ctx.confirm("a", because=[])
+            ctx.suppose("guess", because=[])
+            going.set()
+
+    going, done = threading.Event(), threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        run = thread.submit(coordinate, relevo.Task("busy", busy))
+        try:
+            assert going.wait(60) and session("list")["running"]
+            session("flag", "--refuted", "guess")
+        finally:
+            done.set()
+    assert keys(run.result().summary.discarded) == {"guess"}
 
 
 @pytest.fixture

@@ -102,7 +102,7 @@ def flag(changed: list[str], refuted: list[str], reverted: list[str], why: str, 
 @_store
 @options.as_json
 def resolve(effect: str, happened: bool, not_happened: bool, result: str | None, store: str, as_json: bool) -> None:
-    """Settle an effect that is unknown or stale, so that its task can go on.
+    """Settle an unknown or stale effect, so that its task can go on.
 
     EFFECT is its key, or its tool's name if that leaves no doubt.
     """
@@ -136,7 +136,7 @@ def resolve(effect: str, happened: bool, not_happened: bool, result: str | None,
 def decide(
     name: str, alternatives: int, policy: str, store: str, cwd: str | None, as_json: bool, **changes: Any
 ) -> None:
-    """Ask whether to resume a session, fork it or start afresh, and why."""
+    """Ask whether to resume a session, fork it or start afresh."""
     from relevo.agents.policies import resolve_policy
     from relevo.cli.terminal import print_json, show_decision
     from relevo.schemas.decision import Limits
