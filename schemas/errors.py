@@ -1,6 +1,7 @@
 """The error that bad input raises."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
 
 _MAX_LISTED = 12
@@ -23,9 +24,14 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
     """Says that `name` is not a known `what`, with the likeliest fix."""
     name, choices = str(name)[:200], list(known)
     problem = f"unknown {what} {name!r}"
-    if close := difflib.get_close_matches(name.lower(), choices[:_MAX_COMPARED], n=1):
-        return f"{problem}; did you mean {close[0]!r}?"
+    folded = {_fold(choice): choice for choice in choices[:_MAX_COMPARED]}
+    if close := difflib.get_close_matches(_fold(name), folded, n=1):
+        return f"{problem}; did you mean {folded[close[0]]!r}?"
     if not choices:
         return f"{problem}; there are none to choose from"
     more = ", ..." if len(choices) > _MAX_LISTED else ""
     return f"{problem}; choose from {', '.join(choices[:_MAX_LISTED])}{more}"
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFKC", name[:200]).casefold()

@@ -21,6 +21,9 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _SURROGATE_ESCAPES = re.compile(r"\\\\|(?:\\u[dD][89a-fA-F][0-9a-fA-F]{2})+")
 _RAW_IN_JSON_ONLY = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_FENCES = re.compile(r"^```\w* *$", re.MULTILINE)
+_LAYOUT = re.compile(r'^[ \xa0-]*(?:"?\w+"?:[ \xa0]*)?', re.MULTILINE)
+_JSON_COMMENTS = re.compile(r"^ *//.*", re.MULTILINE)
 _FIXES = {
     "cannot start any token": "indent with spaces, not tabs, and put text that starts with a symbol in quotes",
     "mapping values are not allowed": "check the indentation, and put text that holds ': ' in quotes",
@@ -46,9 +49,7 @@ class Document:
     def __init__(self, name: str, text: str) -> None:
         """`name` is what errors call it."""
         self._name = name
-        self._text = text
-        if re.match(r'\s*\{\s*"', text):  # JSON is YAML, but for these.
-            self._text = _RAW_IN_JSON_ONLY.sub(lambda m: f"\\u{ord(m[0]):04x}", text.replace("\t", " "))
+        self._text = _tidy(text)
         try:
             self.data = self._parse()
         except yaml.MarkedYAMLError as error:
@@ -167,6 +168,19 @@ class Document:
 
     def _error(self, mark: Any, problem: str) -> InputError:
         return InputError(f"{self._name}:{mark.line + 1 if mark else 1}: {problem}")
+
+
+def _tidy(text: str) -> str:
+    """Undoes what pasting from a page adds, and makes JSON into YAML. Every line keeps its number."""
+    if text.lstrip().startswith("```"):
+        text = _FENCES.sub("", text)
+    if "\xa0" in text:
+        text = _LAYOUT.sub(lambda match: match[0].replace("\xa0", " "), text)
+    if text.lstrip().startswith(("{", "//")):
+        text = _JSON_COMMENTS.sub("", text.replace("\t", " "))
+    if re.match(r'\s*\{\s*"', text):
+        text = _RAW_IN_JSON_ONLY.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    return text
 
 
 def _join_surrogates(match: re.Match[str]) -> str:

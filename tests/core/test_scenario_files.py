@@ -36,9 +36,11 @@ def test_each_bundled_scenario_meets_its_expectations(name):
         CLEAN.encode("utf-16"),
         CLEAN.encode("utf-16-be"),
         CLEAN.encode("cp1252"),
+        CLEAN.replace("  ", "\xa0 ").replace("goal: ", "goal:\xa0").encode(),
+        f"```yaml\n{CLEAN}```\n".encode(),
         CLEAN.replace("1h", "1 HOUR").encode(),
         f"---\n{CLEAN}faults:\n  # - a:hang\n---\n".encode(),
-        b'{\n\t"goal": "Caf\\u00e9",\n\t"tasks": [{"id":"a", "steps": [{"tool": "t", "confirms": "k"},]}]\n}',
+        b'{\n\t// why\n\t"goal": "Caf\\u00e9",\n\t"tasks": [{"id":"a", "steps": [{"tool": "t", "confirms": "k"},]}]\n}',
     ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
