@@ -34,6 +34,8 @@ class Interval(_Documented):
     mean: float
     low: float | None
     high: float | None
+    rough: bool = False
+    """Whether the runs are too few for how lopsided they are, so that the interval is likely to be too narrow."""
 
 
 class Difference(Interval):

@@ -39,9 +39,9 @@ class Spread(Strict):
         given = [seconds for seconds in (self.median, self.p90, self.p99) if seconds is not None]
         if self.p90 is None and self.p99 is not None:
             raise InputError("p99 needs a p90; add one")
-        if given != sorted(given) or (given[-1] and not self.median):
+        if given != sorted(given) or (self.p90 and self.median < 0.001):
             shown = ", ".join(map(format_duration, given))
-            raise InputError(f"percentiles of {shown} will not do; keep 0 < median <= p90 <= p99")
+            raise InputError(f"percentiles of {shown} will not do; keep 1ms <= median <= p90 <= p99")
         return self
 
 

@@ -55,17 +55,19 @@ def _student(values: Sequence[float]) -> Interval:
     # Rounding would otherwise give a constant a mean beside itself, and an interval that leaves it out.
     mean = values[0] if min(values) == max(values) else fmean(values)
     if size == 1:
-        return Interval(mean=mean, low=None, high=None)
+        return Interval(mean=mean, low=None, high=None, rough=True)
     variance = math.fsum((value - mean) ** 2 for value in values) / (size - 1)
     margin = t_critical(CONFIDENCE, size - 1) * math.sqrt(variance / size)
-    return Interval(mean=mean, low=mean - margin, high=mean + margin)
+    skew = fmean(((value - mean) / math.sqrt(variance)) ** 3 for value in values) if variance else 0
+    # Cochran's rule of thumb for when a mean is close enough to normal, with a floor for small samples.
+    return Interval(mean=mean, low=mean - margin, high=mean + margin, rough=size < 28 + 25 * skew**2)
 
 
 def _judged(interval: Interval, has_enough_evidence: bool) -> Difference:
     """Without enough evidence, the interval is stretched to take in zero."""
     low, high = interval.low, interval.high
     if low is None or high is None:
-        return Difference(mean=interval.mean, low=None, high=None, clear=False)
+        return Difference(mean=interval.mean, low=None, high=None, rough=True, clear=False)
     if not has_enough_evidence:
         low, high = min(low, 0), max(high, 0)
-    return Difference(mean=interval.mean, low=low, high=high, clear=low > 0 or high < 0)
+    return Difference(mean=interval.mean, low=low, high=high, rough=interval.rough, clear=low > 0 or high < 0)

@@ -1,6 +1,6 @@
 """A comparison in plain words. It claims a difference only where the interval leaves out zero."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from relevo.schemas.comparison import METRICS, Difference, Interval, Standings
 from relevo.schemas.duration import format_duration
@@ -43,9 +43,19 @@ def _conclusion(standings: Standings, runs: int) -> str:
         sentence = f"{best[0]} does best: no policy is clearly more correct, and none as correct is as cheap."
     else:
         sentence = f"{_listed(best)} do best, with no clear difference between them in correctness or cost."
+    return " ".join([sentence, *_caveats(policies, best)])
+
+
+def _caveats(policies: Mapping[str, Mapping[str, Interval]], best: Sequence[str]) -> Iterator[str]:
     if unsafe := [name for name in best if policies[name]["violations"].mean]:
-        sentence += f" But {_listed(unsafe)} broke invariants."
-    return sentence
+        yield f"But {_listed(unsafe)} broke invariants."
+    cheapest = min(policies, key=lambda name: policies[name]["cost"].mean)
+    if cheapest not in best:
+        costs, shares = (
+            " against ".join(_show(metric, policies[name][metric].mean) for name in (cheapest, best[0]))
+            for metric in ("cost", "correct")
+        )
+        yield f"The cheapest was {cheapest}, at {costs}, but it was correct in {shares}."
 
 
 def _contrast(differences: Mapping[str, Difference], baseline: Mapping[str, Interval]) -> str:

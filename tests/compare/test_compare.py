@@ -49,6 +49,7 @@ def test_a_cheap_policy_that_is_wrong_is_not_the_best():
     result = relevo.compare(scenario, runs=10, policies=PAIR)
     assert result.differences["always-resume"]["cost"].high < 0
     assert result.best == ["default"]
+    assert "The cheapest was always-resume" in result.verdict[0]
     assert "is correct 100.0 points less often" in result.verdict[1]
     assert result.policies["always-resume"]["violations"].low > 0
 

@@ -84,7 +84,7 @@ def test_a_share_of_all_or_none_is_still_uncertain():
 
 
 def test_one_run_bounds_no_mean():
-    assert intervals.of_mean([3]).model_dump() == {"mean": 3, "low": None, "high": None}
+    assert intervals.of_mean([3]).model_dump() == {"mean": 3, "low": None, "high": None, "rough": True}
     assert not intervals.between_means([3], [1]).clear
 
 
@@ -95,4 +95,12 @@ def test_a_few_seeds_that_agree_prove_nothing(size, clear):
 
 
 def test_a_constant_is_its_own_interval():
-    assert set(intervals.of_mean([0.1] * 3).model_dump().values()) == {0.1}
+    interval = intervals.of_mean([0.1] * 3)
+    assert interval.low == interval.mean == interval.high == 0.1
+
+
+def test_an_interval_from_few_or_lopsided_runs_is_called_rough():
+    assert intervals.of_mean(range(10)).rough
+    assert not intervals.of_mean(range(60)).rough
+    assert intervals.of_mean([0] * 196 + [5] * 4).rough
+    assert not intervals.of_mean([0] * 1960 + [5] * 40).rough

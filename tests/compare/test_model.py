@@ -193,7 +193,7 @@ def test_the_world_moves_under_python_agents_too_and_says_what_does_not():
     ("key", "value", "hint"),
     [
         ("model.pause", {"median": "1h", "p90": "1m"}, "median <= p90"),
-        ("model.pause", {"p90": "1m"}, "0 < median"),
+        ("model.pause", {"p90": "1m"}, "1ms <= median"),
         ("model.pause", {"median": 1, "p99": 9}, "needs a p90"),
         ("model.pause", "soon", "not a duration"),
         ("model.pause.medain", 1, "did you mean 'median'"),

@@ -59,12 +59,14 @@ def compare(
             scheduler=scheduler,
             on_progress=advance,
         )
-    (print_json if as_json else show_comparison)(comparison)
-    warn(comparison.warnings)
-    if report:
-        from relevo.sim.report import write_comparison_report
+    try:
+        if report:
+            from relevo.sim.report import write_comparison_report
 
-        write_comparison_report(report, comparison)
+            write_comparison_report(report, comparison)
+    finally:  # Neither a full disk nor a closed pipe should cost both copies of a long run's result.
+        (print_json if as_json else show_comparison)(comparison)
+    warn(comparison.warnings)
     if comparison.interrupted:
         click.echo(f"Interrupted after {comparison.runs:,} of {runs:,} runs.", err=True)
         sys.exit(130)

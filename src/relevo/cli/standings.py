@@ -27,6 +27,7 @@ def show_comparison(comparison: Comparison) -> None:
     seeds = f"seed {first}" if first == last else f"seeds {first} to {last}"
     say((comparison.name or "compare", "bold"), (f"  simulated, {count(comparison.runs, 'run')} each, {seeds}", "dim"))
     say(("Means per run, over their 95% intervals. Cost is in input tokens' worth.", "dim"))
+    say(("An interval written a~b needs more runs, and may be too narrow.", "dim"))
     echo()
     _table(comparison.policies, comparison.best)
     if comparison.differences:
@@ -81,13 +82,16 @@ def _row(label: Span, cells: Iterable[tuple[str, str]]) -> None:
 def _cell(metric: str, figure: Interval) -> tuple[tuple[str, str], tuple[str, str]]:
     scales = _SCALES[METRICS[metric].unit]
     size = max(abs(end or 0) for end in (figure.mean, figure.low, figure.high))
-    scale, unit = next(((scale, unit) for scale, unit in scales if size >= 2 * scale), scales[-1])
+    scale, unit = next(((scale, unit) for scale, unit in scales if size >= scale), scales[-1])
     mean, style = _digits(figure.mean / scale) + unit, ""
     if isinstance(figure, Difference):
         mean, style = "*" * figure.clear + "+" * (figure.mean > 0) + mean, "bold" if figure.clear else ""
     if figure.low is None or figure.high is None or figure.low == figure.high:
         return (mean, style), ("", "")
-    return (mean, style), (f"{_digits(figure.low / scale)}..{_digits(figure.high / scale)}", "dim")
+    return (mean, style), (
+        f"{_digits(figure.low / scale)}{'~' if figure.rough else '..'}{_digits(figure.high / scale)}",
+        "dim",
+    )
 
 
 def _digits(value: float) -> str:
