@@ -82,9 +82,13 @@ def _pending(state: State, job: Job, held: dict[str, Claim], line: str) -> Itera
         yield Pending(key=job.path, text="this task has not finished")
 
 
-def with_text(summary: Summary) -> Summary:
-    """Fills in `text`: the constraints in full, and as much of the rest as fits, shared fairly among its sections."""
+def with_text(summary: Summary, notes: Sequence[str] = ()) -> Summary:
+    """Fills in `text`: the constraints in full, and as much of the rest as fits, shared fairly among its sections.
+
+    `notes` are lines to go under the goal.
+    """
     top = [f"Goal: {one_line(summary.goal, _MAX_TEXT_CHARS)}"] if summary.goal else []
+    top += notes
     bottom = [_error_line(summary.last_error)] if summary.last_error else []
     effects = sorted(summary.effects, key=lambda effect: effect.status != "done")
     sizes = {

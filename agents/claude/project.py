@@ -1,0 +1,70 @@
+"""The project folder then and now, and how each file in it compares with what an agent saw."""
+
+import errno
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Literal, NamedTuple
+
+from relevo.agents.claude.disk import NotRegularError, read_regular
+from relevo.agents.claude.knowledge import Seen
+
+MAX_FILE_BYTES = 16 * 2**20
+
+
+class Comparison(NamedTuple):
+    path: str
+    """As the transcript has it."""
+    name: str
+    """Relative to the project, if it lies there."""
+    seen: Seen
+    status: Literal["same", "changed", "unknown"]
+    why: str = ""
+
+
+@dataclass(frozen=True)
+class Project:
+    recorded: str
+    folder: Path
+
+    @property
+    def exists(self) -> bool:
+        return os.path.isdir(self.folder)
+
+    def compare(self, files: dict[str, Seen]) -> Iterator[Comparison]:
+        for path, seen in files.items():
+            yield self._compare(Comparison(path, self._name(path), seen, "same"))
+
+    def text_now(self, file: Comparison) -> bytes:
+        try:
+            return next(file.seen.readings(self._read(file)))
+        except OSError:
+            return b""
+
+    def _name(self, path: str) -> str:
+        for root in (self.recorded, self.folder.as_posix()):
+            if root and PurePosixPath(path).is_relative_to(root):
+                return str(PurePosixPath(path).relative_to(root))
+        return path
+
+    def _read(self, file: Comparison) -> bytes:
+        name = os.path.expanduser(file.name) if file.path.startswith("~/") else file.name
+        return read_regular(self.folder / name, MAX_FILE_BYTES)
+
+    def _compare(self, file: Comparison) -> Comparison:
+        try:
+            data = self._read(file)
+        except (FileNotFoundError, NotADirectoryError):
+            return file._replace(status="changed", why="it is gone")
+        except OSError as error:
+            has_outgrown = error.errno == errno.EFBIG and file.seen.whole is not None
+            is_other = has_outgrown or isinstance(error, NotRegularError) or error.errno == errno.ELOOP
+            why = f"it is now {error.strerror}" if is_other and error.errno != errno.ELOOP else str(error.strerror)
+            return file._replace(status="changed" if is_other else "unknown", why=why)
+        if file.seen.whole is None and not file.seen.pieces:
+            return file._replace(status="unknown", why="the transcript does not hold its contents")
+        if file.seen.matches(data):
+            return file
+        why = "the lines that the agent saw differ" if file.seen.whole is None else "its contents differ"
+        return file._replace(status="changed", why=why)

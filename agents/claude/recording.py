@@ -1,0 +1,45 @@
+"""A session as it was recorded, set beside its project as it is now."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from relevo.agents.claude.archive import folder_key, project_of
+from relevo.agents.claude.conversation import Conversation
+from relevo.agents.claude.project import Comparison, Project
+from relevo.agents.claude.transcript import Transcript
+from relevo.schemas.errors import InputError
+
+
+@dataclass(frozen=True)
+class Recording:
+    transcript: Transcript
+    conversation: Conversation
+    project: Project
+    files: list[Comparison]
+
+    @property
+    def changed(self) -> list[Comparison]:
+        return sorted((file for file in self.files if file.status == "changed"), key=lambda file: file.name)
+
+
+def read_recording(path: Path, moved_to: Path | None = None, *, fallback: Path | None = None) -> Recording:
+    """The project is at `moved_to`, else where it was recorded, else at `fallback`."""
+    try:
+        transcript = Transcript(path)
+        context = transcript.context()
+        conversation = Conversation(transcript.rows(context))
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it ({error.strerror}); give a Claude Code transcript") from None
+    if not any(link.is_turn for link in context):
+        what = "is empty" if not transcript.size else "holds no conversation"
+        raise InputError(f"{path}: it {what}, so there is nothing to resume; start a new session, or name another")
+    project = project_of(transcript, moved_to)
+    if not project.exists and (folder := fallback or _here_if_filed_here(path)):
+        project = project_of(transcript, folder)
+    return Recording(transcript, conversation, project, list(project.compare(conversation.observations.files)))
+
+
+def _here_if_filed_here(path: Path) -> Path | None:
+    here = os.getcwd()
+    return Path(here) if folder_key(here) == path.parent.name else None

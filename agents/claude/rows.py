@@ -1,0 +1,133 @@
+"""One line of a transcript. The format is undocumented, so any field may be missing or of another type."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+Json = dict[str, Any]
+
+_INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_WINDOWS_PATH = re.compile(r"[A-Za-z]:[\\/]")
+
+
+def as_object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def as_count(value: object) -> int:
+    return value if isinstance(value, int) and 0 <= value < 2**53 else 0
+
+
+def as_path(value: object) -> str:
+    """A recorded path, with forward slashes even if it was recorded on Windows."""
+    path = as_text(value)
+    return f"/{path[0].upper()}{path[1:]}".replace("\\", "/") if _WINDOWS_PATH.match(path) else path
+
+
+def texts_in(content: object) -> list[str]:
+    """The text of a message or a result, which is either a string or a list of blocks."""
+    if isinstance(content, str):
+        return [content]
+    return [as_text(block.get("text")) for block in as_objects(content) if block.get("type") == "text"]
+
+
+def parse_object(data: bytes) -> Json | None:
+    try:
+        found = json.loads(data.decode(errors="replace").lstrip("\ufeff\0"))
+    except (ValueError, RecursionError):
+        return None
+    return found if isinstance(found, dict) else None
+
+
+def parse_time(text: str) -> float | None:
+    """Seconds since the epoch. A time without a zone is in UTC."""
+    try:
+        moment = datetime.fromisoformat(text)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+@dataclass(slots=True, frozen=True)
+class ToolUse:
+    id: str
+    tool: str
+    arguments: Json
+    cwd: str
+    offset: int
+
+
+@dataclass(slots=True, frozen=True)
+class ToolResult:
+    id: str
+    failed: bool
+    text: str
+    """What the model was shown."""
+    details: Json
+    """What the CLI noted for itself. Subagents' transcripts may have none."""
+
+
+class Row:
+    __slots__ = ("fields", "kind", "message", "offset")
+
+    def __init__(self, fields: Json, offset: int = 0) -> None:
+        self.fields = fields
+        self.offset = offset
+        self.kind = as_text(fields.get("type"))
+        self.message = as_object(fields.get("message"))
+
+    def text(self, name: str) -> str:
+        return as_text(self.fields.get(name))
+
+    @property
+    def cwd(self) -> str:
+        return as_path(self.fields.get("cwd"))
+
+    @property
+    def time(self) -> float | None:
+        return parse_time(self.text("timestamp"))
+
+    @property
+    def is_sidechain(self) -> bool:
+        return self.fields.get("isSidechain") is True
+
+    @property
+    def is_reply(self) -> bool:
+        """Whether a model wrote it. The CLI makes up assistant messages too, for errors and interruptions."""
+        is_made_up = self.message.get("model") == "<synthetic>" or self.fields.get("isApiErrorMessage")
+        return self.kind == "assistant" and not is_made_up
+
+    @property
+    def input_tokens(self) -> int:
+        usage = as_object(self.message.get("usage"))
+        return sum(as_count(usage.get(name)) for name in _INPUT_TOKENS)
+
+    @property
+    def texts(self) -> list[str]:
+        return texts_in(self.message.get("content"))
+
+    def blocks(self, kind: str) -> list[Json]:
+        return [block for block in as_objects(self.message.get("content")) if block.get("type") == kind]
+
+    def uses(self, cwd: str) -> Iterator[ToolUse]:
+        for block in self.blocks("tool_use"):
+            name, arguments = as_text(block.get("name")), as_object(block.get("input"))
+            yield ToolUse(as_text(block.get("id")), name, arguments, cwd, self.offset)
+
+    def results(self) -> Iterator[ToolResult]:
+        blocks = self.blocks("tool_result")
+        details = as_object(self.fields.get("toolUseResult")) if len(blocks) == 1 else {}
+        for block in blocks:
+            text = "\n".join(texts_in(block.get("content")))
+            yield ToolResult(as_text(block.get("tool_use_id")), bool(block.get("is_error")), text, details)

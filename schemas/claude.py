@@ -1,0 +1,42 @@
+"""What `relevo claude` finds out about Claude Code's sessions."""
+
+from pydantic import BaseModel
+
+from relevo.schemas.decision import Decision
+from relevo.schemas.outcome import Outcome
+from relevo.schemas.summary import Summary
+
+
+class ListedSession(BaseModel):
+    """A session and its verdict."""
+
+    id: str
+    name: str
+    transcript: str
+    age: float
+    """Seconds since its last activity."""
+    size_bytes: int
+    context_tokens: int
+    decision: Decision
+    changed: list[str]
+    """The files that are no longer as the agent saw them, relative to the project if they lie in it."""
+    unfinished_subagents: list[Outcome]
+    summary: Summary
+
+
+class SessionCheck(ListedSession):
+    """A verdict with its evidence, its blind spots, and the shell command that acts on it."""
+
+    project: str
+    how_changed: dict[str, str]
+    unchanged: list[str]
+    not_verified: list[str]
+    warnings: list[str]
+    command: str
+
+
+class SessionList(BaseModel):
+    """A folder's sessions, the latest first."""
+
+    sessions: list[ListedSession]
+    warnings: list[str]

@@ -1,0 +1,147 @@
+"""`relevo claude`."""
+
+from __future__ import annotations
+
+import os
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from relevo.cli import options
+from relevo.cli.claude_hook import hook
+from relevo.schemas.errors import InputError
+from relevo.schemas.text import one_line
+
+if TYPE_CHECKING:
+    from relevo.schemas.claude import SessionCheck
+    from relevo.schemas.decision import Policy
+
+_SESSION_HELP = "SESSION is an id or its start, a name, or a transcript's path. Left out, it is the folder's latest."
+
+
+def _folder(_: click.Context, __: click.Parameter, text: str | None) -> Path | None:
+    if text is not None and not os.path.isdir(text):
+        raise InputError(f"--cwd {text}: no such folder; give the folder where the project is now")
+    return None if text is None else Path(os.path.abspath(text))
+
+
+def _moment(_: click.Context, __: click.Parameter, text: str | None) -> float:
+    from relevo.agents.claude.rows import parse_time
+
+    moment = time.time() if text is None else parse_time(text)
+    if moment is None:
+        raise InputError(f"--now {text}: not an ISO 8601 time; write one like 2026-03-01T09:30:00Z")
+    return moment
+
+
+def _conclusions(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str]:
+    conclusions = dict.fromkeys(one_line(text).strip() for text in texts)
+    if "" in conclusions:
+        raise InputError('--refuted: the text is empty; give the conclusion, such as --refuted "The cache is to blame"')
+    return list(conclusions)
+
+
+_session = click.argument("session", required=False)
+_cwd = click.option("--cwd", metavar="DIR", callback=_folder, help="Where the project folder is now.")
+_now = click.option("--now", metavar="ISO", callback=_moment, help="Judge ages as of this time.")
+_refuted = click.option(
+    "--refuted", multiple=True, metavar="TEXT", callback=_conclusions, help="A conclusion that you know to be wrong."
+)
+_max_age = click.option("--max-age", metavar="DURATION", help="The longest idle time to resume after.  [default: 7d]")
+_max_tokens = click.option(
+    "--max-context-tokens",
+    type=click.IntRange(0),
+    metavar="N",
+    help="The largest context to resume.  [default: 150000]",
+)
+
+
+@click.group(commands=[hook])
+def claude() -> None:
+    """Tell whether a Claude Code session is safe to resume. It only reads, and needs no model or key."""
+
+
+@claude.command("list")
+@_cwd
+@_now
+@_max_age
+@_max_tokens
+@options.as_json
+def list_sessions(cwd: Path | None, now: float, as_json: bool, **limits: Any) -> None:
+    """List this folder's sessions, with a verdict on each."""
+    from relevo.agents.claude.archive import sessions_of
+    from relevo.agents.claude.recording import read_recording
+    from relevo.agents.claude.verdict import judge
+    from relevo.cli.claude_story import show_sessions
+    from relevo.cli.terminal import print_json, warn
+    from relevo.schemas.claude import SessionList
+
+    folder, policy, found = cwd or Path.cwd(), _policy(limits), SessionList(sessions=[], warnings=[])
+    for path in sessions_of(folder):
+        try:
+            found.sessions.append(judge(read_recording(path, cwd, fallback=folder), policy, now))
+        except InputError as error:
+            found.warnings.append(one_line(str(error)))
+    warn(found.warnings)
+    if as_json:
+        print_json(found)
+    else:
+        show_sessions(found.sessions, folder)
+
+
+@claude.command(epilog=_SESSION_HELP)
+@_session
+@_cwd
+@_now
+@_refuted
+@click.option("--alternatives", type=click.IntRange(0), default=0, metavar="N", help="How many approaches to try.")
+@_max_age
+@_max_tokens
+@options.as_json
+def check(as_json: bool, **given: Any) -> None:
+    """Say whether to resume, fork or start afresh, and give the command."""
+    from relevo.cli.claude_story import show_check
+    from relevo.cli.terminal import print_json
+
+    (print_json if as_json else show_check)(_check(**given))
+
+
+@claude.command(epilog=_SESSION_HELP)
+@_session
+@_cwd
+@_now
+@_refuted
+@options.as_json
+def summary(as_json: bool, **given: Any) -> None:
+    """Print the hand-over for a new session, in at most 30 lines."""
+    from relevo.cli.terminal import echo, print_json, warn
+
+    found = _check(**given)
+    warn(found.warnings)
+    if as_json:
+        print_json(found.summary)
+    else:
+        echo(found.summary.text or "Nothing is known.")
+
+
+def _check(
+    session: str | None, cwd: Path | None, now: float, refuted: list[str], alternatives: int = 0, **limits: Any
+) -> SessionCheck:
+    from relevo.agents.claude.archive import find_session, sessions_of
+    from relevo.agents.claude.recording import read_recording
+    from relevo.agents.claude.verdict import judge
+
+    policy = _policy(limits)
+    path = find_session(session, cwd if cwd and sessions_of(cwd) else Path.cwd())
+    return judge(read_recording(path, cwd), policy, now, refuted, alternatives)
+
+
+def _policy(limits: dict[str, Any]) -> Policy:
+    from relevo.agents.policies import resolve_policy
+    from relevo.schemas.decision import Limits
+    from relevo.schemas.strict import explained
+
+    with explained(Limits):
+        return resolve_policy("default", Limits(**{name: value for name, value in limits.items() if value is not None}))
