@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
@@ -81,8 +81,10 @@ def portable_plan(plan: Plan, target: Target) -> Plan:
     if plan.make_tasks is None:
         return plan
     if isinstance(target, str | os.PathLike):
-        return replace(plan, make_tasks=_Reloaded(anchored(os.fspath(target))))
-    return replace(plan, make_tasks=_Reloaded(target if callable(target) else plan.make_tasks()))
+        target = anchored(os.fspath(target))
+    elif not callable(target):
+        target = plan.make_tasks()
+    return replace(plan, make_tasks=_Reloaded(target, plan.make_tasks))
 
 
 def portable_policy(policy: str | Policy) -> str | Policy:
@@ -95,19 +97,22 @@ def anchored(name: str) -> str:
     return os.path.join(os.getcwd(), name) if is_reference(name) else name
 
 
+@dataclass(frozen=True)
 class _Reloaded:
     """Gives a Python target's tasks. It is pickled as the target, which is loaded again where it arrives."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
-        self._plan = load_plan(target)
+    target: Target
+    make_tasks: Callable[[], Sequence[Task]]
 
     def __call__(self) -> Sequence[Task]:
-        assert self._plan.make_tasks
-        return self._plan.make_tasks()
+        return self.make_tasks()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Reloaded, (self._target,)
+        return _reload, (self.target,)
+
+
+def _reload(target: Target) -> Callable[[], Sequence[Task]] | None:
+    return load_plan(target).make_tasks
 
 
 def _spread(opening: AbstractContextManager[Workers], waiting: Iterator[B], unfinished: deque[B]) -> Iterator[Any]:

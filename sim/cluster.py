@@ -2,13 +2,14 @@
 
 import sys
 import threading
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from relevo.schemas.errors import InputError
-from relevo.sim.workers import keeps_dying, perform
+from relevo.sim.workers import keeps_dying, unpickled
 
 CONNECT_TIMEOUT_S = 5
 _FIRST_WORKER_TIMEOUT_S = 60
@@ -20,10 +21,11 @@ class Cluster:
         self.size: int = max(1, len(client.nthreads()))
         self._client = client
         self._work = work
+        self._visit = uuid.uuid4().hex
         self._address = address
 
     def submit(self, batch: Any) -> Callable[[], Any]:
-        return partial(self._result, self._client.submit(_perform_alone, self._work, batch, pure=False))
+        return partial(self._result, self._client.submit(_perform_alone, self._work, self._visit, batch, pure=False))
 
     def _result(self, future: Any) -> Any:
         from distributed import CancelledError, KilledWorker
@@ -63,7 +65,15 @@ def _connect(address: str) -> Any:
         ) from None
 
 
-def _perform_alone(work: bytes, batch: Any) -> Any:
+def _perform_alone(work: bytes, visit: str, batch: Any) -> Any:
     """A worker's threads share the user's module and its state, so they take turns."""
     with _ONE_AT_A_TIME, redirect_stdout(sys.stderr):
-        return perform(work, batch)
+        return _loaded_anew(work, visit)(batch)
+
+
+@lru_cache(maxsize=1)
+def _loaded_anew(work: bytes, visit: str) -> Any:
+    """A cluster outlives a command, and the user's file may have been edited since the last one."""
+    for name in [name for name in list(sys.modules) if name.startswith("relevo_user_")]:
+        del sys.modules[name]
+    return unpickled(work)

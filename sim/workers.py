@@ -34,13 +34,7 @@ def keeps_dying(where: str) -> InputError:
     )
 
 
-def perform(work: bytes, batch: Any) -> Any:
-    """What a worker does with a batch, in a pool or on a cluster."""
-    return _loaded(work)(batch)
-
-
-@lru_cache(maxsize=1)
-def _loaded(work: bytes) -> Any:
+def unpickled(work: bytes) -> Any:
     try:
         return pickle.loads(work)
     except Exception as error:
@@ -140,8 +134,13 @@ def serve() -> None:
 
 def _reply(work: bytes, batch: Any) -> bytes:
     try:
-        return pickle.dumps((perform(work, batch), None))
+        return pickle.dumps((_loaded_once(work)(batch), None))
     except (InputError, Unsendable) as error:
         return pickle.dumps((None, error))
     except Exception:
         return pickle.dumps((None, RuntimeError(f"a worker failed:\n{traceback.format_exc()}")))
+
+
+@lru_cache(maxsize=1)
+def _loaded_once(work: bytes) -> Any:
+    return unpickled(work)

@@ -1,11 +1,11 @@
 """Failing runs, shrunk and grouped with their like.
 
-Two failures are alike if, once shrunk, they break the same thing through faults in the same tasks and the same kinds
-of event. Shrinking takes many runs, so a failure that reads like an earlier one joins that one's group unshrunk.
+A failure is like an earlier one if it breaks the same thing and has all of that one's ingredients: faults in the same
+tasks, the same kinds of event, shuffled ties. Only a failure that is like no other is shrunk, as that takes many runs.
 """
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from relevo.sim.explore.shrink import shrink
@@ -14,7 +14,7 @@ from relevo.sim.explore.trial import Trial, kind_of
 
 REPEATS = 20
 """How often a trial is run again to show that it is repeatable. A coin toss slips through once in a million."""
-_MAX_SHRUNK_PER_INVARIANT = 25
+_MAX_GROUPS_PER_INVARIANT = 25
 _MAX_TRIES = 200
 _MAX_TRIES_IF_STUCK = 15
 _CONFIRMATIONS = 4
@@ -32,23 +32,20 @@ class Finding:
 class Findings:
     def __init__(self, seed: int) -> None:
         self._seed = seed
-        self._groups: dict[Hashable, Finding] = {}
-        self._by_looks: dict[str, dict[Hashable, Finding]] = {}
+        self._groups: dict[str, list[tuple[frozenset[object], Finding]]] = {}
 
     def __iter__(self) -> Iterator[Finding]:
-        return iter(sorted(self._groups.values(), key=lambda finding: finding.trial.size))
+        findings = (finding for groups in self._groups.values() for _, finding in groups)
+        return iter(sorted(findings, key=lambda finding: finding.trial.size))
 
     def add(self, subject: Subject, trial: Trial, invariant: str, detail: str) -> None:
-        seen = self._by_looks.setdefault(invariant, {})
-        looks = _cause(trial) if trial.size <= 1 else _without_numbers(detail)
-        group = seen.get(looks) or self._groups.get((invariant, _cause(Trial())))
-        if group is None and len(seen) >= _MAX_SHRUNK_PER_INVARIANT:
-            group = next(iter(seen.values()))
-        if group is None:
+        groups, ingredients = self._groups.setdefault(invariant, []), _ingredients(trial)
+        finding = next((finding for needed, finding in groups if needed <= ingredients), None)
+        if finding is None and len(groups) < _MAX_GROUPS_PER_INVARIANT:
             finding = self._shrunk(subject, Finding(invariant, detail, trial))
-            likeness = _cause(finding.trial) if finding.is_repeatable else None
-            group = seen[looks] = self._groups.setdefault((invariant, likeness), finding)
-        group.count += 1
+            # What fails by chance has no ingredients to go by.
+            groups.append((_ingredients(finding.trial) if finding.is_repeatable else frozenset(), finding))
+        (finding or groups[-1][1]).count += 1
 
     def _shrunk(self, subject: Subject, finding: Finding) -> Finding:
         invariant, details = finding.invariant, {finding.trial: finding.detail}
@@ -68,10 +65,7 @@ class Findings:
         return Finding(invariant, finding.detail, finding.trial, is_repeatable=False)
 
 
-def _cause(trial: Trial) -> Hashable:
-    tasks = frozenset(_without_numbers(fault.task) for fault in trial.faults)
-    return tasks, frozenset(map(kind_of, trial.events)), trial.shuffle
-
-
-def _without_numbers(text: str) -> str:
-    return re.sub(r"\d+", "#", text)
+def _ingredients(trial: Trial) -> frozenset[object]:
+    """Tasks that differ only in a number, as worker-1 and worker-2 do, count as one."""
+    tasks = (("task", re.sub(r"\d+", "#", fault.task)) for fault in trial.faults)
+    return frozenset([*tasks, *map(kind_of, trial.events), *(["shuffle"] if trial.shuffle else [])])

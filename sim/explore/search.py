@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any, Literal, TypeVar
 
 from relevo.agents.policies import policy_name
+from relevo.agents.records import Declared
 from relevo.schemas.errors import InputError
 from relevo.schemas.exploration import Exploration, Failure
 from relevo.schemas.run import Run, Violation
@@ -23,8 +24,9 @@ from relevo.sim.explore.subject import Subject
 from relevo.sim.explore.tally import MAX_STUCK, Tally, try_combinations, try_single_faults
 from relevo.sim.explore.terrain import survey
 from relevo.sim.explore.trial import Trial, spell
+from relevo.sim.faults import check_faults
 from relevo.sim.plan import load_plan
-from relevo.sim.simulation import Options, run_plan
+from relevo.sim.simulation import Options, Simulated, run_plan
 
 B = TypeVar("B")
 
@@ -41,13 +43,13 @@ class Search:
         checks = [anchored(check) if isinstance(check, str) else check for check in request.checks]
         self._subject = Subject(portable_plan(self._plan, request.target), portable_policy(request.policy), checks)
         self._checked = ["repeatable", *Subject(self._plan, request.policy, request.checks).checks]
-        self._clean = run_plan(self._plan, Options(request.seed, request.policy))
+        self._clean = self._run_clean()
         self._sites = survey(self._clean.history).sites
         self._findings = Findings(request.seed)
         self._unshrunk: list[Finding] = []
         self._tally = Tally()
         self._done = {"single": 0, "seeded": 0}
-        self._stuck_on: set[tuple[str, str]] = set()
+        self._avoided: set[tuple[str, str]] = set()
         self._stopped: Literal["interrupted", "stuck"] | None = None
         self._warnings: list[str] = []
 
@@ -75,7 +77,7 @@ class Search:
             run_here(self._judge_clean_run, Trial(self._request.seed))
             singles = single_faults(self._sites, self._request.seed)
             spread("single", partial(try_single_faults, self._subject), _chunks(singles, size))
-            combinations = Combinations(self._tally.terrain, frozenset(self._stuck_on), self._request.seed)
+            combinations = Combinations(self._tally.terrain, frozenset(self._avoided), self._request.seed)
             numbers = (range(start, min(start + size, runs)) for start in range(0, runs, size))
             spread("seeded", partial(try_combinations, self._subject, combinations), numbers)
         except KeyboardInterrupt:
@@ -87,6 +89,7 @@ class Search:
     ) -> Run | None:
         """Judges one trial as it stands. Returns its run, with all that it broke, unless it raised."""
         added = self._plan.with_settings({"faults": (), "events": ()}).adding(faults, events).settings
+        check_faults(added.faults, {terms.task: True for terms in self._clean.history.of(Declared)})
         trial = Trial(self._request.seed, added.faults, added.events, shuffle)
         parted = self._compare_clean_runs()
         verdict = self._subject.judge(trial, REPEATS)
@@ -115,6 +118,9 @@ class Search:
             warnings=self._warnings,
         )
 
+    def _run_clean(self) -> Simulated:
+        return run_here(partial(run_plan, self._plan), Options(self._request.seed, self._request.policy))
+
     def _judge_clean_run(self, trial: Trial) -> None:
         run, history = self._clean
         if run.unmet:
@@ -139,7 +145,7 @@ class Search:
         run, history = self._clean
         if run.stopped == "stuck":
             return None
-        again = run_plan(self._plan, Options(self._request.seed, self._request.policy)).history
+        again = self._run_clean().history
         if parted := difference(history, again):
             return parted
         if key := reworded(history, again):
@@ -155,8 +161,9 @@ class Search:
         for trial, broken in tally.failed:
             for invariant, detail in broken.items():
                 self._findings.add(self._subject, trial, invariant, detail)
-            if "terminates" in broken and trial.size == len(trial.faults) == 1:
-                self._stuck_on.add((trial.faults[0].task, trial.faults[0].kind))
+            # Alone it leaves something running for ever, so with others it would cost much and show nothing new.
+            if broken.keys() & {"terminates", "no_orphans"} and trial.size == len(trial.faults) == 1:
+                self._avoided.add((trial.faults[0].task, trial.faults[0].kind))
         if self._tally.stuck >= MAX_STUCK:
             self._stopped = "stuck"
 
