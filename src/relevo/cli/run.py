@@ -1,12 +1,10 @@
 """`relevo run`."""
 
-import os
 import sys
 
 import click
 
 from relevo.cli import options
-from relevo.schemas.errors import InputError
 
 
 @click.command()
@@ -44,11 +42,7 @@ def run(
     from relevo.cli.terminal import print_json, warn
     from relevo.sim.simulation import Options, run_plan
 
-    outputs = {"store": store, "trace": trace, "report": report}
-    options.check_outputs(target, **outputs)
-    for option, path in outputs.items():
-        if path is not None and (problem := _why_unwritable(path)):
-            raise InputError(f"--{option} {path}: {problem}; choose another path")
+    options.check_outputs(target, store=store, trace=trace, report=report)
     with options.user_output_on_stderr():
         plan = options.load(target, changes, faults, events)
         chosen = Options(seed, policy, shuffle, dict(map(options.parse_force, force)), trace, store)
@@ -65,13 +59,3 @@ def run(
         tell(result.run, [str(fault) for fault in plan.settings.faults])
     warn(result.run.warnings)
     sys.exit(0 if result.run.ok else 1)
-
-
-def _why_unwritable(path: str) -> str | None:
-    """What stands in the way of writing a file, found without touching it."""
-    if not os.path.basename(path) or os.path.isdir(path):
-        return "that is a folder, not a file" if path else "the name is empty"
-    folder = os.path.dirname(os.path.realpath(path))
-    if not os.path.exists(path) and not os.path.isdir(folder):
-        return "its folder does not exist"
-    return None if os.access(path if os.path.exists(path) else folder, os.W_OK) else "you may not write there"
