@@ -13,6 +13,7 @@ from relevo.agents.claude.rows import as_objects, as_text, parse_object
 
 Form = Literal["text", "trimmed", "cells", "bytes"]
 
+MAX_EDITED_PIECES = 200
 _CARRIAGE_RETURNS = re.compile(rb"\r(?<!\r\r)\r*+(?=\n|\Z)")
 _QUOTES = {"\u2018": b"'", "\u2019": b"'", "\u201c": b'"', "\u201d": b'"'}
 
@@ -50,6 +51,8 @@ class Seen:
     pieces: dict[bytes, None] = field(default_factory=dict)
     """Each must occur in the file. Whole lines carry a newline at both ends."""
     is_written: bool = False
+    has_forgotten: bool = False
+    """Each edit is applied to every piece, so the oldest are let go to keep that from growing quadratic."""
     any_quotes: bool = False
     """The CLI restyled an edit's quotes to suit the file, and did not record how."""
 
@@ -102,12 +105,14 @@ class Seen:
         return all(piece in padded for piece in self.pieces)
 
     def _edit_pieces(self, edit: Edit, original: bytes | None) -> None:
+        self.has_forgotten |= len(self.pieces) > MAX_EDITED_PIECES
+        latest = list(self.pieces)[-MAX_EDITED_PIECES:]
         if original is None:
-            pieces = [_edited_blindly(piece, edit) for piece in self.pieces]
+            pieces = [_edited_blindly(piece, edit) for piece in latest]
         else:
             edit = edit.against(original)
             before, after = _padded(original), _padded(edit.apply(original))
-            pieces = [_edited_within(piece, edit, before, after) for piece in self.pieces]
+            pieces = [_edited_within(piece, edit, before, after) for piece in latest]
         if self.whole is None and not any(edit.new in piece for piece in pieces):
             pieces.append(edit.new)
         self.pieces = dict.fromkeys(pieces)
@@ -139,7 +144,8 @@ def _without_overlap(piece: bytes, edit: Edit) -> bytes:
     old, new = edit.old, edit.new
     if piece.strip(b"\n") in old:
         return piece if piece in new else b""
-    head, tail = _overlap(old, piece), _overlap(piece, old)
+    # Mirrored for the tail, so that both searches are for a newline, of which there are few.
+    head, tail = _overlap(old, piece), _overlap(old[::-1], piece[: -len(old) - 1 : -1])
     if not new and not old.endswith(b"\n"):
         head = max(head, _overlap(old + b"\n", piece))
     head *= not new.endswith(piece[:head])
@@ -151,7 +157,7 @@ def _overlap(left: bytes, right: bytes) -> int:
     """The length of the longest end of `left` that `right` starts with."""
     start = max(0, len(left) - len(right)) - 1
     while (start := left.find(right[:1], start + 1)) >= 0 and right:
-        if right.startswith(left[start : start + 16]) and right.startswith(left[start:]):
+        if right.startswith(left[start:]):
             return len(left) - start
     return 0
 

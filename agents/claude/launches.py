@@ -101,4 +101,5 @@ def _tag(text: str, name: str) -> str:
 
 def _problem(text: str) -> str:
     line = text.strip().partition("\n")[0].removeprefix("Agent terminated early due to an API error: ")
+    line = line.partition(". This is ")[0]  # What follows is advice.
     return _TURN_LIMIT if line.startswith("NOTE: this agent stopped at its") else line

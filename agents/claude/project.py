@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
 from relevo.agents.claude.disk import NotRegularError, read_regular
-from relevo.agents.claude.knowledge import Seen
+from relevo.agents.claude.knowledge import MAX_EDITED_PIECES, Seen
 
 MAX_FILE_BYTES = 16 * 2**20
 
@@ -55,16 +55,21 @@ class Project:
     def _compare(self, file: Comparison) -> Comparison:
         try:
             data = self._read(file)
-        except (FileNotFoundError, NotADirectoryError):
-            return file._replace(status="changed", why="it is gone")
         except OSError as error:
-            has_outgrown = error.errno == errno.EFBIG and file.seen.whole is not None
-            is_other = has_outgrown or isinstance(error, NotRegularError) or error.errno == errno.ELOOP
-            why = f"it is now {error.strerror}" if is_other and error.errno != errno.ELOOP else str(error.strerror)
-            return file._replace(status="changed" if is_other else "unknown", why=why)
+            return _unreadable(file, error)
         if file.seen.whole is None and not file.seen.pieces:
             return file._replace(status="unknown", why="the transcript does not hold its contents")
-        if file.seen.matches(data):
-            return file
-        why = "the lines that the agent saw differ" if file.seen.whole is None else "its contents differ"
-        return file._replace(status="changed", why=why)
+        if not file.seen.matches(data):
+            why = "the lines that the agent saw differ" if file.seen.whole is None else "its contents differ"
+            return file._replace(status="changed", why=why)
+        if file.seen.has_forgotten and file.seen.whole is None:
+            return file._replace(status="unknown", why=f"only its latest {MAX_EDITED_PIECES} slices were compared")
+        return file
+
+
+def _unreadable(file: Comparison, error: OSError) -> Comparison:
+    if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+        return file._replace(status="changed", why="it is gone")
+    if isinstance(error, NotRegularError) or (error.errno == errno.EFBIG and file.seen.whole is not None):
+        return file._replace(status="changed", why=f"it is now {error.strerror}")
+    return file._replace(status="unknown", why=str(error.strerror))

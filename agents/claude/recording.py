@@ -32,7 +32,9 @@ def read_recording(path: Path, moved_to: Path | None = None, *, fallback: Path |
     except OSError as error:
         raise InputError(f"{path}: cannot read it ({error.strerror}); give a Claude Code transcript") from None
     if not any(link.is_turn for link in context):
-        what = "is empty" if not transcript.size else "holds no conversation"
+        if transcript.bad_lines:
+            raise InputError(f"{path}: it holds no conversation; give a transcript in UTF-8, one JSON object a line")
+        what = "holds no conversation" if transcript.size else "is empty"
         raise InputError(f"{path}: it {what}, so there is nothing to resume; start a new session, or name another")
     project = project_of(transcript, moved_to)
     if not project.exists and (folder := fallback or _here_if_filed_here(path)):

@@ -9,7 +9,7 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from transcript_kit import Chat, read_details
 
-from relevo.agents.claude import project
+from relevo.agents.claude import knowledge, project
 
 TEN = "".join(f"line {n}\n" for n in range(10))
 
@@ -106,6 +106,15 @@ def test_a_change_after_the_agents_edits_is_caught(chat, notes_original):
     assert chat.check().changed == []
     chat.put("a.py", TEN)
     assert chat.check().changed == ["a.py"]
+
+
+def test_slices_beyond_the_limit_are_reported_as_unverified(chat):
+    text = "".join(f"<{n}>\n" for n in range(knowledge.MAX_EDITED_PIECES + 1))
+    for line in range(knowledge.MAX_EDITED_PIECES + 1):
+        chat.read("a.py", text, line + 1, 1)
+    chat.edit("a.py", "<7>", "seven")
+    check = chat.check()
+    assert (check.unchanged, check.not_verified) == ([], ["a.py: only its latest 200 slices were compared"])
 
 
 def test_an_edit_resyncs_from_the_original(chat):

@@ -101,7 +101,7 @@ def list_sessions(cwd: Path | None, now: float, as_json: bool, **limits: Any) ->
 @_max_tokens
 @options.as_json
 def check(as_json: bool, **given: Any) -> None:
-    """Say whether to resume, fork or start afresh, and give the command."""
+    """Resume, fork or start afresh? Say why, and give the command."""
     from relevo.cli.claude_story import show_check
     from relevo.cli.terminal import print_json
 

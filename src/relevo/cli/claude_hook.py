@@ -20,7 +20,7 @@ _TOO_SLOW = {"systemMessage": "Relevo ran out of time to check this session's fi
 
 @click.command(context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
 def hook() -> None:
-    """As a SessionStart hook: warn of stale files on a resume or a fork."""
+    """Warn of stale files on a resume or fork, as a SessionStart hook."""
     event = _within(_EVENT_DEADLINE_S, _read_event)
     if isinstance(event, dict) and event.get("source") in ("resume", "fork"):
         _print(_within(_CHECK_DEADLINE_S, lambda: _answer(event), otherwise=_TOO_SLOW))
