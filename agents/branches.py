@@ -1,6 +1,7 @@
 """Trying a task's alternatives, and choosing among them."""
 
 from relevo.agents.attempt import Attempt
+from relevo.agents.handover import hand_up
 from relevo.agents.progress import Job
 from relevo.agents.records import Settled
 
@@ -22,7 +23,7 @@ def settle(attempt: Attempt) -> bool:
         return False
     losers = {child.path: _why_it_lost(child, winner) for child in attempt.children if child is not winner}
     coordinator.write(Settled(job.path, job.line, winner.path, losers))
-    coordinator.hand_up(attempt, [winner])
+    hand_up(coordinator.state, attempt.started, [winner])
     return True
 
 

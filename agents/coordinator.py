@@ -9,7 +9,7 @@ import anyio
 
 from relevo.agents.attempt import Attempt, Tool
 from relevo.agents.groups import is_claim
-from relevo.agents.handover import claims_before
+from relevo.agents.handover import claims_before, hand_up
 from relevo.agents.ledger import explain
 from relevo.agents.lifecycle import Lifecycle
 from relevo.agents.outcomes import abandon, latest_outcome
@@ -71,6 +71,8 @@ class Coordinator:
         self.jobs = list(by_job)
         has_more_to_do = self.state.progress.has_more_to_do
         schedule = Schedule(self.jobs, lambda job: job.failures < by_job[job].max_attempts and has_more_to_do(job))
+        for job in self.jobs:
+            self._reopen_if_overtaken(job, [self.state.progress.jobs[path] for path in job.terms.after])
         for _ in range(max_rounds):
             self._review(schedule)
             if not schedule:
@@ -81,7 +83,9 @@ class Coordinator:
             if self._fatal:
                 raise self._fatal
             while self._attempts:
-                self._reschedule(schedule, self._attempts.pop().job)
+                job = self._attempts.pop().job
+                for follower in schedule.update(job):
+                    self._reopen_if_overtaken(follower, [job])
             if self._after_round:
                 await self._after_round(self.state.round)
         self._review(schedule)
@@ -107,7 +111,7 @@ class Coordinator:
                     schedule.update(job)
         finally:
             parent.children |= dict.fromkeys(by_job, False)
-            self.hand_up(parent, by_job)
+            hand_up(self.state, parent.started, by_job)
         return [outcome for job in by_job if (outcome := latest_outcome(self.state, job))]
 
     def begin(self, attempt: Attempt) -> None:
@@ -122,11 +126,6 @@ class Coordinator:
             news += self.state.groups.sift(attempt.handed_down, is_claim)
         self.state.sessions.brief(session, news)
         attempt.started = self.write(Started(job.path, job.attempts + 1, session, action))
-
-    def hand_up(self, parent: Attempt, children: Iterable[Job]) -> None:
-        """Tells a parent what its subtasks have found. A branch keeps its findings until it has won."""
-        joined = [child for child in children if not child.terms.branch or child is parent.job.winner]
-        self.state.sessions.brief(parent.started.session, [claim for child in joined for claim in child.valid_claims()])
 
     def halt(self, error: BaseException) -> None:
         """Ends the run with `error`, once every running attempt has its outcome."""
@@ -166,11 +165,11 @@ class Coordinator:
             if job in schedule:
                 schedule.update(job)
 
-    def _reschedule(self, schedule: Schedule, job: Job) -> None:
-        for follower in schedule.update(job):
-            error = follower.outcome and follower.outcome.error
-            if error and error.kind == "incomplete":
-                self._reopen(follower, f"{job.path} has run again, and may have what it lacked")
+    def _reopen_if_overtaken(self, job: Job, earlier: Iterable[Job]) -> None:
+        """A task that came back short gets another chance when one before it has run since."""
+        error = job.outcome.error if job.outcome and not job.reopened else None
+        if error and error.kind == "incomplete" and (newer := [one for one in earlier if one.ended_in > job.ended_in]):
+            self._reopen(job, f"{newer[0].path} has run again, and may have what it lacked")
 
     def _reopen(self, job: Job, why: str) -> None:
         if self._reopenings[job] < MAX_REOPENINGS and not self.state.progress.unknown_effects(job):

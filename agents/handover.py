@@ -1,13 +1,22 @@
-"""What a task is handed by the tasks that it comes after, at any distance."""
+"""What a task is handed by its subtasks, and by the tasks that it comes after."""
+
+from collections.abc import Iterable
 
 from relevo.agents.groups import is_claim
 from relevo.agents.progress import Job
-from relevo.agents.records import Entry
+from relevo.agents.records import Entry, Started
 from relevo.agents.state import State
 
 
+def hand_up(state: State, parent: Started, children: Iterable[Job]) -> None:
+    """Tells a parent's attempt what its subtasks have found. A branch keeps its findings until it has won."""
+    winner = state.progress.jobs[parent.task].winner
+    joined = [child for child in children if not child.terms.branch or child is winner]
+    state.sessions.brief(parent.session, [claim for child in joined for claim in child.valid_claims()])
+
+
 def claims_before(state: State, job: Job) -> list[Entry]:
-    """The valid claims of all the tasks before `job`, packed in groups."""
+    """The valid claims of all the tasks before `job`, at any distance, packed in groups."""
     jobs = state.progress.jobs
     direct = [jobs[path] for path in job.terms.after]
     stack = direct[:]

@@ -47,6 +47,8 @@ class Job:
     in_flight: dict[Call, None] = field(default_factory=dict)
     calls_since_claim: int = 0
     outcome: Outcome | None = None
+    ended_in: int = -1
+    """The record of that outcome."""
     not_before: float = 0.0
     reopened: bool = False
     score: float = 0.0
@@ -183,7 +185,7 @@ class Progress:
         job, error = self.jobs[ended.outcome.task], ended.outcome.error
         assert job.running
         session = job.running.session
-        job.outcome, job.running = ended.outcome, None
+        job.outcome, job.ended_in, job.running = ended.outcome, ended.id, None
         if not ended.interrupted:
             session.active_at = ended.t
         if error and not ended.interrupted:

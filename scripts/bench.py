@@ -17,6 +17,7 @@ import time
 from pathlib import Path
 from typing import TypedDict
 
+from relevo.sim.collector import rarer_collections
 from relevo.sim.plan import load_plan
 from relevo.sim.simulation import Options, run_plan
 
@@ -53,9 +54,10 @@ def with_hangs(plan, stalls):
 
 
 def simulate(plan):
-    run = run_plan(plan, Options()).run
-    assert run.ok and run.status == "complete" and not run.warnings
-    return run.metrics.tool_calls
+    with rarer_collections():  # As `relevo.simulate`, `compare` and `explore` do.
+        run = run_plan(plan, Options()).run
+        assert run.ok and run.status == "complete" and not run.warnings
+        return run.metrics.tool_calls
 
 
 def on_relevo(stalls):

@@ -1,11 +1,10 @@
 """Running a plan on the virtual clock, and judging the run."""
 
-import gc
+import asyncio
 import os
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
@@ -26,6 +25,7 @@ from relevo.schemas.fault import Fault
 from relevo.schemas.run import Run, Violation
 from relevo.schemas.text import count, encodable
 from relevo.sim import invariants, truth
+from relevo.sim.collector import rarer_collections
 from relevo.sim.expectations import unmet
 from relevo.sim.faults import Injector
 from relevo.sim.history import History
@@ -38,8 +38,6 @@ if TYPE_CHECKING:
     from relevo.agents.store.replay import Stored
 
 T = TypeVar("T")
-
-_GC_THRESHOLD = 200_000
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,8 @@ def simulate(
         "max_rounds": max_rounds,
     }
     plan = plan.with_settings({**(settings or {}), **{k: v for k, v in changes.items() if v not in (None, ())}})
-    return run_plan(plan.adding(faults, events), Options(seed, policy, shuffle, trace=trace, store=store)).run
+    with rarer_collections():
+        return run_plan(plan.adding(faults, events), Options(seed, policy, shuffle, trace=trace, store=store)).run
 
 
 def run_plan(plan: Plan, options: Options) -> Simulated:
@@ -128,7 +127,7 @@ class _Simulation:
 
     def run(self) -> Simulated:
         try:
-            with tracing(self.state, self.options.trace), _rarer_collections():
+            with tracing(self.state, self.options.trace), rarer_collections():
                 begin_run(self.state, self.settings, policy_name(self.options.policy), self.options.seed)
                 stopped = self._play()
                 for message in self._warnings():
@@ -139,6 +138,7 @@ class _Simulation:
         finally:
             self.state.journal.seal()
             self.loop.close()
+            self.state.close()
 
     def _play(self) -> Literal["max_rounds", "stuck"] | None:
         try:
@@ -193,22 +193,15 @@ def _time_to_go_on(stored: "Stored") -> float:
 
 def _outside_any_loop(work: Callable[[], T]) -> T:
     """A thread runs one event loop at a time, and a notebook or an async test has taken this thread's."""
+    if not _is_loop_running():
+        return work()
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(work).result()
+
+
+def _is_loop_running() -> bool:
     try:
         anyio.current_time()
     except RuntimeError:
-        pass
-    else:
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(work).result()
-    return work()
-
-
-@contextmanager
-def _rarer_collections() -> Iterator[None]:
-    """A run keeps nearly all that it makes, so looking for garbage often only costs time."""
-    before = gc.get_threshold()
-    gc.set_threshold(max(before[0], _GC_THRESHOLD) if before[0] else 0, *before[1:])
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
+        return asyncio._get_running_loop() is not None  # anyio sees a loop only from inside a task.
+    return True

@@ -4,7 +4,7 @@ The truth goes in the journal as `world.*` notes, which no part of the coordinat
 event only from the flag that may come with it.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from relevo.agents.records import Flag, Noted
@@ -34,6 +34,8 @@ class World:
         self._weather = Weather(state, self.model, self.luck)
         self._is_scripted = False
         self._events = settings.events
+        self._names = _names(settings.events)
+        self._places = {name: index for index, name in enumerate(self._names)}
         self._to_come: dict[int, Event] = {}
         self._by_round: defaultdict[int, list[int]] = defaultdict(list)
         self._pause_s = 0.0
@@ -96,20 +98,22 @@ class World:
     def _happen(self, event: Event, index: int | None = None) -> None:
         """`index` is the event's place in the scenario, unless it came by chance."""
         write = self.state.journal.write
+        which = {} if index is None else {"index": index, "scripted": self._names[index]}
         if event.pause is not None:
             self._pause_s += event.pause
             story = f"a pause of {format_duration(event.pause)}"
-            write(Noted("world.pause", {"index": index, "seconds": event.pause, "story": story}))
+            write(Noted("world.pause", {**which, "seconds": event.pause, "story": story}))
             return
         what = next(name for name in _FLAGS if getattr(event, name))
         target = getattr(event, what)
         unseen = f"{target} {'changed' if event.change else 'stopped being true'}, and no flag says so"
-        write(Noted(f"world.{what}", {"index": index, "target": target, "story": None if event.flagged else unseen}))
+        write(Noted(f"world.{what}", {**which, "target": target, "story": None if event.flagged else unseen}))
         if event.flagged:
             write(Flag(_FLAGS[what], target, event.why))
 
     def _on_note(self, note: Noted) -> None:
-        self._to_come.pop(note.fields.get("index", -1), None)
+        if "scripted" in note.fields:
+            self._to_come.pop(self._places.get(note.fields["scripted"], -1), None)
         if note.event == "world.change":
             self._unflagged[note.fields["target"]] = note
 
@@ -117,3 +121,14 @@ class World:
         self.has_flags = True
         if flag.kind == "file_changed" and flag.spares is None:
             self._unflagged.pop(flag.target, None)
+
+
+def _names(events: Iterable[Event]) -> list[str]:
+    """A name for each event by its content, so that a stored run can tell a new event from one that has happened."""
+    seen: Counter[str] = Counter()
+    names = []
+    for event in events:
+        name = ", ".join(f"{key}: {value}" for key, value in event if value is not None and key != "why")
+        seen[name] += 1
+        names.append(f"{name} ({seen[name]})")
+    return names

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from relevo.agents.effects import Effect
+from relevo.agents.handover import hand_up
 from relevo.agents.records import Noted, Resolved
 from relevo.agents.state import State
 from relevo.agents.store.database import Database, Row, Tables
@@ -71,7 +72,9 @@ class Stored(NamedTuple):
                 journal.restore(decode(kind, data, journal.records), t)
             except Exception as error:
                 raise self.database.damaged(f"record {id} does not fit those before it") from error
-        _hand_up_to_the_killed(state)
+        for job in state.progress.jobs.values():
+            if job.running:  # A parent hears from its subtasks when it stops waiting, which a killed one never did.
+                hand_up(state, job.running, job.children)
 
 
 def take_request(state: State, request: Row) -> None:
@@ -88,11 +91,3 @@ def take_request(state: State, request: Row) -> None:
 def is_unsettled(effect: Effect) -> bool:
     """Whether it needs a person: nobody knows if it happened, or it was done on a premise that has fallen."""
     return effect.status == "unknown" or (effect.status == "done" and effect.fallen_premise() is not None)
-
-
-def _hand_up_to_the_killed(state: State) -> None:
-    """A parent hears what its subtasks found when it stops waiting for them, which a killed one never did."""
-    for job in state.progress.jobs.values():
-        if job.running:
-            joined = [child for child in job.children if not child.terms.branch or child is job.winner]
-            state.sessions.brief(job.running.session, [claim for child in joined for claim in child.valid_claims()])

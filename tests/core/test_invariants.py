@@ -64,10 +64,10 @@ def test_no_poisoned_context_catches_a_summary_that_keeps_the_poison(monkeypatch
 
 
 def test_forks_isolated_catches_a_coordinator_that_merges_every_branch(monkeypatch):
-    def hand_up(self, parent, children):
-        self.state.sessions.brief(parent.started.session, [c for child in children for c in child.valid_claims()])
+    def hand_up(state, parent, children):
+        state.sessions.brief(parent.session, [c for child in children for c in child.valid_claims()])
 
-    monkeypatch.setattr(coordinator.Coordinator, "hand_up", hand_up)
+    monkeypatch.setattr(coordinator, "hand_up", hand_up)
     assert broken(relevo.simulate("two-approaches")) == {"forks_isolated"}
 
 

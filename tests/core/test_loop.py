@@ -123,3 +123,13 @@ def test_real_io_is_refused_with_the_fix():
 @pytest.mark.anyio
 async def test_a_simulation_can_run_inside_another_event_loop():
     assert relevo.simulate("lost-morning").ok
+
+
+def test_a_simulation_in_a_callback_leaves_the_loop_that_called_it_running():
+    async def main():
+        runs = []
+        asyncio.get_running_loop().call_soon(lambda: runs.append(relevo.simulate("lost-morning")))
+        await asyncio.sleep(0)
+        return runs[0].ok and asyncio.get_running_loop().is_running()
+
+    assert asyncio.run(main())
