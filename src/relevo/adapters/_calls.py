@@ -38,6 +38,7 @@ class Calls:
         self.roles = roles
         self._kinds = kinds
         self._recorded_as: dict[int, ToolError] = {}
+        self._callers: list[asyncio.Task[Any]] = []
         self._fatal: BaseException | None = None
         self._ended = anyio.Event()
 
@@ -51,11 +52,8 @@ class Calls:
         try:
             await self._ended.wait()
         finally:
-            if task.cancel():
-                with anyio.CancelScope(shield=True):
-                    await asyncio.wait([task], timeout=CLEAN_UP_S)
-            if task.done() and not task.cancelled():
-                task.exception()  # Or asyncio would log one that a cancellation has overtaken.
+            with anyio.CancelScope(shield=True):
+                await self._stop(task)
         if self._fatal:
             raise self._fatal
         return task.result()
@@ -103,6 +101,9 @@ class Calls:
                     raise told from error
                 raise
 
+        caller = asyncio.current_task()
+        assert caller is not None
+        self._callers.append(caller)
         try:
             return await self.ctx.call(name, run_and_tell, arguments, **terms)
         except Exception as error:
@@ -110,11 +111,23 @@ class Calls:
                 raise
             original = error.__cause__
         except BaseException as error:
-            if not (isinstance(error, asyncio.CancelledError) and _was_asked_for()):
+            if not (isinstance(error, asyncio.CancelledError) and caller.cancelling()):
                 self._fatal = self._fatal or error
                 self._ended.set()
             raise
+        finally:
+            self._callers.remove(caller)
         raise original
+
+    async def _stop(self, agent: asyncio.Task[Any]) -> None:
+        if agent.cancel():
+            await asyncio.wait([agent], timeout=CLEAN_UP_S)
+        if not agent.done():  # A tool has swallowed its cancellation, and the framework is waiting for it.
+            for task in (*self._callers, agent):
+                task.cancel()
+            await asyncio.wait([agent], timeout=CLEAN_UP_S)
+        if agent.done() and not agent.cancelled():
+            agent.exception()  # Or asyncio would log one that a cancellation has overtaken.
 
     async def _translating(self, agent: Callable[[], Awaitable[T]]) -> T:
         try:
@@ -123,8 +136,3 @@ class Calls:
             if told := self._recorded_as.get(id(error)) or translate(error, self._kinds):
                 raise told from error
             raise
-
-
-def _was_asked_for() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0

@@ -124,11 +124,10 @@ class Listener:
 
     def _end_subagent(self, id: str, notice: dict[str, Any]) -> None:
         """All that is heard of one in the background. It counts as `completed` even at its turn limit."""
-        summary = notice.get("summary", "")
-        if notice.get("status") == "completed" and not re.search(r"stopped at its \d+-turn limit", summary):
+        if notice.get("status") == "completed" and not notice.get("turn_limit"):
             self.unfinished_subagents.pop(self._subagents[id], None)
         elif self._subagents[id] not in self.unfinished_subagents:
-            self._lose_subagent(id, summary)
+            self._lose_subagent(id, notice.get("summary", ""))
 
     def _lose_subagent(self, id: str, why: str) -> ToolError:
         status = re.search(r"HTTP (\d+)", why)

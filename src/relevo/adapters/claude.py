@@ -47,6 +47,7 @@ def adapt(
     roles, tools = Roles(sources, effects), offered(context_tools)
 
     async def body(ctx: Context) -> sdk.ResultMessage:
+        result = None
         async with anyio.create_task_group() as group:
             calls = RemoteCalls(ctx, group)
             result = await calls.guard(partial(_Conversation(ctx, calls, agent, roles, tools).hold, prompt))

@@ -1,0 +1,38 @@
+"""A pydantic-ai agent as a task. It needs the pydantic-ai extra, and no key.
+
+    python scripts/adapters/with_pydantic_ai.py
+    relevo run scripts/adapters/with_pydantic_ai.py:tasks --fault logs:lost_reply@open_ticket
+
+For a real model, give Agent its name in the place of the stand-in, install and configure its provider, and run
+`await relevo.coordinate(tasks)` in the place of `simulate`.
+"""
+
+import stand_ins
+from pydantic_ai import Agent
+
+import relevo
+from relevo.adapters.pydantic_ai import adapt
+
+agent = Agent(stand_ins.pydantic_ai_model())
+
+
+@agent.tool_plain
+async def read_log(service: str) -> str:
+    """Returns a service's latest log lines."""
+    return "SELECT * FROM orders took 9 s"
+
+
+@agent.tool_plain
+async def open_ticket(title: str) -> str:
+    """Opens a ticket, and returns its number."""
+    return "OPS-1"
+
+
+body = adapt(agent, "Find why checkout is slow.", sources={"read_log": "log:{service}"}, effects=["open_ticket"])
+tasks = [relevo.Task("logs", body, timeout=60, expects=["slow-db", "ticket"])]
+
+if __name__ == "__main__":
+    run = relevo.simulate(tasks, faults=["logs:rate_limit@open_ticket"])
+    first = run.rounds[0].outcomes[0]
+    print(f"Attempt 1 was {first.status}: {first.error.kind} while {first.error.attempted}.")
+    print(f"The run is {run.status}.\n{run.summary.text}")

@@ -1,0 +1,41 @@
+"""The scripts that users run and copy."""
+
+import subprocess
+import sys
+
+import pytest
+from kit import ROOT
+
+
+def output_of(script, *args, cwd):
+    done = subprocess.run([sys.executable, ROOT / "scripts" / script, *args], cwd=cwd, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "setback"),
+    [("pydantic_ai", "rate_limit"), ("langgraph", "ran past its limit"), ("claude", "ended incomplete")],
+)
+def test_an_example_needs_no_key_and_recovers_from_its_setback(name, setback, request, tmp_path):
+    request.getfixturevalue(name)
+    output = output_of(f"adapters/with_{name}.py", cwd=tmp_path)
+    assert setback in output and "The run is complete." in output
+    assert output.count("Done, do not repeat: open_ticket") == 1
+
+
+def test_an_example_takes_faults_from_the_command_line(in_process, cli):
+    name = in_process.adapter.__name__.rpartition(".")[2]
+    result = cli("run", f"{ROOT}/scripts/adapters/with_{name}.py:tasks", "--fault", "logs:lost_reply@open_ticket")
+    assert result.exit_code == 0 and "Unknown whether done" in result.output
+
+
+def test_the_published_rows_are_what_the_script_measures(pydantic_ai, langgraph, tmp_path):
+    rows = output_of("bench_frameworks.py", "pydantic-ai", "langgraph", cwd=tmp_path).splitlines()
+    page = (ROOT / "docs/adapters.md").read_text()
+    assert len(rows) == 4
+    for row in rows[2:]:
+        _, framework, figures = row.split("|", 2)
+        assert next(line for line in page.splitlines() if line.startswith(f"| {framework.split()[0]} ")).endswith(
+            figures
+        )
