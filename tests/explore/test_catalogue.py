@@ -8,7 +8,6 @@ from kit import step, task
 
 import relevo
 from relevo.agents import outcomes
-from relevo.agents.coordinator import Coordinator
 from relevo.agents.progress import Job
 
 CATALOGUE = Path(__file__).with_name("catalogue.py")
@@ -89,11 +88,11 @@ def test_a_coordinator_that_drops_an_unfinished_childs_findings_is_caught(monkey
 
 
 def test_a_coordinator_that_leaks_a_failed_fork_is_caught(monkeypatch):
-    def hand_up(coordinator, parent, children):
+    def hand_up(state, parent, children):
         claims = [claim for child in children if child.outcome.error for claim in child.valid_claims()]
-        coordinator.state.sessions.brief(parent.started.session, claims)
+        state.sessions.brief(parent.session, claims)
 
-    monkeypatch.setattr(Coordinator, "hand_up", hand_up)
+    monkeypatch.setattr("relevo.agents.coordinator.hand_up", hand_up)
     caught({"tasks": [task("fix", alternatives=[task("a", "x", "y"), task("b", "z")])]}, "forks_isolated")
 
 
