@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from relevo.schemas.outcome import Outcome as Outcome
     from relevo.schemas.run import Run as Run
     from relevo.schemas.summary import Summary as Summary
+    from relevo.sim.compare import compare as compare
+    from relevo.sim.explore import explore as explore
+    from relevo.sim.otel import export_spans as export_spans
     from relevo.sim.simulation import simulate as simulate
 
 _HOMES = {
@@ -34,8 +37,11 @@ _HOMES = {
     "Summary": "schemas.summary",
     "Task": "agents.task",
     "ToolError": "agents.failure",
+    "compare": "sim.compare",
     "coordinate": "agents.coordinate",
     "decide": "agents.policies",
+    "explore": "sim.explore",
+    "export_spans": "sim.otel",
     "simulate": "sim.simulation",
 }
 

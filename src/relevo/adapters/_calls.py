@@ -128,6 +128,8 @@ class Calls:
             await asyncio.wait([agent], timeout=CLEAN_UP_S)
         if agent.done() and not agent.cancelled():
             agent.exception()  # Or asyncio would log one that a cancellation has overtaken.
+        # LangChain shields its bookkeeping in tasks of their own. A virtual clock fires no timer until they are done.
+        await asyncio.wait([asyncio.get_running_loop().create_future()], timeout=0)
 
     async def _translating(self, agent: Callable[[], Awaitable[T]]) -> T:
         try:

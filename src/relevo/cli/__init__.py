@@ -1,22 +1,39 @@
 """The `relevo` command. Each subcommand imports what it needs when it runs, so that `--help` is instant."""
 
 import sys
+from importlib import import_module
 from typing import Any
 
 import click
 
-from relevo.cli.catalog import scenarios, schema
-from relevo.cli.decide import decide
-from relevo.cli.run import run
-from relevo.cli.trace import trace
-from relevo.schemas.errors import InputError
+from relevo.schemas.errors import InputError, unknown
 from relevo.schemas.text import one_line
 
+_MODULES = {
+    "run": "run",
+    "decide": "decide",
+    "trace": "trace",
+    "explore": "explore",
+    "compare": "compare",
+    "session": "session",
+    "claude": "claude",
+    "scenarios": "catalog",
+    "schema": "catalog",
+}
 _BAD_INPUT = 2
 _INTERRUPTED = 130
 
 
 class _Relevo(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in _MODULES:
+            ctx.fail(one_line(unknown("command", cmd_name, _MODULES)))
+        command: click.Command = getattr(import_module(f"relevo.cli.{_MODULES[cmd_name]}"), cmd_name)
+        return command
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -35,7 +52,3 @@ def main() -> None:
 
     Start with: relevo run lost-morning
     """
-
-
-for command in (run, decide, trace, scenarios, schema):
-    main.add_command(command)

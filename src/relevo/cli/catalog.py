@@ -13,6 +13,8 @@ SCHEMAS = {
     "claim": "outcome.Claim",
     "decision": "decision.Decision",
     "summary": "summary.Summary",
+    "exploration": "exploration.Exploration",
+    "comparison": "comparison.Comparison",
 }
 
 
