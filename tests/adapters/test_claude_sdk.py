@@ -4,7 +4,7 @@ import shutil
 
 import anyio
 import pytest
-from adapters.frameworks import confirm, expiring, explode, ping, use
+from adapters.frameworks import confirm, expiring, explode, hang, ping, use
 from kit import decisions, keys, outcome
 from mock_claude import fail, say, stall
 
@@ -118,6 +118,12 @@ def test_an_effect_that_failed_is_not_run_again_and_ends_the_attempt(claude):
 
     result = first_outcome(claude, claude.agent(*[use("charge")] * 3, tools=[charge], effects=["charge"]))
     assert (charges, result.error.unknown_effects) == ([1], ["charge"])
+
+
+def test_an_effect_that_claude_code_gave_up_on_may_have_happened(claude):
+    agent = claude.agent(use("hang"), tools=[hang], effects=["hang"], agent={"env": {"MCP_TOOL_TIMEOUT": "1000"}})
+    assert [effect.status for effect in claude.run([Task("t", agent, timeout=30)]).summary.effects] == ["unknown"]
+    assert len(agent.model.requests) == 2
 
 
 def test_an_effect_that_was_refused_permission_did_not_happen(claude):
