@@ -137,7 +137,10 @@ class Attempt:
         except BaseException as error:
             self._fail(call, error)
             raise
-        self._end(call, None, result)
+        if call.effect is None and not self.is_over:
+            coordinator.write(Returned(call))
+        else:
+            self._end(call, None, result)
         return result
 
     @contextmanager

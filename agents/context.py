@@ -166,11 +166,12 @@ class Context:
 
     def knows(self, key: str) -> bool:
         """Whether the agent holds a claim under `key`, so that a retry can skip the work."""
-        return self._believed(key) is not None
+        key = encodable(key)
+        return key in self._state.ledger.claims and self._believed(key) is not None
 
     def get(self, key: str) -> outcome.Claim | None:
         """The claim that the agent holds under `key`."""
-        claim = self._believed(key)
+        claim = self._believed(encodable(key))
         return public(claim) if claim else None
 
     def retracted(self, key: str) -> Literal["stale", "discarded"] | None:
@@ -204,7 +205,7 @@ class Context:
 
     def _believed(self, key: str) -> Claim | None:
         """What is in the context is believed, unless the agent has itself retracted it in this attempt."""
-        claim = self._state.sessions.find(self._session, encodable(key))
+        claim = self._state.sessions.find(self._session, key)
         if claim is not None:
             for flag in claim.retractions:
                 if flag.by == self._job.path and flag.id > self._started.id:
@@ -212,7 +213,8 @@ class Context:
         return claim
 
     def _claim(self, key: str, kind: ClaimKind, text: str, because: Iterable[str] | None) -> None:
-        self._check_running()
+        if self._attempt.is_over:
+            self._check_running()
         job, session = self._job, self._session
         premises = self._state.sessions.evidence(session) if because is None else self._resolve(because)
         self._write(Claim(job.path, job.attempts, session, job.line, encodable(key), kind, encodable(text), premises))
@@ -224,10 +226,12 @@ class Context:
         self._write(Flag(kind, target, encodable(why), line, by=self._job.path))
 
     def _resolve(self, because: Iterable[str]) -> list[Entry]:
-        observations, session, find = self._session.observations, self._session, self._state.sessions.find
+        session, sessions = self._session, self._state.sessions
         premises: list[Entry] = []
         for name in (because,) if isinstance(because, str) else because:
-            premises.append(observations.get(name) or find(session, name) or self._resolve_elsewhere(name))
+            premises.append(
+                session.observations.get(name) or sessions.find(session, name) or self._resolve_elsewhere(name)
+            )
         return premises
 
     def _resolve_elsewhere(self, name: str) -> Entry:

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from relevo.agents.journal import Journal
+from relevo.agents.ledger import Ledger
 from relevo.agents.records import Call, Flag, Resolved, Returned
 from relevo.schemas import summary
 from relevo.schemas.summary import EffectStatus
@@ -42,27 +43,26 @@ class Effect:
 
 
 class Effects:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, ledger: Ledger) -> None:
+        self._ledger = ledger
         self.by_key: dict[str, Effect] = {}
         self.by_task: defaultdict[str, dict[str, Effect]] = defaultdict(dict)
         """The effects that each task has called, whoever ran them."""
-        journal.on(Call, self._on_call)
-        journal.on(Returned, self._on_returned)
         journal.on(Resolved, self._on_resolved)
 
-    def _on_call(self, call: Call) -> None:
-        if call.effect is not None:
-            if not call.replayed:
-                self.by_key[call.effect] = Effect(call.effect, call)
-            effect = self.by_task[call.task][call.effect] = self.by_key[call.effect]
-            effect.last_asked_in = call.attempt
+    def begin(self, key: str, call: Call) -> None:
+        if not call.replayed:
+            self.by_key[key] = Effect(key, call)
+        effect = self.by_task[call.task][key] = self.by_key[key]
+        effect.last_asked_in = call.attempt
 
-    def _on_returned(self, returned: Returned) -> None:
-        call = returned.call
-        if call.effect is not None and not call.replayed:
-            effect = self.by_key[call.effect]
+    def end(self, key: str, returned: Returned) -> None:
+        call, effect = returned.call, self.by_key[key]
+        if not call.replayed:
             effect.result = returned.result
             effect.status = "not_done" if returned.error in NEVER_RAN else "unknown" if returned.error else "done"
+        if call.source is not None and returned.version is not None:
+            self._ledger.sources[call.source].version = returned.version
 
     def _on_resolved(self, resolved: Resolved) -> None:
         effect = self.by_key[resolved.effect]

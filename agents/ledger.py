@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from relevo.agents.journal import Journal
-from relevo.agents.records import Call, Claim, Constraint, Entry, Flag, Group, Returned, Settled
+from relevo.agents.records import Call, Claim, Constraint, Entry, Flag, Group, Session, Settled
 from relevo.schemas import outcome
 from relevo.schemas.summary import Discarded
 
@@ -24,8 +24,8 @@ class Source:
     """Something that has been observed, and the observations that its next change would retract."""
 
     watching: list[Call]
+    latest: Call
     version: str | None = None
-    latest: Call | None = None
 
 
 class Ledger:
@@ -36,9 +36,10 @@ class Ledger:
         self.versioned: dict[str, Source] = {}
         self.retracted: list[tuple[Claim, Flag]] = []
         """Each claim as it turned stale or discarded, in order."""
+        self.has_flags = False
+        """Until it has, nothing can be retracted, so what rests on each entry need not be filed."""
+        self._history = journal.history
         self._dependents: defaultdict[Entry, list[Entry]] = defaultdict(list)
-        self._unfiled: list[tuple[Entry, Sequence[Entry]]] | None = []
-        """What rests on what. Until the first flag, nothing needs it the other way round."""
         self._bans: dict[str, list[Flag]] = {}
         self._branch_bans: defaultdict[str, list[Flag]] = defaultdict(list)
         self._discarded_keys: dict[str, None] = {}
@@ -46,9 +47,8 @@ class Ledger:
         self._settled: list[Settled] = []
         journal.on(Constraint, lambda constraint: self.constraints.append(constraint.text))
         journal.on(Call, self._on_call)
-        journal.on(Returned, self._on_returned)
         journal.on(Claim, self._on_claim)
-        journal.on(Group, lambda group: self.link(group, group.because))
+        journal.on(Group, self._on_group)
         journal.on(Flag, self._on_flag)
         journal.on(Settled, self._on_settled)
 
@@ -92,9 +92,6 @@ class Ledger:
 
     def link(self, entry: Entry, premises: Sequence[Entry]) -> None:
         """Makes `entry` rest on `premises`."""
-        if self._unfiled is not None:
-            self._unfiled.append((entry, premises))
-            return
         for premise in premises:
             self._dependents[premise].append(entry)
             for flag in premise.retractions:
@@ -107,32 +104,38 @@ class Ledger:
         if call.source is not None:
             source = self.sources.get(call.source)
             if source is None:
-                source = self.sources[call.source] = Source([call])
+                source = self.sources[call.source] = Source([call], call)
             else:
                 source.watching.append(call)
+                source.latest = call
             if call.version is not None:
                 source.version = call.version
                 self.versioned[call.source] = source
 
-    def _on_returned(self, returned: Returned) -> None:
-        if returned.call.source is not None:
-            source = self.sources[returned.call.source]
-            if returned.error is None:
-                source.latest = returned.call
-            if returned.version is not None:
-                source.version = returned.version
-
     def _on_claim(self, claim: Claim) -> None:
         self.claims.setdefault(claim.key, []).append(claim)
-        self.link(claim, claim.because)
-        for flag in self._bans.get(claim.key, ()):
-            if self.visible(flag.line, claim.line):
-                self._retract([claim], flag)
+        if self.has_flags:
+            self.link(claim, claim.because)
+            for flag in self._bans.get(claim.key, ()):
+                if self.visible(flag.line, claim.line):
+                    self._retract([claim], flag)
+
+    def _on_group(self, group: Group) -> None:
+        if self.has_flags:
+            self.link(group, group.because)
+
+    def _link_all_so_far(self) -> None:
+        for claim in self._history.of(Claim):
+            self.link(claim, claim.because)
+        for group in self._history.of(Group):
+            self.link(group, group.because)
+        for session in self._history.of(Session):
+            self.link(session, session.entries)
 
     def _on_flag(self, flag: Flag) -> None:
-        unfiled, self._unfiled = self._unfiled, None
-        for entry, premises in unfiled or ():
-            self.link(entry, premises)
+        if not self.has_flags:
+            self.has_flags = True
+            self._link_all_so_far()
         flag.retractions = (flag,)
         if flag.kind != "file_changed":
             self._bans.setdefault(flag.target, []).append(flag)

@@ -151,9 +151,14 @@ class Progress:
         if not call.replayed:
             self.tool_calls += 1
             job.calls_since_claim += 1
+        if call.effect is not None:
+            self._effects.begin(call.effect, call)
 
     def _on_returned(self, returned: Returned) -> None:
-        del self.jobs[returned.call.task].in_flight[returned.call]
+        call = returned.call
+        del self.jobs[call.task].in_flight[call]
+        if call.effect is not None:
+            self._effects.end(call.effect, returned)
 
     def _on_claim(self, claim: Claim) -> None:
         job = self.jobs[claim.task]

@@ -11,13 +11,11 @@ from relevo.agents.summary import summarize_run
 from relevo.schemas.outcome import Status
 from relevo.schemas.run import Metrics, Round, Run
 
-_TOLD = {RunBegan, RoundBegan, Decided, Ended, Flag, Settled, Reopened, Noted}
-
 
 def build_run(state: State, jobs: Sequence[Job], stopped: Literal["max_rounds", "stuck"] | None) -> Run:
     """The run so far, of the given top-level tasks."""
-    records = [record for record in state.journal.records if type(record) in _TOLD]
-    began = next(record for record in reversed(records) if isinstance(record, RunBegan))
+    records = state.journal.history.of_any(RoundBegan, Decided, Ended, Flag, Settled, Reopened, Noted)
+    began = state.journal.history.of(RunBegan)[-1]
     summary = summarize_run(state, jobs)
     metrics = Metrics(
         tool_calls=state.progress.tool_calls,

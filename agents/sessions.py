@@ -98,7 +98,8 @@ class Sessions:
 
     def _hold(self, session: Session, entry: Entry) -> None:
         session.entries.append(entry)
-        self._ledger.link(session, (entry,))
+        if self._ledger.has_flags:
+            self._ledger.link(session, (entry,))
 
     def _on_session(self, session: Session) -> None:
         self.by_name[session.name] = session

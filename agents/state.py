@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from relevo.agents.effects import Effects
 from relevo.agents.groups import Groups
-from relevo.agents.journal import Journal
+from relevo.agents.journal import History, Journal
 from relevo.agents.ledger import Ledger
 from relevo.agents.meter import Meter
 from relevo.agents.progress import Progress
@@ -23,22 +23,21 @@ class State:
         self.ledger = Ledger(journal)
         self.groups = Groups(journal)
         self.sessions = Sessions(journal, self.ledger, self.groups)
-        self.effects = Effects(journal)
+        self.effects = Effects(journal, self.ledger)
         self.progress = Progress(journal, self.ledger, self.effects)
         self.meter = Meter(journal, cache)
         self.goal = ""
         self.round = 0
-        self._sessions_ever: list[Session] = []
-        journal.on(Session, self._sessions_ever.append)
         journal.on(RunBegan, self._on_run)
         journal.on(RoundBegan, self._on_round)
 
     def close(self) -> None:
         """Lets go of a run that is over, so that it is freed at once and the garbage collector has nothing to walk."""
-        for session in self._sessions_ever:
+        for session in self.journal.history.of(Session):
             session.entries, session.briefings, session.claims, session.observations = [], [], {}, {}
         for part in (self.ledger, self.groups, self.sessions, self.effects, self.progress):
             vars(part).clear()
+        self.journal.history = History()
 
     def _on_run(self, began: RunBegan) -> None:
         self.goal = began.goal or self.goal

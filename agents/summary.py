@@ -53,7 +53,7 @@ def _summarize(state: State, claims: Iterable[Claim], jobs: Sequence[Job], line:
         Summary(
             goal=state.goal,
             constraints=state.ledger.constraints,
-            confirmed=[public(claim) for claim in held.values() if claim.kind != "hypothesis"],
+            confirmed=[claim.public or public(claim) for claim in held.values() if claim.kind != "hypothesis"],
             hypotheses=[public(claim) for claim in held.values() if claim.kind == "hypothesis"],
             discarded=list(state.ledger.all_discarded(line)),
             pending=list(pending.values()),

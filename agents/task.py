@@ -79,6 +79,8 @@ class Sibling(Protocol):
 
 def names(given: Iterable[str]) -> tuple[str, ...]:
     """Names without repeats. A lone string is one name, not a name for each of its letters."""
+    if not given:
+        return ()
     return (encodable(given),) if isinstance(given, str) else tuple(dict.fromkeys(map(encodable, given)))
 
 

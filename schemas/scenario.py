@@ -1,8 +1,10 @@
 """A scenario: tasks made of scripted steps, what happens around them, and what should come of it."""
 
+from functools import cached_property
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic.dataclasses import dataclass
 
 from relevo.schemas.decision import Action, Limits
 from relevo.schemas.duration import Duration
@@ -10,7 +12,7 @@ from relevo.schemas.errors import InputError, NestedInputError
 from relevo.schemas.fault import FaultSpec
 from relevo.schemas.model import Model
 from relevo.schemas.outcome import ErrorKind, Status
-from relevo.schemas.strict import Strict
+from relevo.schemas.strict import STRICT, Strict
 
 DEFAULT_TIMEOUT_S = 600.0
 DEFAULT_MAX_ATTEMPTS = 3
@@ -27,7 +29,9 @@ def check_task_id(name: object) -> str:
 Name = Annotated[str, Field(min_length=1)]
 
 
-class Step(Strict):
+# Not a model, since there may be a million: this takes a fifth of the memory, and is quicker to read.
+@dataclass(frozen=True, slots=True, config=STRICT)
+class Step:
     """One tool call, and the claim that comes of it."""
 
     tool: Name
@@ -79,6 +83,12 @@ class Script(Strict):
     """Competing approaches, in place of steps and subtasks."""
     score: float = 0
     """How good this alternative turns out to be. The highest complete one wins."""
+
+    @cached_property
+    def all_keys(self) -> tuple[str, ...]:
+        """The keys that its steps and its subtasks write."""
+        own = [key for step in self.steps if (key := step.key)]
+        return tuple(dict.fromkeys(own + [key for subtask in self.subtasks for key in subtask.all_keys]))
 
     @model_validator(mode="after")
     def _has_one_kind_of_work(self) -> Self:

@@ -13,25 +13,20 @@ _EXPECTED = {
     "list_type": "a list, such as [a, b]",
     "tuple_type": "a list, such as [a, b]",
     "model_type": "keys and values, such as {key: value}",
+    "dataclass_type": "keys and values, such as {key: value}",
     "dict_type": "keys and values, such as {key: value}",
     "string_type": "text (put it in quotes)",
     "int_parsing": "a whole number",
     "float_parsing": "a number, such as 0.5",
     "bool_parsing": "true or false",
 }
+STRICT = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, use_attribute_docstrings=True)
 
 
 class Strict(BaseModel):
     """Refuses unknown keys, so that a misspelling cannot pass for a default."""
 
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
-        defer_build=True,
-    )
+    model_config = ConfigDict(frozen=True, defer_build=True) | STRICT
 
 
 @contextmanager
@@ -55,7 +50,7 @@ def _explain(model: type[Any], details: ErrorDetails) -> str:
     if isinstance(cause, InputError):
         return str(cause) if isinstance(value, dict) else f"{name}: {cause}"
     match details["type"]:
-        case "extra_forbidden":
+        case "extra_forbidden" | "unexpected_keyword_argument":
             return unknown("key", name, _keys_at(model, path[:-1]))
         case "missing":
             return f"the key {name!r} is missing; add it"
@@ -69,12 +64,12 @@ def _explain(model: type[Any], details: ErrorDetails) -> str:
 
 def _keys_at(model: type[Any], path: tuple[str | int, ...]) -> list[str]:
     for part in path:
-        if part in model.model_fields:
-            model = _model_in(model.model_fields[part].annotation) or model
-    return list(model.model_fields)
+        if part in model.__pydantic_fields__:
+            model = _model_in(model.__pydantic_fields__[part].annotation) or model
+    return list(model.__pydantic_fields__)
 
 
-def _model_in(annotation: Any) -> type[Strict] | None:
-    if isinstance(annotation, type) and issubclass(annotation, Strict):
+def _model_in(annotation: Any) -> Any:
+    if hasattr(annotation, "__pydantic_fields__"):
         return annotation
     return next(filter(None, map(_model_in, get_args(annotation))), None)

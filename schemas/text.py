@@ -8,8 +8,9 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\ud
 
 def encodable(value: object) -> str:
     """`value` as text that UTF-8 can carry: a lone surrogate is spelt out."""
-    text = str(value)
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    if type(value) is str and value.isascii():
+        return value
+    return str(value).encode(errors="backslashreplace").decode()
 
 
 def one_line(text: str, limit: int | None = None) -> str:

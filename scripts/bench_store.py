@@ -30,7 +30,6 @@ from relevo.agents.records import Claim, Ended, Flag, Resolved
 from relevo.agents.store.database import Database
 from relevo.agents.store.snapshot import Snapshot
 from relevo.sim import invariants
-from relevo.sim.history import History
 
 STORE, WITNESS, RESULT = "run.db", Path("witness"), Path("result.json")
 MAX_KILLS_PER_STORE = 4
@@ -147,7 +146,7 @@ def look_after_kill(tally: Counter[str]) -> Iterator[str]:
 
 def judge(tally: Counter[str]) -> Iterator[str]:
     run, seen = relevo.Run.model_validate_json(RESULT.read_text()), WITNESS.read_text().splitlines()
-    history = History(Snapshot(STORE).state.journal.records)
+    history = Snapshot(STORE).state.journal.history
     yield from (line for line in seen if line.startswith("wrong"))
     yield from (f"{broken.invariant}: {broken.detail}" for broken in invariants.check(history, run))
     held = {claim.key for claim in run.summary.confirmed}

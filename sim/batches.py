@@ -18,6 +18,7 @@ from relevo.agents.user_code import is_reference
 from relevo.schemas.decision import Policy
 from relevo.schemas.errors import InputError
 from relevo.sim.cluster import cluster
+from relevo.sim.collector import rarer_collections
 from relevo.sim.plan import Plan, Target, load_plan
 from relevo.sim.workers import Unsendable, pool
 
@@ -131,7 +132,7 @@ def _spread(opening: AbstractContextManager[Workers], waiting: Iterator[B], unfi
 
 def run_here(work: Callable[[B], R], batch: B) -> R:
     """Does a batch in this process."""
-    with redirect_stdout(sys.stderr), _insisting_on_ctrl_c():
+    with redirect_stdout(sys.stderr), _insisting_on_ctrl_c(), rarer_collections():
         return work(batch)
 
 

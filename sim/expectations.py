@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from relevo.agents.journal import History
 from relevo.agents.records import Decided, Ended
 from relevo.schemas.run import Run
 from relevo.schemas.scenario import Expect
-from relevo.sim.history import History
 
 
 def unmet(expect: Expect, run: Run, history: History) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -25,7 +26,12 @@ _MESSAGES = {
 class Injector:
     def __init__(self, journal: Journal, faults: Sequence[Fault]) -> None:
         self._journal = journal
-        self._faults = [(fault, _glob(fault.task)) for fault in dict.fromkeys(faults)]
+        self._faults = {fault: str(fault) for fault in faults}
+        self._places = {fault: place for place, fault in enumerate(self._faults)}
+        self._globs = [(fault, _glob(fault.task)) for fault in self._faults if "*" in fault.task]
+        self._named: defaultdict[str, list[Fault]] = defaultdict(list)
+        for fault in self._faults:
+            self._named[fault.task].append(fault)
         self._by_task: dict[str, list[Fault]] = {}
         self._strikes: set[tuple[Fault, str, int]] = set()
 
@@ -33,23 +39,28 @@ class Injector:
         """The tool to run for a call: its own, unless a fault strikes."""
         faults = self._by_task.get(call.task)
         if faults is None:
-            faults = self._by_task[call.task] = [fault for fault, glob in self._faults if glob.fullmatch(call.task)]
+            faults = self._by_task[call.task] = self._aimed_at(call.task)
         for fault in faults:
             if _is_due(fault, call) and (strike := (fault, call.task, call.attempt)) not in self._strikes:
                 self._strikes.add(strike)
                 where = {"task": call.task, "attempt": call.attempt, "call": call.number, "tool": call.tool}
-                self._journal.write(Noted("fault.injected", {**where, "kind": fault.kind, "fault": str(fault)}))
+                self._journal.write(
+                    Noted("fault.injected", {**where, "kind": fault.kind, "fault": self._faults[fault]})
+                )
                 return partial(strike_with, fault, call.tool, tool)
         return tool
 
     def warnings(self) -> Iterator[str]:
-        if not self._faults:
-            return
-        notes = (r for r in self._journal.records if isinstance(r, Noted) and r.event == "fault.injected")
-        struck = {note.fields["fault"] for note in notes}
-        for fault, _ in self._faults:
-            if str(fault) not in struck:
-                yield f"the fault {fault} never struck; check that its task makes that call in that attempt"
+        struck = {note.fields["fault"] for note in self._journal.history.of(Noted) if note.event == "fault.injected"}
+        for spec in self._faults.values():
+            if spec not in struck:
+                yield f"the fault {spec} never struck; check that its task makes that call in that attempt"
+
+    def _aimed_at(self, task: str) -> list[Fault]:
+        """In the order given, since the first that is due strikes."""
+        named = self._named.get(task, [])
+        matched = [fault for fault, glob in self._globs if glob.fullmatch(task)]
+        return sorted({*named, *matched}, key=self._places.__getitem__) if matched else named
 
 
 def _is_due(fault: Fault, call: Call) -> bool:
@@ -82,8 +93,10 @@ async def strike_with(fault: Fault, name: str, tool: Tool, *args: Any) -> Any:
 def check_faults(faults: Iterable[Fault], paths: dict[str, bool]) -> None:
     """Refuses a fault that names no task. `paths` says of each known task whether it may have unknown subtasks."""
     for place, fault in enumerate(faults):
+        if fault.task in paths:
+            continue
         glob, (head, star, _) = _glob(fault.task), fault.task.partition("*")
-        could_match = fault.task in paths or any(
+        could_match = any(
             glob.fullmatch(path)
             or (is_open and (head.startswith(f"{path}/") or (star and f"{path}/".startswith(head))))
             for path, is_open in paths.items()

@@ -51,7 +51,9 @@ class Follower:
     def _stance(self, ctx: Context, key: str) -> Stance:
         """What the agent makes of a key. It may go on believing a retracted claim that is still in its context."""
         world = self._world
-        retracted = world.has_flags and ctx.retracted(key)
+        if not world.state.ledger.has_flags:
+            return "true" if ctx.knows(key) else None
+        retracted = ctx.retracted(key)
         if ctx.knows(key) and (
             not retracted or world.luck.happens(world.model.trust_stale, ctx.task, key, ctx.attempt, "trust")
         ):

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+from relevo.agents.journal import History
 from relevo.agents.records import (
     Briefed,
     Call,
@@ -24,7 +25,6 @@ from relevo.agents.records import (
 )
 from relevo.schemas.run import Run, Violation
 from relevo.sim.fallout import Fallout
-from relevo.sim.history import History
 
 _MAX_REPORTED = 10
 

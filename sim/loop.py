@@ -58,6 +58,8 @@ else:
 
 class VirtualLoop(_EventLoop):
     def __init__(self, start: float = 0.0, shuffle: random.Random | None = None) -> None:
+        self.may_use_threads = True
+        """False saves looking for threads before each step of time."""
         self._now = start
         self._ready: deque[_Handle] = deque()
         self._woken: list[_Handle] = []
@@ -144,7 +146,7 @@ class VirtualLoop(_EventLoop):
         return not is_done()
 
     def _advance(self) -> None:
-        if self._threads.are_busy(thorough=not self._timers):
+        if self.may_use_threads and self._threads.are_busy():
             self._hear_from_threads()
             return
         while self._timers:

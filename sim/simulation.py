@@ -12,6 +12,7 @@ import anyio
 
 from relevo.agents.coordinate import begin_run, open_store
 from relevo.agents.coordinator import Coordinator
+from relevo.agents.journal import History
 from relevo.agents.lifecycle import Lifecycle
 from relevo.agents.outcomes import abandon
 from relevo.agents.policies import policy_name, resolve_policy
@@ -28,7 +29,6 @@ from relevo.sim import invariants, truth
 from relevo.sim.collector import rarer_collections
 from relevo.sim.expectations import unmet
 from relevo.sim.faults import Injector
-from relevo.sim.history import History
 from relevo.sim.loop import Stuck, VirtualLoop
 from relevo.sim.plan import Plan, Target, load_plan
 from relevo.sim.world import World
@@ -167,7 +167,7 @@ class _Simulation:
         found = [*self.injector.warnings(), *self.world.warnings(), *self.lifecycle.warnings()]
         if self.keeper is None:
             return found
-        history, name = History(self.state.journal.records), self.settings.name
+        history, name = self.state.journal.history, self.settings.name
         if (first := history.of(RunBegan)[0].name) != name:
             found.append(f"the store began with {first!r}; a task of {name!r} with the same id counts as the same task")
         given = {note.fields["message"] for note in history.of(Noted) if note.event == "warning"}
@@ -176,7 +176,7 @@ class _Simulation:
     def _judge(self, run: Run) -> Simulated:
         if self.keeper:
             self.keeper.complete(run)
-        history = History(self.state.journal.records)
+        history = self.state.journal.history
         truth.score(run, history)
         run.violations = self.violations + invariants.check(history, run)
         run.unmet = list(unmet(self.settings.expect, run, history))

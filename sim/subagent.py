@@ -27,6 +27,7 @@ def scripted_tasks(scripts: Sequence[Script], world: World) -> list[Task]:
     hire = _hiring(scripts, world)
     tasks = [_task(script, hire) for script in scripts]
     world.cast(tasks, scripted=True)
+    world.loop.may_use_threads = False
     return tasks
 
 
@@ -46,7 +47,7 @@ def _task(script: Script, hire: _Hire) -> Task:
         script.id,
         None if script.alternatives else hire(script, subtasks).follow,
         timeout=script.timeout,
-        expects=[key for step in script.steps if (key := step.key)] + [key for t in subtasks for key in t.expects],
+        expects=script.all_keys,
         after=script.after,
         session=script.session,
         max_attempts=script.max_attempts,

@@ -9,7 +9,10 @@ from contextlib import suppress
 from typing import Any
 
 _POLL_S = 0.0005
-_PATIENCE_POLLS = 200
+_PATIENCE_POLLS = 10_000
+"""After so long, a thread is taken to be waiting for another's result."""
+_RESULT_CALLBACKS = ("_report_result", "_set_state")
+"""How anyio and asyncio hand back a thread's result. Any other callback is from a thread that needs the loop now."""
 
 
 class Threads:
@@ -18,7 +21,7 @@ class Threads:
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._executor: ThreadPoolExecutor | None = None
         self._jobs: list[Future[Any]] = []
-        self._count_at_start = threading.active_count()
+        self._at_start = threading.enumerate()
         self._are_in_use = False
 
     def post(self, handle: object) -> None:
@@ -40,18 +43,20 @@ class Threads:
 
     def are_busy(self, thorough: bool = False) -> bool:
         """Whether a thread has something for the loop, or will have. Cheap while no thread has been started."""
-        if not (thorough or self._are_in_use or threading.active_count() != self._count_at_start):
+        if not (thorough or self._are_in_use or threading.enumerate() != self._at_start):
             return False
         return self._are_working() or not self._inbox.empty()
 
     def wait(self) -> list[Any]:
         """The callbacks that threads have posted, once all are done, or sooner if one may be waiting for the loop."""
         posted: list[Any] = []
-        for _ in range(_PATIENCE_POLLS):
-            if not self.are_busy(thorough=True):
-                break
+        patience = _PATIENCE_POLLS
+        while patience and self.are_busy(thorough=True):
             with suppress(queue.Empty):
                 posted.append(self._inbox.get(timeout=_POLL_S))
+                if getattr(posted[-1].callback, "__name__", None) not in _RESULT_CALLBACKS:
+                    break
+            patience -= 1
         return posted
 
     def close(self) -> None:

@@ -1,9 +1,9 @@
 """Scoring a run against what really happened in the world, flagged or not."""
 
+from relevo.agents.journal import History
 from relevo.agents.records import Call, Claim, Flag, Noted, Record
 from relevo.schemas.run import Run
 from relevo.sim.fallout import Fallout
-from relevo.sim.history import History
 
 _UPSETS = {"world.change", "world.refute", "world.revert", "world.mistake"}
 

@@ -18,6 +18,7 @@ from functools import lru_cache
 from typing import Any
 
 from relevo.schemas.errors import InputError
+from relevo.sim.collector import rarer_collections
 
 MAX_TRIES = 3
 _START = "import sys; sys.path[:] = sys.argv[1:]; from relevo.sim.workers import serve; serve()"
@@ -134,7 +135,8 @@ def serve() -> None:
 
 def _reply(work: bytes, batch: Any) -> bytes:
     try:
-        return pickle.dumps((_loaded_once(work)(batch), None))
+        with rarer_collections():
+            return pickle.dumps((_loaded_once(work)(batch), None))
     except (InputError, Unsendable) as error:
         return pickle.dumps((None, error))
     except Exception:

@@ -30,7 +30,6 @@ class World:
         self.state = state
         self.model = settings.model
         self.luck = Luck(seed)
-        self.has_flags = False
         self._weather = Weather(state, self.model, self.luck)
         self._is_scripted = False
         self._events = settings.events
@@ -49,7 +48,7 @@ class World:
     def begin(self) -> None:
         """Catches up with the journal, and sets the times of the events that it has not seen yet."""
         journal, self._to_come = self.state.journal, dict(enumerate(self._events))
-        for record in journal.records:
+        for record in journal.history.of_any(Flag, Noted):
             if isinstance(record, Flag):
                 self._on_flag(record)
             elif isinstance(record, Noted):
@@ -118,7 +117,6 @@ class World:
             self._unflagged[note.fields["target"]] = note
 
     def _on_flag(self, flag: Flag) -> None:
-        self.has_flags = True
         if flag.kind == "file_changed" and flag.spares is None:
             self._unflagged.pop(flag.target, None)
 

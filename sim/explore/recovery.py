@@ -13,12 +13,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from relevo.agents.coordinator import MAX_REOPENINGS
+from relevo.agents.journal import History
 from relevo.agents.records import Ended, Noted, Reopened, RoundBegan
 from relevo.schemas.model import Model
 from relevo.schemas.outcome import Outcome
 from relevo.schemas.run import Run
 from relevo.schemas.text import count
-from relevo.sim.history import History
 from relevo.sim.simulation import Simulated
 
 _ONLY_PRICES = {"cache", "summary_tokens"}

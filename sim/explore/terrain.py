@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from relevo.agents.journal import History
 from relevo.agents.records import Call, Claim, Returned, RoundBegan
 from relevo.schemas.errors import InputError
 from relevo.schemas.fault import Fault
-from relevo.sim.history import History
 
 _MAX_MOMENTS = 500
 _MAX_GLOB_CHARS = 400

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from relevo.agents.journal import History
 from relevo.agents.records import Call, Decided, Ended, Noted, Returned, RoundBegan, Settled, Started
 from relevo.schemas.outcome import Outcome
-from relevo.sim.history import History
 
 
 @dataclass(slots=True)

@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from relevo.agents.journal import History
 from relevo.agents.ledger import explain
 from relevo.agents.records import Claim, Flag, Noted, Session
-from relevo.sim.history import History
 
 _WORLD_EVENTS = ("world.change", "world.refute", "world.revert", "world.mistake")
 

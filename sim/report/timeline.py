@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from relevo.agents.journal import History
 from relevo.agents.records import RoundBegan
-from relevo.sim.history import History
 from relevo.sim.report.attempts import AttemptView, CallView
 from relevo.sim.report.retractions import Upset
 from relevo.sim.report.time_axis import TimeAxis

@@ -133,3 +133,17 @@ def test_a_simulation_in_a_callback_leaves_the_loop_that_called_it_running():
         return runs[0].ok and asyncio.get_running_loop().is_running()
 
     assert asyncio.run(main())
+
+
+def test_the_clock_waits_for_a_thread_that_starts_as_the_last_runs_thread_ends():
+    async def body(ctx):
+        await ctx.call("block", anyio.to_thread.run_sync, int)
+
+    assert {relevo.simulate([Task("a", body)]).metrics.seconds for _ in range(200)} == {0}
+
+
+def test_a_thread_can_call_back_into_the_loop():
+    async def body(ctx):
+        await ctx.call("block", anyio.to_thread.run_sync, anyio.from_thread.run_sync, ctx.confirm, "k")
+
+    assert keys(relevo.simulate([Task("a", body)]).summary.confirmed) == {"k"}

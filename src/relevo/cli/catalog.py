@@ -14,6 +14,7 @@ SCHEMAS = {
     "decision": "decision.Decision",
     "summary": "summary.Summary",
     "exploration": "exploration.Exploration",
+    "claude-check": "claude.SessionCheck",
     "comparison": "comparison.Comparison",
 }
 
