@@ -2,7 +2,7 @@
 
 from relevo.agents.journal import Journal
 from relevo.agents.records import Spent
-from relevo.schemas.model import Cache
+from relevo.schemas.cache import Cache
 
 
 class Meter:

@@ -8,6 +8,7 @@ from typing import Any
 
 from relevo.agents.engine import RULES, apply_rules
 from relevo.agents.user_code import blamed, is_reference, load_object
+from relevo.schemas.cache import DEFAULT_CACHE
 from relevo.schemas.decision import (
     DEFAULT_MAX_AGE_S,
     DEFAULT_MAX_CONTEXT_TOKENS,
@@ -19,7 +20,6 @@ from relevo.schemas.decision import (
     Signals,
 )
 from relevo.schemas.errors import InputError, unknown
-from relevo.schemas.model import DEFAULT_CACHE
 from relevo.schemas.strict import explained
 
 _BLIND_TO_CONTENT = [rule for rule in RULES if rule.code in ("too_old", "alternatives")]

@@ -6,8 +6,8 @@ from relevo.agents.groups import Groups, is_claim, is_evidence, search, unpack
 from relevo.agents.journal import Journal
 from relevo.agents.ledger import Ledger
 from relevo.agents.records import Briefed, Claim, Entry, Group, Remembered, Returned, Session
+from relevo.schemas.cache import DEFAULT_CACHE, Cache
 from relevo.schemas.decision import Signals
-from relevo.schemas.model import DEFAULT_CACHE, Cache
 
 _MAX_LOOSE_ENTRIES = 8
 

@@ -10,15 +10,13 @@ from relevo.agents.meter import Meter
 from relevo.agents.progress import Progress
 from relevo.agents.records import RoundBegan, RunBegan, Session
 from relevo.agents.sessions import Sessions
-from relevo.schemas.model import Cache
-
-_DEFAULT_CACHE = Cache()
+from relevo.schemas.cache import DEFAULT_CACHE, Cache
 
 
 class State:
     """All that is known of a run. It changes only when a record is written to `journal`."""
 
-    def __init__(self, now: Callable[[], float], cache: Cache = _DEFAULT_CACHE) -> None:
+    def __init__(self, now: Callable[[], float], cache: Cache = DEFAULT_CACHE) -> None:
         self.journal = journal = Journal(now)
         self.ledger = Ledger(journal)
         self.groups = Groups(journal)

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from pydantic.dataclasses import dataclass
 
+from relevo.schemas.cache import DEFAULT_CACHE, Factor
 from relevo.schemas.duration import Duration
-from relevo.schemas.model import DEFAULT_CACHE, Factor
 from relevo.schemas.strict import Strict
 
 Action = Literal["resume", "fork", "fresh_summary"]

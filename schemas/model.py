@@ -4,25 +4,13 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
+from relevo.schemas.cache import DEFAULT_CACHE, Cache, Factor
 from relevo.schemas.duration import Duration, format_duration, parse_duration
 from relevo.schemas.errors import InputError
 from relevo.schemas.fault import FaultKind
 from relevo.schemas.strict import Strict
 
 Probability = Annotated[float, Field(ge=0, le=1)]
-Factor = Annotated[float, Field(ge=0, le=10**6)]
-
-
-class Cache(Strict):
-    """The prompt cache. Prices are multiples of an uncached input token's."""
-
-    lifetime: Duration = 300
-    """How long a cached prefix lives. Reading it starts the time again."""
-    write: Factor = 1.25
-    read: Factor = 0.1
-
-
-DEFAULT_CACHE = Cache()
 
 
 class Spread(Strict):

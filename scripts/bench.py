@@ -1,6 +1,6 @@
 """Relevo's speed beside its peers, how it scales, and how quickly it starts. Needs the `dev` extra.
 
-    python scripts/bench.py [speed] [scale] [memory] [startup]
+    python scripts/bench.py [memory] [speed] [scale] [startup]
 
 The workload is 8 sessions x 5 chained tasks x 10 steps of 1 s, each step with a source and a claim. A seeded 11% of
 attempts hang at some step until their deadline, and are retried from that step. Relevo does all its bookkeeping and
@@ -9,7 +9,6 @@ checks its invariants. The peers only wait, time out and retry.
 
 import os
 import random
-import resource
 import statistics
 import subprocess
 import sys
@@ -208,17 +207,24 @@ def scale():
 
 
 def memory():
-    subagents = 100_000
-    if "--child" not in sys.argv:  # The peak is the process's, so each size gets its own.
-        for steps in (1, STEPS):
-            subprocess.run([sys.executable, __file__, "memory", "--child", str(steps)], check=True)
-        return
-    steps, unit = int(sys.argv[-1]), 1 if sys.platform == "darwin" else 1024
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    plan = load_plan(scenario(subagents, 1, steps))
-    _, seconds = timed(lambda: simulate(plan))
-    each = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * unit / subagents
-    print(f"{subagents:,} subagents of {steps:>2} steps: {each / 1000:.1f} KB each at the peak, {seconds:.0f} s")
+    for steps in (1, STEPS):
+        peak, seconds = in_new_process(
+            f"import bench; bench.simulate(bench.load_plan(bench.scenario(100_000, 1, {steps})))"
+        )
+        print(f"100,000 subagents of {steps:>2} steps: {peak / 1e8:.1f} KB each, {seconds:.0f} s, loading included")
+    for runs in (200, 2000):
+        peak, _ = in_new_process(
+            f"import relevo; relevo.compare('flaky-tools', runs={runs}, policies=['default'], jobs=1)"
+        )
+        print(f"compare with {runs:>5,} runs: {peak / 1e6:.0f} MB")
+
+
+def in_new_process(code):
+    """The peak memory in bytes, and the CPU seconds, of a whole process."""
+    pid = os.posix_spawn(sys.executable, [sys.executable, "-c", code], {"PYTHONPATH": str(Path(__file__).parent)})
+    _, status, usage = os.wait4(pid, 0)
+    assert status == 0
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), usage.ru_utime + usage.ru_stime
 
 
 def startup():
@@ -236,6 +242,6 @@ def startup():
 
 
 if __name__ == "__main__":
-    parts = [speed, scale, memory, startup]
+    parts = [memory, speed, scale, startup]  # Memory first, since a child's peak starts from its parent's.
     for part in [part for part in parts if part.__name__ in sys.argv] or parts:
         part()

@@ -53,7 +53,7 @@ def _connect(address: str) -> Any:
     try:
         import distributed
     except ImportError:
-        raise InputError(f"{address}: a scheduler needs dask; install it with pip install 'relevo[dask]'") from None
+        raise InputError(f'{address}: a scheduler needs dask; run pip install ".[dask]" in a clone of Relevo') from None
     if not address.strip():  # Given no address, dask would start a cluster of its own.
         raise InputError("scheduler: the address is empty; give one such as tcp://127.0.0.1:8786")
     connect: Any = distributed.Client

@@ -4,7 +4,8 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_THRESHOLD = 200_000
+_YOUNG_OBJECTS = 500_000
+_YOUNG_PASSES = 1000
 
 
 @contextmanager
@@ -14,7 +15,7 @@ def rarer_collections() -> Iterator[None]:
     Leaving the block sets off a walk over whatever is still alive, so hold it until the run's history is dropped.
     """
     before = gc.get_threshold()
-    gc.set_threshold(max(before[0], _THRESHOLD) if before[0] else 0, *before[1:])
+    gc.set_threshold(max(before[0], _YOUNG_OBJECTS) if before[0] else 0, max(before[1], _YOUNG_PASSES), before[2])
     try:
         yield
     finally:

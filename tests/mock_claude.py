@@ -182,7 +182,7 @@ def bundled_cli():
     spec = importlib.util.find_spec("claude_agent_sdk")
     binary = Path(spec.origin).parent / "_bundled" / "claude" if spec else None
     if binary is None or not binary.is_file():
-        pytest.skip("needs the Claude Code binary that claude-agent-sdk bundles: pip install 'relevo[claude]'")
+        pytest.skip("needs the Claude Code binary that claude-agent-sdk bundles: pip install '.[claude]'")
     return binary
 
 

@@ -179,4 +179,4 @@ def test_a_scheduler_that_does_not_answer_is_one_clear_line(cli, monkeypatch):
 def test_a_scheduler_without_dask_says_what_to_install(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     done = cli("explore", "valid-pause", "--scheduler", "unused")
-    assert done.exit_code == 2 and "relevo[dask]" in done.stderr
+    assert done.exit_code == 2 and ".[dask]" in done.stderr
