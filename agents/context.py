@@ -225,14 +225,14 @@ class Context:
         line = "" if kind == "file_changed" else self._state.ledger.line_for_flag(target, self._job.line)
         self._write(Flag(kind, target, encodable(why), line, by=self._job.path))
 
-    def _resolve(self, because: Iterable[str]) -> list[Entry]:
+    def _resolve(self, because: Iterable[str]) -> tuple[Entry, ...]:
         session, sessions = self._session, self._state.sessions
         premises: list[Entry] = []
         for name in (because,) if isinstance(because, str) else because:
             premises.append(
                 session.observations.get(name) or sessions.find(session, name) or self._resolve_elsewhere(name)
             )
-        return premises
+        return tuple(premises)
 
     def _resolve_elsewhere(self, name: str) -> Entry:
         """A fresh summary drops observations and retracted claims, but an agent may still name them."""

@@ -16,6 +16,7 @@ from relevo.schemas import outcome
 from relevo.schemas.summary import Discarded
 
 _VERBS = {"file_changed": "changed", "hypothesis_refuted": "was refuted", "decision_reverted": "was reverted"}
+_CLAIM_FIELDS = set(outcome.Claim.model_fields)
 _validate_claim = outcome.Claim.__pydantic_validator__.validate_python  # A third quicker than the constructor.
 
 
@@ -196,4 +197,6 @@ def public(claim: Claim) -> outcome.Claim:
     """A claim as results show it."""
     if claim.public is None:
         claim.public = _validate_claim({"key": claim.key, "kind": claim.kind, "text": claim.text})
+        # A claim is frozen and has every field set, so all can share the set that is half of one's memory.
+        object.__setattr__(claim.public, "__pydantic_fields_set__", _CLAIM_FIELDS)
     return claim.public

@@ -78,7 +78,7 @@ async def _run(attempt: Attempt) -> None:
         _finish(attempt, raised)
     # A traceback holds this frame, and through it the whole run.
     attempt.failed_calls.clear()
-    del raised
+    del raised, attempt.host
 
 
 async def _work(attempt: Attempt) -> None:

@@ -207,11 +207,12 @@ def scale():
 
 
 def memory():
+    idle, _ = in_new_process("import bench")
     for steps in (1, STEPS):
-        peak, seconds = in_new_process(
-            f"import bench; bench.simulate(bench.load_plan(bench.scenario(100_000, 1, {steps})))"
-        )
-        print(f"100,000 subagents of {steps:>2} steps: {peak / 1e8:.1f} KB each, {seconds:.0f} s, loading included")
+        load = f"bench.load_plan(bench.scenario(100_000, 1, {steps}))"
+        peak, seconds = in_new_process(f"import bench; bench.simulate({load})")
+        each_kb = (peak - idle) / 100_000 / 1000
+        print(f"100,000 subagents of {steps:>2} steps: {each_kb:.1f} KB each, {seconds:.0f} s, loading included")
     for runs in (200, 2000):
         peak, _ = in_new_process(
             f"import relevo; relevo.compare('flaky-tools', runs={runs}, policies=['default'], jobs=1)"

@@ -67,6 +67,7 @@ class VirtualLoop(_EventLoop):
         order = itertools.count()
         self._tie: Callable[[], Any] = (lambda: (shuffle.random(), next(order))) if shuffle else order.__next__
         self._tasks: dict[asyncio.Task[Any], int] = {}
+        self._tasks_made = 0
         self._threads = Threads(self)
         self._cancellations: Counter[tuple[float, object]] = Counter()
         self._closed = False
@@ -82,8 +83,10 @@ class VirtualLoop(_EventLoop):
         return future
 
     def note_progress(self, _: object = None) -> None:
-        """Starts the bounds on callbacks again."""
+        """Starts the bounds on callbacks again, and now and then lets go of the tasks that have ended."""
         self._progress += 1
+        if self._progress % (len(self._tasks) // 8 + 100) == 0:
+            self._tasks = {task: order for task, order in self._tasks.items() if not task.done()}
 
     def run(self, main: Coroutine[Any, Any, T]) -> T:
         task = self.create_task(main)
@@ -119,7 +122,7 @@ class VirtualLoop(_EventLoop):
                 without_progress = without_progress + _CALLBACKS_PER_CHECK if progress == self._progress else 0
                 at_once = min(at_once + _CALLBACKS_PER_CHECK, without_progress) if instant == self._now else 0
                 instant, progress = self._now, self._progress
-                extra = _EXTRA_CALLBACKS_PER_TASK * len(self._tasks)
+                extra = _EXTRA_CALLBACKS_PER_TASK * self._tasks_made
                 if at_once and self._threads.are_busy():
                     self._hear_from_threads()
                 elif at_once > MAX_CALLBACKS_AT_ONCE + extra:
@@ -213,7 +216,8 @@ class VirtualLoop(_EventLoop):
 
     def create_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> "asyncio.Task[T]":
         task = asyncio.Task(coro, loop=self, **options)  # type: ignore[arg-type]
-        self._tasks[task] = len(self._tasks)
+        self._tasks[task] = self._tasks_made
+        self._tasks_made += 1
         return task
 
     def get_task_factory(self) -> None:
