@@ -32,6 +32,8 @@ class _Relevo(click.Group):
         if cmd_name not in _MODULES:
             ctx.fail(one_line(unknown("command", cmd_name, _MODULES)))
         command: click.Command = getattr(import_module(f"relevo.cli.{_MODULES[cmd_name]}"), cmd_name)
+        for each in (command, *getattr(command, "commands", {}).values()):
+            each.short_help = (each.help or "").partition("\n")[0]  # Wrapped in a list, where click would cut it.
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -156,7 +156,8 @@ def _tell_result(run: Run) -> None:
     calls = (
         f"{count(metrics.tool_calls, 'tool call')} ({metrics.wasted_calls} wasted, {metrics.repeated_calls} repeated)"
     )
-    say(f"{calls}; {metrics.cost:,.0f} input tokens' worth", prefix=("Cost    ", "bold"))
+    cost = f"{metrics.cost:,.0f} input tokens' worth" if metrics.tokens else "no tokens were counted"
+    say(f"{calls}; {cost}", prefix=("Cost    ", "bold"))
     if run.ok:
         say(("all invariants and expectations held", "green"), prefix=("Checks  ", "bold"))
     for violation in run.violations:
