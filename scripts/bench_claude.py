@@ -59,16 +59,16 @@ class Session:
         self.call("Read", {"file_path": str(path)}, numbered, {"type": "text", "file": file})
         return shown
 
-    def edit(self, path: Path, old: str) -> None:
-        before, new = path.read_text(encoding="utf-8"), self.code(2)
+    def edit(self, path: Path, old: str, lines: int = 2) -> None:
+        before, new = path.read_text(encoding="utf-8"), self.code(lines)
         path.write_text(before.replace(old, new), encoding="utf-8")
         details = {"oldString": old, "newString": new, "originalFile": before if len(before) < 30_000 else None}
         self.call("Edit", {"file_path": str(path), "old_string": old, "new_string": new}, "Updated.", details)
 
-    def module(self, number: int) -> Path:
+    def module(self, number: int, lines: int = 0) -> Path:
         path = self.project / f"module_{number}.py"
         if not path.exists():
-            path.write_text(self.code(self.random.randint(100, 900)), encoding="utf-8")
+            path.write_text(self.code(lines or self.random.randint(100, 900)), encoding="utf-8")
         return path
 
     def ask(self) -> None:
@@ -88,6 +88,12 @@ def mixed(session: Session) -> None:
 def new_files(session: Session) -> None:
     """Every read is of another file, so all of it must be remembered."""
     session.read(session.module(session.lines))
+
+
+def one_file(session: Session) -> None:
+    """Slices and edits of one large file, where an edit may alter any slice read before it."""
+    shown = session.read(session.module(0, lines=2000), session.random.randint(1, 1950), 40)
+    session.edit(session.module(0), session.random.choice(shown) + "\n", lines=1)
 
 
 def short_rows(session: Session) -> None:
@@ -130,7 +136,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--megabytes", type=float, default=100)
     size_bytes = int(parser.parse_args().megabytes * 1e6)
-    for shape in (mixed, new_files, short_rows):
+    for shape in (mixed, new_files, one_file, short_rows):
         with tempfile.TemporaryDirectory() as name:
             path, lines = generate(shape, Path(name), size_bytes)
             print(f"{shape.__name__}: {path.stat().st_size / 1e6:.0f} MB, {lines:,} lines")

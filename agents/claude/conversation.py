@@ -33,7 +33,8 @@ class Conversation:
         self.api_error = ""
         """The error that the last request met, if it met one."""
         self._unanswered: dict[str, ToolUse] = {}
-        self._asked_at = -1
+        self._running: dict[str, ToolUse] = {}
+        """The unanswered calls since the user last spoke."""
         self._shell_cwd = ""
         self._keeps_asides = keeps_asides
         for row in rows:
@@ -43,8 +44,7 @@ class Conversation:
     @property
     def cut_off(self) -> ToolUse | None:
         """A call that was running when the session ended, other than a subagent's."""
-        calls = (use for use in self._unanswered.values() if use.offset > self._asked_at)
-        return next((use for use in calls if use.tool not in SUBAGENT_TOOLS), None)
+        return next((use for use in self._running.values() if use.tool not in SUBAGENT_TOOLS), None)
 
     def _follow(self, row: Row) -> None:
         if (time := row.time) is not None:
@@ -70,20 +70,21 @@ class Conversation:
             self.prose.hear(text)
         for use in row.uses(self._cwd(row)):
             (self.prose.keep_draft if self._keeps_asides else self.prose.drop_draft)()
-            self._unanswered[use.id] = use
+            self._unanswered[use.id] = self._running[use.id] = use
             if use.tool in SUBAGENT_TOOLS:
                 self.launches.start(use)
 
     def _on_user(self, row: Row) -> None:
         for result in row.results():
             if use := self._unanswered.pop(result.id, None):
+                self._running.pop(result.id, None)
                 self.launches.follow(use, result)
                 if not result.failed:
                     self.todos.follow(use, result)
                     self.observations.follow(use, result)
         is_summary = bool(row.fields.get("isCompactSummary"))
         for text in [] if is_summary else row.texts:
-            self._hear(text, row.offset, is_meta=bool(row.fields.get("isMeta")))
+            self._hear(text, is_meta=bool(row.fields.get("isMeta")))
 
     def _on_attachment(self, row: Row) -> None:
         attachment = as_object(row.fields.get("attachment"))
@@ -93,13 +94,13 @@ class Conversation:
             self._shell_cwd = as_path(as_object(attachment.get("snapshot")).get("workingDirectory"))
         elif attachment.get("type") == "queued_command":
             for text in texts_in(attachment.get("prompt")):
-                self._hear(text, row.offset, is_meta=True)
+                self._hear(text, is_meta=True)
 
     def _cwd(self, row: Row) -> str:
         """A fork rewrites every row's cwd to its own, but keeps the notes of where the shell had gone."""
         return self._shell_cwd if self._shell_cwd.startswith(f"{row.cwd}/") else row.cwd
 
-    def _hear(self, text: str, offset: int, *, is_meta: bool) -> None:
+    def _hear(self, text: str, *, is_meta: bool) -> None:
         self.launches.hear(text)
         self.prose.keep_draft()
         text = text.strip()
@@ -108,4 +109,4 @@ class Conversation:
         if text and not is_meta and not _NOT_THE_USER.match(text):
             self.prose.end_turn()
             self.first_request, self.last_request = self.first_request or text, text
-            self._asked_at = offset
+            self._running.clear()

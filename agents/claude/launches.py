@@ -69,7 +69,9 @@ class Launches:
             if status == "completed" and _DIED.match(report):
                 problem, report = _problem(report), report.strip().partition("\n\n")[2]
             else:
-                problem = "" if status == "completed" else _tag(header, "summary") or f"its status is {status}"
+                problem = (
+                    "" if status == "completed" else _problem(_tag(header, "summary")) or f"its status is {status}"
+                )
             if status:
                 self._end([_tag(header, "tool-use-id"), _tag(header, "task-id")], problem, report)
 
@@ -100,6 +102,6 @@ def _tag(text: str, name: str) -> str:
 
 
 def _problem(text: str) -> str:
-    line = text.strip().partition("\n")[0].removeprefix("Agent terminated early due to an API error: ")
+    line = text.strip().partition("\n")[0].rpartition("Agent terminated early due to an API error: ")[2]
     line = line.partition(". This is ")[0]  # What follows is advice.
     return _TURN_LIMIT if line.startswith("NOTE: this agent stopped at its") else line

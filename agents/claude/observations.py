@@ -7,7 +7,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable
 
-from relevo.agents.claude.knowledge import Edit, Seen, cell_sources, plain
+from relevo.agents.claude.knowledge import Seen, cell_sources, plain
 from relevo.agents.claude.rows import (
     Json,
     ToolResult,
@@ -19,6 +19,7 @@ from relevo.agents.claude.rows import (
     as_text,
     parse_object,
 )
+from relevo.agents.claude.slices import Edit
 
 _DEFAULT_READ_LINES = 2000
 _NUMBERED_LINE = re.compile(r" *(\d{1,9})(?:[\t→](.*))?", re.DOTALL)
@@ -76,7 +77,7 @@ class Observations:
         else:
             seen = self._seen(path)
             if content:
-                seen.pieces[_slice(content, file)] = None
+                seen.steps.append(_slice(content, file))
 
     def _edit(self, path: str, arguments: Json, details: Json) -> None:
         seen, asked = self._seen(path), as_objects(arguments.get("edits"))

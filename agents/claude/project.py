@@ -8,7 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
 from relevo.agents.claude.disk import NotRegularError, read_regular
-from relevo.agents.claude.knowledge import MAX_EDITED_PIECES, Seen
+from relevo.agents.claude.knowledge import Seen
+from relevo.agents.claude.slices import affordable
 
 MAX_FILE_BYTES = 16 * 2**20
 
@@ -57,13 +58,13 @@ class Project:
             data = self._read(file)
         except OSError as error:
             return _unreadable(file, error)
-        if file.seen.whole is None and not file.seen.pieces:
+        if file.seen.whole is None and not file.seen.steps:
             return file._replace(status="unknown", why="the transcript does not hold its contents")
         if not file.seen.matches(data):
             why = "the lines that the agent saw differ" if file.seen.whole is None else "its contents differ"
             return file._replace(status="changed", why=why)
-        if file.seen.has_forgotten and file.seen.whole is None:
-            return file._replace(status="unknown", why=f"only its latest {MAX_EDITED_PIECES} slices were compared")
+        if file.seen.whole is None and (kept := len(affordable(file.seen.steps))) < len(file.seen.steps):
+            return file._replace(status="unknown", why=f"only its latest {kept:,} slices and edits were compared")
         return file
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from relevo.agents.claude.archive import folder_key, project_of
 from relevo.agents.claude.conversation import Conversation
+from relevo.agents.claude.lineage import Lineage
 from relevo.agents.claude.project import Comparison, Project
 from relevo.agents.claude.transcript import Transcript
 from relevo.schemas.errors import InputError
@@ -17,6 +18,8 @@ class Recording:
     conversation: Conversation
     project: Project
     files: list[Comparison]
+    is_whole: bool
+    """False if what came before a compaction cannot be found."""
 
     @property
     def changed(self) -> list[Comparison]:
@@ -27,11 +30,11 @@ def read_recording(path: Path, moved_to: Path | None = None, *, fallback: Path |
     """The project is at `moved_to`, else where it was recorded, else at `fallback`."""
     try:
         transcript = Transcript(path)
-        context = transcript.context()
-        conversation = Conversation(transcript.rows(context))
+        lineage = Lineage(transcript)
+        conversation = Conversation(lineage.rows())
     except OSError as error:
         raise InputError(f"{path}: cannot read it ({error.strerror}); give a Claude Code transcript") from None
-    if not any(link.is_turn for link in context):
+    if lineage.is_empty:
         if transcript.bad_lines:
             raise InputError(f"{path}: it holds no conversation; give a transcript in UTF-8, one JSON object a line")
         what = "holds no conversation" if transcript.size else "is empty"
@@ -39,7 +42,8 @@ def read_recording(path: Path, moved_to: Path | None = None, *, fallback: Path |
     project = project_of(transcript, moved_to)
     if not project.exists and (folder := fallback or _here_if_filed_here(path)):
         project = project_of(transcript, folder)
-    return Recording(transcript, conversation, project, list(project.compare(conversation.observations.files)))
+    files = list(project.compare(conversation.observations.files))
+    return Recording(transcript, conversation, project, files, lineage.is_whole)
 
 
 def _here_if_filed_here(path: Path) -> Path | None:

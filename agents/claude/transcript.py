@@ -74,21 +74,27 @@ class Transcript:
     def has_main_line(self) -> bool:
         return self._last_turn is not None
 
-    def context(self) -> list[Link]:
-        """What a resume would go on from, oldest first. In a subagent's own file, that is all of it."""
+    def context(self, until: str = "") -> list[Link]:
+        """What a resume would go on from, or what led to the row with the id `until`, oldest first.
+
+        In a subagent's own file, that is all of it.
+        """
+        if until and until not in self._by_id:
+            return []
         if not self.has_main_line:
             return sorted((link for _, links in self.sidechains for link in links), key=lambda link: link.offset)
         if not self._has_links:
             return self._main
-        chain = self._walk_back()
+        chain = self._walk_back(self._by_id.get(until, self._last_turn))
         # Parallel calls and their results hang off the chain as twigs.
         messages = {link.message for link in chain} - {""}
         twigs = [link for link in self._main if link.message in messages and link not in chain]
         places = dict(zip(reversed(chain), sorted(link.offset for link in chain), strict=True))
         return sorted([*chain, *twigs], key=lambda link: places.get(link, link.offset))
 
-    def rows(self, links: Iterable[Link]) -> Iterator[Row]:
-        seen = {""}
+    def rows(self, links: Iterable[Link], seen: set[str] | None = None) -> Iterator[Row]:
+        """Each row once, and none whose id is in `seen`, which grows."""
+        seen = set() if seen is None else seen
         with open_regular(self.path, MAX_TRANSCRIPT_BYTES) as file:
             for link in links:
                 if link.is_turn:
@@ -136,9 +142,9 @@ class Transcript:
         results = row.blocks("tool_result")
         return self._message_of_call.get(as_text(results[0].get("tool_use_id")), "") if results else ""
 
-    def _walk_back(self) -> dict[Link, None]:
+    def _walk_back(self, last: Link | None) -> dict[Link, None]:
         chain: dict[Link, None] = {}
-        link = earliest = self._last_turn
+        link = earliest = last
         while link and earliest:
             chain[link] = None
             earliest = min(earliest, link, key=lambda each: each.offset)

@@ -63,6 +63,8 @@ def _not_verified(recording: Recording) -> Iterator[str]:
             totals[noun] = totals.get(noun, 0) + number
     yield from (f"the output of {count(number, noun)}" for noun, number in totals.items())
     yield from (f"{file.name}: {file.why}" for file in recording.files if file.status == "unknown")
+    if not recording.is_whole:
+        yield "all that was read before its compaction: the transcript that it was forked from is not beside it"
 
 
 def _warnings(recording: Recording, journaled: Journaled) -> Iterator[str]:

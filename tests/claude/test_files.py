@@ -9,7 +9,7 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from transcript_kit import Chat, read_details
 
-from relevo.agents.claude import knowledge, project
+from relevo.agents.claude import project, slices
 
 TEN = "".join(f"line {n}\n" for n in range(10))
 
@@ -108,13 +108,23 @@ def test_a_change_after_the_agents_edits_is_caught(chat, notes_original):
     assert chat.check().changed == ["a.py"]
 
 
-def test_slices_beyond_the_limit_are_reported_as_unverified(chat):
-    text = "".join(f"<{n}>\n" for n in range(knowledge.MAX_EDITED_PIECES + 1))
-    for line in range(knowledge.MAX_EDITED_PIECES + 1):
+def test_a_change_in_the_first_of_hundreds_of_slices_is_caught(chat):
+    text = "".join(f"<{n}>\n" for n in range(300))
+    for line in range(300):
         chat.read("a.py", text, line + 1, 1)
     chat.edit("a.py", "<7>", "seven")
+    assert chat.check().unchanged == ["a.py"]
+    chat.put("a.py", text.replace("<7>", "seven").replace("<0>", "<0> "))
+    assert chat.check().changed == ["a.py"]
+
+
+def test_slices_beyond_the_limit_are_reported_as_unverified(chat, monkeypatch):
+    monkeypatch.setattr(slices, "MAX_PIECE_EDITS", 2)
+    for line in range(3):
+        chat.read("a.py", TEN, line + 1, 1)
+    chat.edit("a.py", "line 7", "seven")
     check = chat.check()
-    assert (check.unchanged, check.not_verified) == ([], ["a.py: only its latest 200 slices were compared"])
+    assert (check.unchanged, check.not_verified) == ([], ["a.py: only its latest 3 slices and edits were compared"])
 
 
 def test_an_edit_resyncs_from_the_original(chat):

@@ -86,6 +86,21 @@ def test_a_fork_leaves_the_original_alone_and_a_resume_goes_on_in_it(dev):
     assert original.read_bytes() != before
 
 
+def test_a_fork_of_a_compacted_session_rests_on_what_its_parent_read(dev):
+    (dev.project / "auth.py").write_text(OLD)
+    edit = use("Edit", file_path="auth.py", old_string="31337", new_string="31337 * 2")
+    dev.work(use("Read", file_path="auth.py"), edit, say("Doubled."))
+    [parent] = dev.folder.glob("config/projects/*/*.jsonl")
+    dev.run(f"claude --resume {dev.id} -p /compact && claude --resume {dev.id} --fork-session -p 'Go on'", dev.project)
+    fork = dev.check()
+    assert fork["id"] != dev.id
+    assert (fork["unchanged"], fork["summary"]["goal"]) == (["auth.py"], "Why do tokens expire?")
+    (dev.project / "auth.py").write_text(NEW)
+    assert dev.check()["changed"] == ["auth.py"]
+    parent.unlink()
+    assert "before its compaction" in dev.check()["not_verified"][0]
+
+
 @pytest.mark.parametrize("how", ["--resume {id}", "--resume {id} --fork-session", "--continue --fork-session"])
 def test_the_hooks_warning_reaches_the_model_only_when_a_file_is_stale(dev, how):
     dev.read_auth()
