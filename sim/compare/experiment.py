@@ -10,13 +10,12 @@ from relevo.agents.policies import POLICIES, policy_name, resolve_policy
 from relevo.schemas.comparison import METRICS, Comparison, Standings
 from relevo.schemas.decision import Policy
 from relevo.schemas.errors import InputError
-from relevo.schemas.fault import Fault
 from relevo.schemas.run import Run
 from relevo.schemas.text import encodable
-from relevo.sim.batches import portable_plan, portable_policy, run_batches
+from relevo.sim.batches import portable_policy, run_batches
 from relevo.sim.compare.standings import standings
 from relevo.sim.compare.sweep import curves, stops
-from relevo.sim.plan import Plan, Target, load_plan
+from relevo.sim.plan import Plan
 from relevo.sim.script_checks import walk
 from relevo.sim.simulation import Options, run_plan
 
@@ -25,29 +24,19 @@ _STEPS_PER_BATCH = 2000
 _MIN_STEPS_PER_RUN = 20
 
 
-def compare(
-    target: Target,
-    *,
-    runs: int = 200,
-    seed: int = 0,
-    policies: Iterable[str | Policy] = (),
-    settings: Mapping[str, object] | None = None,
-    faults: Iterable[str | Fault] = (),
-    sweep: Mapping[str, Iterable[object]] | None = None,
-    jobs: int | None = 1,
-    scheduler: str | None = None,
-    on_progress: Callable[[int], object] | None = None,
+def run_experiment(
+    plan: Plan,
+    runs: int,
+    seed: int,
+    policies: Iterable[str | Policy],
+    sweep: Mapping[str, Iterable[object]],
+    jobs: int | None,
+    scheduler: str | None,
+    advance: Callable[[int], None] = lambda _: None,
 ) -> Comparison:
-    """Simulates each policy on `runs` seeds in a row, and gives 95% intervals, paired differences and a verdict.
-
-    `target`, `settings` and `faults` are as for `simulate`. `policies` defaults to all the built-in ones, and the
-    others are set against the first. `sweep` gives settings a list of values each, and every combination is run too.
-    `jobs` processes, or the dask cluster at `scheduler`, share the work and never change the result. `on_progress` is
-    told how many more seeds have finished. After Ctrl-C the result covers those seeds, and says `interrupted`.
-    """
+    """Does the work of `compare` on a portable plan, telling `advance` how many more seeds have finished."""
     _check_seeds(runs, seed)
-    plan = portable_plan(load_plan(target).with_settings(settings or {}).adding(faults), target)
-    named, visited = _named(policies, plan), stops(plan, sweep or {})
+    named, visited = _named(policies, plan), stops(plan, sweep)
     experiment = _Experiment([plan, *(stop.plan for stop in visited)], [portable_policy(p) for p in named.values()])
     results, size = _Results(experiment), experiment.seeds_per_batch()
     batches = (range(start, min(start + size, seed + runs)) for start in range(seed, seed + runs, size))
@@ -55,8 +44,7 @@ def compare(
         with closing(run_batches(experiment, batches, jobs=jobs, scheduler=scheduler)) as finished:
             for batch in finished:
                 results.add(batch)
-                if on_progress:
-                    on_progress(len(batch.numbers) // results.width)
+                advance(len(batch.numbers) // results.width)
     except KeyboardInterrupt:
         if not results.runs:
             raise

@@ -42,23 +42,14 @@ def compare(
     from relevo.cli.progress import progress
     from relevo.cli.standings import show_comparison
     from relevo.cli.terminal import print_json, warn
-    from relevo.sim.compare import compare as run_comparison
+    from relevo.sim.batches import portable_plan
+    from relevo.sim.compare.experiment import run_experiment
 
     for source in (target, *policies):
         options.check_outputs(source, report=report)
     with progress(runs, "Comparing") as advance, options.user_output_on_stderr():
-        comparison = run_comparison(
-            target,
-            runs=runs,
-            seed=seed,
-            policies=policies,
-            settings=dict(map(options.parse_change, changes)),
-            faults=faults,
-            sweep=options.parse_sweeps(sweep),
-            jobs=jobs,
-            scheduler=scheduler,
-            on_progress=advance,
-        )
+        plan = portable_plan(options.load(target, changes, faults), target)
+        comparison = run_experiment(plan, runs, seed, policies, options.parse_sweeps(sweep), jobs, scheduler, advance)
     try:
         if report:
             from relevo.sim.report import write_comparison_report
