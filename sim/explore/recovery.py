@@ -33,10 +33,11 @@ class Recovery:
 
     @classmethod
     def like(cls, clean: Simulated) -> "Recovery":
-        return cls({task: outcome.attempt for task, outcome in _last(clean.run).items()}, _refuted(clean.history))
+        attempts = {task: outcome.attempt for task, outcome in last_outcomes(clean.run).items()}
+        return cls(attempts, _refuted(clean.history))
 
     def check(self, run: Run, history: History) -> Iterator[str]:
-        unfinished = [outcome for outcome in _last(run).values() if outcome.error]
+        unfinished = [outcome for outcome in last_outcomes(run).values() if outcome.error]
         if not unfinished or self._is_lasting(run, history):
             return
         calm = _calm_attempts(run, history)
@@ -67,10 +68,13 @@ def why_not_judged(clean: Run, model: Model) -> str | None:
     """Why a target's recovery cannot be judged, if it cannot."""
     if chances := sorted(model.model_dump(exclude_defaults=True).keys() - _ONLY_PRICES):
         return f"under model.{chances[0]} a task may fail by bad luck alone"
-    return None if clean.status == "complete" else f"even the clean run is {clean.status}"
+    if clean.status == "complete":
+        return None
+    endings = [f"for {o.task}, {_ending(o)}" for o in last_outcomes(clean).values() if o.error]
+    return "; ".join(["even the clean run is not complete", *endings[:1]])
 
 
-def _last(run: Run) -> dict[str, Outcome]:
+def last_outcomes(run: Run) -> dict[str, Outcome]:
     return {outcome.task: outcome for each in run.rounds for outcome in each.outcomes}
 
 

@@ -15,6 +15,7 @@ from relevo.schemas.run import Run, Violation
 from relevo.schemas.scenario import Event
 from relevo.schemas.text import encodable
 from relevo.sim.batches import anchored, check_workers, portable_plan, portable_policy, run_batches, run_here
+from relevo.sim.explore.checks import load_checks
 from relevo.sim.explore.draw import FAULT_KINDS, Combinations, single_faults
 from relevo.sim.explore.findings import REPEATS, Finding, Findings
 from relevo.sim.explore.recovery import Recovery, why_not_judged
@@ -42,7 +43,7 @@ class Search:
         self._plan = load_plan(request.target).with_settings(request.settings)
         checks = [anchored(check) if isinstance(check, str) else check for check in request.checks]
         self._subject = Subject(portable_plan(self._plan, request.target), portable_policy(request.policy), checks)
-        self._checked = ["repeatable", *Subject(self._plan, request.policy, request.checks).checks]
+        self._checked = ["repeatable", *load_checks(request.checks)]
         self._clean = self._run_clean()
         self._sites = survey(self._clean.history).sites
         self._findings = Findings(request.seed)

@@ -1,17 +1,18 @@
 """What is being explored, and the verdict on one trial of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from relevo.agents.records import Noted
 from relevo.agents.user_code import describe
 from relevo.schemas.decision import Policy
 from relevo.schemas.errors import InputError, NestedInputError
 from relevo.schemas.run import Violation
 from relevo.schemas.scenario import Expect
 from relevo.sim.explore.checks import Check, failed_checks, load_checks
-from relevo.sim.explore.recovery import Recovery
+from relevo.sim.explore.recovery import Recovery, last_outcomes
 from relevo.sim.explore.repeatability import difference
 from relevo.sim.explore.trial import Trial
 from relevo.sim.plan import Plan
@@ -60,6 +61,8 @@ class Subject:
             return Verdict(_raised(error), None)
         run, history = simulated
         found = list(run.violations)
+        if not trial.size:
+            found += _crashes(simulated)
         if self.recovery and not found:
             found += [Violation(invariant="recovers", detail=detail) for detail in self.recovery.check(run, history)]
         if run.stopped != "stuck":
@@ -77,6 +80,15 @@ class Subject:
             return difference(first.history, self.simulate(trial).history)
         except Exception as error:
             return f"the same run once ended and once raised {describe(error)}"
+
+
+def _crashes(simulated: Simulated) -> Iterator[Violation]:
+    """An agent whose own code raises with nothing done to it has a bug, which hides every call that comes after."""
+    if any(note.event.startswith("fault.") for note in simulated.history.of(Noted)):
+        return
+    for outcome in last_outcomes(simulated.run).values():
+        if (error := outcome.error) and error.kind == "crash" and error.where.tool is None:
+            yield Violation(invariant="raises", detail=f"{error.where.task} raised {error.message}")
 
 
 def _raised(error: Exception) -> dict[str, str]:

@@ -37,4 +37,4 @@ def _scalar(value: object) -> str:
     if not isinstance(value, str):
         return json.dumps(value).removesuffix(".0")
     is_plain = re.fullmatch(r"[A-Za-z][\w./-]*(:[\w./-]+)*", value, re.ASCII) and value.lower() != "null"
-    return value if is_plain else json.dumps(value)
+    return value if is_plain else json.dumps(value, ensure_ascii=not value.isprintable())

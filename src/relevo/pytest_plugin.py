@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import shlex
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +40,8 @@ def explore(request: pytest.FixtureRequest) -> Callable[..., Exploration]:
             flags = [f"--relevo-{name}={value}" for name, value in {**overrides, "seed": result.seed}.items()]
             again = shlex.join(["pytest", str(request.config.cwd_relative_nodeid(request.node.nodeid)), *flags])
             pytest.fail(f"{result}\n\nRepeat this exploration with: {again}", pytrace=False)
+        for warning in result.warnings:  # Or a test would pass in silence, though little was judged.
+            warnings.warn(warning, stacklevel=2)
         return result
 
     return explore_or_fail

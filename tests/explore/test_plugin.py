@@ -6,6 +6,8 @@ import shlex
 import subprocess
 import sys
 
+import pytest
+
 TESTS = """
 import anyio, relevo
 
@@ -43,3 +45,8 @@ def test_loading_the_plugin_imports_nothing_else():
         "relevo",
         "relevo.pytest_plugin",
     }
+
+
+def test_a_passing_test_shows_what_could_not_be_judged(explore):
+    with pytest.warns(UserWarning, match="recovery was not judged"):
+        explore("lost-charge", runs=0)

@@ -13,7 +13,7 @@ from relevo import InputError, Task
 from relevo.schemas.fault import Fault
 from relevo.schemas.scenario import Event
 from relevo.sim.explore.shrink import shrink
-from relevo.sim.explore.trial import Trial
+from relevo.sim.explore.trial import Trial, spell
 
 
 async def tool():
@@ -103,7 +103,7 @@ def test_recovery_raises_no_false_alarm(target):
 
 @pytest.mark.parametrize(
     ("target", "settings", "reason"),
-    [("lost-charge", {}, "the clean run is partial"), ("valid-pause", {"model.trust_stale": 0.5}, "bad luck")],
+    [("lost-charge", {}, "the clean run is not complete"), ("valid-pause", {"model.trust_stale": 0.5}, "bad luck")],
 )
 def test_it_says_when_recovery_cannot_be_judged(target, settings, reason):
     found = relevo.explore(target, runs=0, settings=settings)
@@ -125,7 +125,9 @@ def test_like_failures_are_one_and_unlike_ones_are_not():
     assert failures[0].count > failures[1].count > 10
 
 
-@pytest.mark.parametrize("name", ["it's; $(x) `y`", " a:b@c,d=e ", "7", "a, b", "né\u2028e\x1b", "null", "#x: {y}"])
+@pytest.mark.parametrize(
+    "name", ["it's; $(x) `y`", " a:b@c,d=e ", "7", "a, b", "né\u2028e\x1b", "null", "#x: {y}", "日本 🙂"]
+)
 def test_awkward_names_are_struck_and_replayed(cli, tmp_path, name):
     ident = name if name.isprintable() else "agent"
     scenario = {"tasks": [task(ident, {"tool": name, "source": name, "confirms": name})]}
@@ -252,3 +254,23 @@ def test_tasks_from_a_generator_are_there_in_every_run(tmp_path):
     )
     found = relevo.explore(f"{tmp_path}/mine.py:tasks", runs=0)
     assert found.ok and found.coverage.faults["hang"] == 2
+
+
+def test_an_agent_that_raises_with_no_fault_is_a_failure_and_the_replay_shows_it(cli, tmp_path):
+    (tmp_path / "mine.py").write_text("import relevo\nasync def body(ctx): typo\ntasks = [relevo.Task('a', body)]\n")
+    [failure] = relevo.explore("mine.py:tasks", runs=10).failures
+    assert (failure.invariant, failure.cause) == ("raises", [])
+    assert failure.detail.startswith("a raised NameError: name 'typo' is not defined")
+    assert cli(*shlex.split(failure.replay)[1:]).exit_code == 1
+
+
+def test_a_tool_that_is_always_down_is_no_failure_but_is_named():
+    async def down():
+        raise ConnectionError("refused")
+
+    found = relevo.explore([Task("a", lambda ctx: ctx.call("get", down))], runs=10)
+    assert found.ok and "ConnectionError: refused" in found.warnings[0]
+
+
+def test_an_event_in_another_script_stays_readable():
+    assert spell(Event(after_round=1, change="file:日本.py")) == 'after_round: 1, change: "file:日本.py"'
