@@ -128,9 +128,11 @@ def serve() -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     work = inbox.get()
-    while True:
-        replies.write(_reply(work, inbox.get()))
-        replies.flush()
+    with suppress(BrokenPipeError):
+        while True:
+            replies.write(_reply(work, inbox.get()))
+            replies.flush()
+    os._exit(0)
 
 
 def _reply(work: bytes, batch: Any) -> bytes:

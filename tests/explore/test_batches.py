@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import pickle
 import pty
 import signal
 import socket
@@ -180,3 +181,12 @@ def test_a_scheduler_without_dask_says_what_to_install(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     done = cli("explore", "valid-pause", "--scheduler", "unused")
     assert done.exit_code == 2 and ".[dask]" in done.stderr
+
+
+def test_a_worker_whose_parent_has_stopped_listening_leaves_quietly():
+    command = [sys.executable, "-c", "from relevo.sim.workers import serve; serve()"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as worker:
+        worker.stdout.close()
+        worker.stdin.write(pickle.dumps(pickle.dumps(abs)) + pickle.dumps(-1))
+        worker.stdin.flush()
+        assert worker.stderr.read() == b""
