@@ -80,7 +80,10 @@ class Snapshot:
         return []
 
     def session(self, name: str) -> Session:
-        return self._named("session", name, self.state.sessions.by_name)
+        sessions, job = self.state.sessions.by_name, self.state.progress.jobs.get(name)
+        if name not in sessions and job and job.terms.session in sessions:
+            raise self._database.error(f"{name!r} is a task; name its session, which is {job.terms.session!r}")
+        return self._named("session", name, sessions)
 
     def decide(self, session: Session, policy: Policy, alternatives: int = 0) -> Decision:
         answer = ask(policy, self.state.sessions.signals(session, alternatives))

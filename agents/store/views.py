@@ -92,9 +92,10 @@ def raise_flags(snapshot: Snapshot, flags: Sequence[Flag]) -> Flagged:
     before = len(retracted)
     clean = [session for session in snapshot.state.sessions.by_name.values() if not session.retractions]
     snapshot.request(flags)
+    fallen = {(claim.task, claim.key): claim for claim, _ in retracted[before:]}  # A retry may have made one again.
     return Flagged(
         flags=[explain(flag) for flag in flags],
-        retracted=[_claim(claim) for claim in dict(retracted[before:])],
+        retracted=[_claim(claim) for claim in fallen.values()],
         invalidated=[session.name for session in clean if session.retractions],
     )
 

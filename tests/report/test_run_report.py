@@ -200,3 +200,10 @@ def test_any_run_draws_each_of_its_calls_inside_the_chart(report, name, policy, 
 def test_a_path_that_cannot_be_written_is_bad_input(cli):
     result = cli("run", "lost-morning", "--report", "nowhere/r.html")
     assert result.exit_code == 2 and "nowhere/r.html" in result.stderr
+
+
+def test_a_flag_from_the_command_line_says_where_it_came_from(cli, report, tmp_path):
+    scenario = {"tasks": [task("a", step("x", source="db:cart"))]}
+    report(scenario, store=tmp_path / "s.db")
+    cli("session", "flag", "--changed", "db:cart", "--store", "s.db")
+    assert "raised by relevo session flag." in report(scenario, store=tmp_path / "s.db").one("upset").text

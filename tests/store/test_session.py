@@ -268,3 +268,18 @@ def test_people_see_text_as_text_within_80_columns(cli):
         shown = cli("session", *args, "--store", "run.db", color=True, env={"NO_COLOR": "1"}).stdout
         assert "\\x1b[2J" in shown and "\x1b" not in shown
         assert args == ["summary"] or max(map(len, shown.splitlines())) <= 80
+
+
+def test_a_claim_that_a_retry_made_again_is_listed_once_when_it_falls(session):
+    async def guess(ctx):
+        ctx.suppose("cause", "Tokens expire")
+        await ctx.call("read", nothing)
+
+    relevo.simulate([relevo.Task("debug", guess)], faults=["debug:crash"], store="run.db")
+    assert [claim["key"] for claim in session("flag", "--refuted", "cause")["retracted"]] == ["cause"]
+
+
+def test_a_task_named_in_place_of_its_session_gets_that_sessions_name(cli):
+    relevo.simulate("lost-morning", store="run.db")
+    done = cli("session", "decide", "fix", "--store", "run.db")
+    assert done.exit_code == 2 and "name its session, which is 'debug'" in done.stderr
