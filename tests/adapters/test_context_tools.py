@@ -10,7 +10,8 @@ from kit import ROOT, keys, outcome
 
 import relevo
 from relevo import Task
-from relevo.adapters._context_tools import ContextTool
+from relevo.adapters._context_tools import ContextTool, offered
+from relevo.adapters._prompt import check_prompt
 from relevo.adapters._roles import Roles
 
 
@@ -107,12 +108,20 @@ def test_a_named_effect_runs_once_though_the_model_rewords_it(adapted):
         (lambda: Roles(None, {"pay": True}), "give a template"),
         (lambda: Roles({"read": "file:{name}"}, ()).source("read", {"path": "a"}), r"its arguments \(path\)"),
         (lambda: ContextTool(lambda ctx: None), "async def name"),
+        (lambda: Roles(None, ping), "give the tool's name"),
+        (lambda: offered(ping), "give a list"),
+        (lambda: check_prompt(["Work."]), "give the work as a string"),
         (lambda: ContextTool(ping), "async def name"),
     ],
 )
 def test_bad_terms_are_refused_with_the_fix(mistake, fix):
     with pytest.raises(relevo.InputError, match=fix):
         mistake()
+
+
+def test_a_misspelt_argument_is_refused_and_not_handed_to_the_framework(in_process):
+    with pytest.raises(relevo.InputError, match="did you mean 'effects'"):
+        in_process.agent(tools=[ping], effect=["ping"])
 
 
 def test_adapt_refuses_what_is_not_its_frameworks_agent(adapted):

@@ -93,6 +93,8 @@ _BUILT_IN = [ContextTool(function) for function in (relevo_confirm, relevo_suppo
 
 def offered(functions: Iterable[ContextFunction]) -> dict[str, ContextTool]:
     """The built-in tools and the user's. Every attempt gets them all, since a change would empty the prompt cache."""
+    if callable(functions):
+        raise InputError("context_tools: found one function; give a list of them")
     return {tool.name: tool for tool in (*_BUILT_IN, *map(ContextTool, functions))}
 
 

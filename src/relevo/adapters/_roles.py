@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Collection, Iterable, Mapping
+from inspect import signature
 from typing import Any
 
 from relevo import InputError
@@ -19,9 +20,8 @@ class Roles:
         if not isinstance(sources, Mapping | None):
             raise InputError('sources: map each tool to what it reads, as in {"read_file": "file:{path}"}')
         self._sources = dict(sources or {})
-        if not isinstance(effects, Mapping):
-            effects = dict.fromkeys([effects] if isinstance(effects, str) else effects)
-        self._effects: dict[str, Naming | None] = dict(effects)
+        listed: Any = [effects] if isinstance(effects, str) or callable(effects) else effects or ()
+        self._effects: dict[str, Naming | None] = dict(listed) if isinstance(listed, Mapping) else dict.fromkeys(listed)
         for tool, naming in (*self._sources.items(), *self._effects.items()):
             if not isinstance(tool, str):
                 raise InputError(f"sources and effects: found {tool!r}; give the tool's name, as a string")
@@ -44,6 +44,16 @@ class Roles:
         for name in (*self._sources, *self._effects):
             if name not in tools and (close := difflib.get_close_matches(name, others, 1, _TYPO_LIKENESS)):
                 raise InputError(f"sources and effects: the agent has no tool {name!r}; did you mean {close[0]!r}?")
+
+
+def check_options(options: Iterable[str], *takers: Callable[..., object]) -> None:
+    """Refuses a keyword that none of the framework's functions names, lest a misspelt `effects` pass unnoticed."""
+    known = ["sources", "effects", "context_tools", *(name for taker in takers for name in signature(taker).parameters)]
+    for name in options:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            fix = f"did you mean {close[0]!r}?" if close else "leave it out"
+            raise InputError(f"{name}: neither adapt nor the framework has such an argument; {fix}")
 
 
 def _fill(naming: Naming | None, tool: str, arguments: Mapping[str, Any]) -> str | None:

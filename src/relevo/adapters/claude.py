@@ -13,7 +13,7 @@ from relevo.adapters._calls import CLEAN_UP_S
 from relevo.adapters._claude_calls import RemoteCalls
 from relevo.adapters._context_tools import ContextFunction, ContextTool, Reply, offered
 from relevo.adapters._extras import missing_extra
-from relevo.adapters._prompt import opening
+from relevo.adapters._prompt import check_prompt, opening
 from relevo.adapters._roles import Effects, Roles, Sources
 from relevo.adapters._transcript import remembered
 
@@ -44,6 +44,7 @@ def adapt(
     `effects` names the tools that must not run twice. `context_tools` are more tools, which take the `Context` first.
     """
     _check(agent)
+    check_prompt(prompt)
     roles, tools = Roles(sources, effects), offered(context_tools)
 
     async def body(ctx: Context) -> sdk.ResultMessage:

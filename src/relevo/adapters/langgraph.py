@@ -14,8 +14,8 @@ from relevo.adapters._calls import Calls, Repeat
 from relevo.adapters._context_tools import ContextFunction, ContextTool, offered
 from relevo.adapters._errors import Kinds
 from relevo.adapters._extras import missing_extra
-from relevo.adapters._prompt import opening
-from relevo.adapters._roles import Effects, Roles, Sources
+from relevo.adapters._prompt import check_prompt, opening
+from relevo.adapters._roles import Effects, Roles, Sources, check_options
 from relevo.adapters._transcript import Transcript, grow_context
 
 try:
@@ -73,6 +73,8 @@ def adapt(
         raise InputError(
             "the agent cannot be watched; build it with create_agent(..., middleware=[RelevoMiddleware()])"
         )
+    check_prompt(prompt)
+    check_options(options, agent.ainvoke, Pregel.astream)
     roles, tools = Roles(sources, effects), offered(context_tools)
     config: Any = options.pop("config", None) or {}
 

@@ -9,8 +9,8 @@ from relevo.adapters._calls import Calls, Repeat
 from relevo.adapters._context_tools import ContextFunction, ContextTool, offered
 from relevo.adapters._errors import Kinds
 from relevo.adapters._extras import missing_extra
-from relevo.adapters._prompt import opening
-from relevo.adapters._roles import Effects, Roles, Sources
+from relevo.adapters._prompt import check_prompt, opening
+from relevo.adapters._roles import Effects, Roles, Sources, check_options
 from relevo.adapters._transcript import Transcript, grow_context
 
 try:
@@ -59,6 +59,8 @@ def adapt(
         raise InputError(f"expected a pydantic_ai.Agent, but found a {type(agent).__name__}; pass the agent first")
     if taken := options.keys() & {"message_history", "conversation"}:
         raise InputError(f"{min(taken)} is the session's to supply; leave it out")
+    check_prompt(prompt)
+    check_options(options, agent.run, AbstractAgent.run)
     roles, tools = Roles(sources, effects), offered(context_tools)
     capabilities = options.pop("capabilities", None) or ()
 
