@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from relevo.agents.copies import detached
 from relevo.agents.effects import NEVER_RAN
 from relevo.agents.failure import ToolError, is_cancellation, kind_of
 from relevo.agents.progress import Job
@@ -187,7 +188,7 @@ class Attempt:
                     why = f"by {call.tool} in {call.task}"
                     coordinator.write(Flag("file_changed", call.source, why, spares=call.task))
         finally:  # The effect has run, whatever a user's `versions` raises.
-            coordinator.write(Returned(call, error, result, version))
+            coordinator.write(Returned(call, error, detached(result), version))
 
 
 def _is_being_cancelled(error: BaseException) -> bool:

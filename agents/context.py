@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 import anyio.lowlevel
 
 from relevo.agents.attempt import Attempt
+from relevo.agents.copies import detached
 from relevo.agents.effect_calls import call_effect
 from relevo.agents.ledger import public
 from relevo.agents.records import Claim, Entry, Flag, Remembered, Scored, Spent
@@ -194,7 +195,7 @@ class Context:
     def remember(self, item: Any) -> None:
         """Adds an item, such as a message, to `history`. A store keeps it as JSON."""
         self._check_running()
-        self._write(Remembered(self._session, item))
+        self._write(Remembered(self._session, detached(item)))
 
     def score(self, value: float) -> None:
         """Rates this branch. The complete branch with the highest score wins."""

@@ -1,24 +1,16 @@
 """Which calls have changed the world, so that none does so twice."""
 
-import hashlib
-import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
-
-from pydantic_core import to_jsonable_python
 
 from relevo.agents.journal import Journal
 from relevo.agents.ledger import Ledger
 from relevo.agents.records import Call, Flag, Resolved, Returned
 from relevo.schemas import summary
 from relevo.schemas.summary import EffectStatus
-from relevo.schemas.text import encodable
 
 NEVER_RAN = ("rate_limit", "denied")
-_MAX_ARGUMENT_DEPTH = 20
 
 
 @dataclass(slots=True)
@@ -70,40 +62,3 @@ class Effects:
             effect.result = resolved.result
         effect.status = "done" if resolved.happened else "not_done"
         effect.accepted_at = resolved.id
-
-
-def effect_key(task: str, tool: str, fn: Callable[..., object], args: tuple[object, ...]) -> str:
-    """A key for an effect that was given none. It is the same in any process, and gives no argument away."""
-    bound = (fn.args, fn.keywords) if isinstance(fn, partial) else ()
-    digest = hashlib.sha256(json.dumps(_canonical([args, bound], _MAX_ARGUMENT_DEPTH)).encode())
-    return f"{task}:{tool}:{digest.hexdigest()[:16]}"
-
-
-def _canonical(value: object, depth: int) -> object:
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if depth == 0:
-        return type(value).__qualname__
-    if isinstance(value, list | tuple):
-        return [_canonical(item, depth - 1) for item in value]
-    if isinstance(value, Mapping | set | frozenset):
-        items = value.items() if isinstance(value, Mapping) else value
-        return sorted((_canonical(item, depth - 1) for item in items), key=json.dumps)
-    if isinstance(value, bytes | bytearray):
-        return value.hex()
-    if hasattr(value, "model_dump") or hasattr(value, "__dataclass_fields__"):
-        return _canonical(to_jsonable_python(value, fallback=_identify, bytes_mode="hex"), depth - 1)
-    return _identify(value)
-
-
-def _identify(value: object) -> object:
-    """An object by its repr or, where that is only an address, by its class and plain public attributes."""
-    if " at 0x" not in (text := encodable(repr(value))):
-        return text
-    plain = [(name, getattr(value, name, None)) for name in (*getattr(value, "__dict__", ()), *_slots(value))]
-    shown = sorted((n, v) for n, v in plain if not n.startswith("_") and isinstance(v, str | int | float))
-    return [getattr(value, "__qualname__", type(value).__qualname__), shown]
-
-
-def _slots(value: object) -> tuple[str, ...]:
-    return tuple(getattr(type(value), "__slots__", ()))

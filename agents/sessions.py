@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from relevo.agents.copies import detached
 from relevo.agents.groups import Groups, is_claim, is_evidence, search, unpack
 from relevo.agents.journal import Journal
 from relevo.agents.ledger import Ledger
@@ -105,7 +106,7 @@ class Sessions:
         self.by_name[session.name] = session
         session.active_at = session.t
         if parent := session.parent:
-            session.history = parent.history[:]
+            session.history = [detached(item) for item in parent.history]
             session.tokens, session.cached_at, session.overflowed = parent.tokens, parent.cached_at, parent.overflowed
 
     def _on_briefed(self, briefing: Briefed) -> None:

@@ -82,6 +82,74 @@ def test_an_effect_is_known_by_the_value_of_its_arguments(send, sent, make):
     assert len(sent) == 4
 
 
+def test_a_blocking_effect_is_known_by_what_its_partial_binds(sent):
+    async def body(ctx):
+        for to in "aba":
+            await ctx.call("send", anyio.to_thread.run_sync, partial(sent.append, to), effect=True)
+
+    relevo.simulate([Task("a", body)])
+    assert sent == ["a", "b"]
+
+
+def test_an_effect_is_known_by_its_source_and_by_the_path_that_it_is_a_method_of(send, sent, tmp_path):
+    async def body(ctx):
+        for name in "ab":
+            await ctx.call("edit", send, source=name, effect=True)
+            await ctx.call("touch", anyio.Path(tmp_path / name).touch, effect=True)
+
+    assert relevo.simulate([Task("a", body)]).warnings == []
+    assert (len(sent), len(list(tmp_path.iterdir()))) == (2, 2)
+
+
+def test_a_method_that_alters_its_own_object_is_still_the_same_effect():
+    @dataclass
+    class Till:
+        charges: int = 0
+
+        def charge(self):
+            self.charges += 1
+
+    async def body(ctx):
+        await ctx.call("charge", anyio.to_thread.run_sync, till.charge, effect=True)
+        await ctx.call("look", anyio.sleep, 1)
+
+    till = Till()
+    run = relevo.simulate([Task("a", body)], faults=["a:crash@look"])
+    assert (till.charges, run.warnings) == (1, [])
+
+
+def test_calls_that_a_key_cannot_tell_apart_earn_a_warning(send, sent):
+    async def body(ctx):
+        for to in "ab":
+            await ctx.call("send", send, Address([to]), effect=True)
+
+    [warning] = relevo.simulate([Task("a", body)]).warnings
+    assert len(sent) == 1
+    assert "give each its own key" in warning
+
+
+def test_a_repeat_gets_the_result_as_it_first_was(sent):
+    async def make():
+        return {"ids": [1, 2]}
+
+    async def body(ctx):
+        sent.append((await ctx.call("make", make, effect=True))["ids"].pop())
+        await ctx.call("look", anyio.sleep, 1)
+
+    relevo.simulate([Task("a", body)], faults=["a:crash@look,times=2"])
+    assert sent == [2, 2, 2]
+
+
+def test_an_effect_on_a_retracted_premise_earns_a_warning(send):
+    async def body(ctx):
+        ctx.decide("plan")
+        ctx.revert("plan")
+        await ctx.call("send", send, effect=True, because=["plan"])
+
+    [warning] = relevo.simulate([Task("a", body)]).warnings
+    assert "though plan was reverted" in warning
+
+
 @pytest.mark.parametrize(("reworded", "warnings"), [(True, 1), (False, 0)])
 def test_a_retry_that_rewords_an_effect_earns_a_warning(send, reworded, warnings):
     async def body(ctx):

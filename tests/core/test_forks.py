@@ -88,3 +88,17 @@ def test_a_shared_premise_that_a_branch_refutes_falls_for_all():
 
     fork = Task("try", alternatives=[Task("a", idle), Task("b", doubter)], after=["base"])
     assert "premise" in keys(relevo.simulate([Task("base", base), fork]).summary.discarded)
+
+
+def test_a_branch_cannot_alter_the_history_of_another():
+    async def base(ctx):
+        ctx.remember({"read by": []})
+
+    async def branch(ctx):
+        ctx.history[0]["read by"].append(ctx.task)
+        seen.append(ctx.history[0]["read by"])
+
+    seen = []
+    fork = Task("try", alternatives=[Task("a", branch), Task("b", branch)], after=["base"], session="base")
+    relevo.simulate([Task("base", base), fork])
+    assert seen == [["try/a"], ["try/b"]]
