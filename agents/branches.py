@@ -1,9 +1,20 @@
 """Trying a task's alternatives, and choosing among them."""
 
+from typing import NamedTuple
+
 from relevo.agents.attempt import Attempt
 from relevo.agents.handover import hand_up
+from relevo.agents.ledger import discarding
 from relevo.agents.progress import Job
 from relevo.agents.records import Settled
+
+
+class _Rank(NamedTuple):
+    delivers: bool
+    """It holds all that its parent expects."""
+    stands: bool
+    """Its score was not earned solely on claims that others have since discarded."""
+    score: float
 
 
 async def run_branches(attempt: Attempt) -> None:
@@ -18,17 +29,37 @@ def settle(attempt: Attempt) -> bool:
     job, coordinator = attempt.job, attempt.coordinator
     if job.winner:
         return job.winner.is_complete
-    winner = max((child for child in attempt.children if child.is_complete), key=lambda c: c.score, default=None)
-    if winner is None:
+    ranks = {child: _rank(attempt, child) for child in attempt.children if child.is_complete}
+    if not ranks:
         return False
-    losers = {child.path: _why_it_lost(child, winner) for child in attempt.children if child is not winner}
+    winner = max(ranks, key=ranks.__getitem__)
+    losers = {child.path: _why_it_lost(child, winner, ranks) for child in attempt.children if child is not winner}
     coordinator.write(Settled(job.path, job.line, winner.path, losers))
     hand_up(coordinator.state, attempt.started, [winner])
     return True
 
 
-def _why_it_lost(loser: Job, winner: Job) -> str:
-    if loser.is_complete:
-        return f"lost to {winner.path}, with a score of {loser.score:g} against {winner.score:g}"
-    error = loser.outcome and loser.outcome.error
-    return f"did not finish{f' ({error.kind})' if error else ''}, and {winner.path} did"
+def _rank(parent: Attempt, branch: Job) -> _Rank:
+    sessions, family = parent.coordinator.state.sessions, branch.family()
+    found = [sessions.find(sessions.by_name[branch.terms.session], key) for key in parent.task.expects]
+    flags = [discarding(claim) for member in family for claim in member.claims.values()]
+    paths = {member.path for member in family}
+    return _Rank(
+        delivers=all(claim and not discarding(claim) for claim in found),
+        stands=not flags or any(flag is None or flag.by in paths for flag in flags),
+        score=branch.score,
+    )
+
+
+def _why_it_lost(loser: Job, winner: Job, ranks: dict[Job, _Rank]) -> str:
+    rank, best = ranks.get(loser), ranks[winner]
+    if rank is None:
+        error = loser.outcome and loser.outcome.error
+        return f"did not finish{f' ({error.kind})' if error else ''}, and {winner.path} did"
+    if rank.delivers != best.delivers:
+        return f"lost to {winner.path}, as it lacks a key that the task expects"
+    if rank.stands != best.stands:
+        return f"lost to {winner.path}, as all of its claims were discarded"
+    if rank == best:
+        return f"tied with {winner.path}, which was declared first"
+    return f"lost to {winner.path}, with a score of {loser.score:g} against {winner.score:g}"

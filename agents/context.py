@@ -27,14 +27,18 @@ from relevo.schemas.text import encodable
 
 T = TypeVar("T")
 
+_UNINTERRUPTED_CALLS = 100
+_CALLS_PER_CHECKPOINT = 4
+
 
 class Context:
     """A subagent's side of one attempt. What it records is in the ledger at once, and survives any failure after."""
 
-    __slots__ = ("_attempt", "_job", "_session", "_started", "_state", "_write")
+    __slots__ = ("_attempt", "_calls", "_job", "_session", "_started", "_state", "_write")
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
+        self._calls = 0
         self._job = attempt.job
         self._started = attempt.started
         self._session = attempt.started.session
@@ -107,6 +111,9 @@ class Context:
         names the premises that the call is made on.
         """
         attempt = self._attempt
+        self._calls += 1
+        if self._calls > _UNINTERRUPTED_CALLS and self._calls % _CALLS_PER_CHECKPOINT == 0:
+            await anyio.lowlevel.checkpoint()  # Or no deadline could end a loop over a tool that never waits.
         if attempt.is_over or not _is_async(fn):
             await anyio.lowlevel.checkpoint()  # Or an agent that retries in a loop would never let go.
             self._check_running()

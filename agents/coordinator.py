@@ -98,7 +98,8 @@ class Coordinator:
         by_job = {self._declare(task, parent, branches): task for task in tasks}
         if busy := next((job for job in by_job if job.running or parent.children.get(job)), None):
             raise InputError(f"the subtask {busy.path} is running already; give each subtask its own id")
-        due = {job for job in by_job if job not in parent.children and self.state.progress.has_more_to_do(job)}
+        owed = (job for job in by_job if job not in parent.children or job.reopened)
+        due = set(filter(self.state.progress.has_more_to_do, owed))
         handed_down = self.state.sessions.valid_claims(parent.started.session)
         schedule = Schedule(list(by_job), due.__contains__)
         parent.children |= dict.fromkeys(by_job, True)

@@ -86,8 +86,8 @@ def diagnose(error: BaseException, failed_calls: Sequence[tuple[BaseException, C
     telling = link if kind_of(culprit) == "crash" else culprit
     others = [leaf for leaf in raised if leaf is not culprit][:_MAX_DESCRIBED]
     message = "; also ".join(map(_message, [culprit, *others]))
-    retry_after = telling.retry_after if isinstance(telling, ToolError) else None
-    return Failure(kind_of(telling), message, callers.get(id(link)), retry_after)
+    waits = [e.retry_after for e in (telling, *raised) if isinstance(e, ToolError) and e.retry_after is not None]
+    return Failure(kind_of(telling), message, callers.get(id(link)), max(waits, default=None))
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:

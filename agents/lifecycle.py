@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from relevo.agents.ledger import explain
 from relevo.agents.policies import ask
 from relevo.agents.progress import Job
-from relevo.agents.records import Decided, Flag, Session
+from relevo.agents.records import Decided, Flag, Session, Started
 from relevo.agents.state import State
 from relevo.schemas.decision import Action, Decision, Policy, Reason
 from relevo.schemas.text import encodable
@@ -27,8 +27,7 @@ class Lifecycle:
         sessions, name = self._state.sessions, job.terms.session
         session = sessions.by_name.get(name)
         if job.terms.branch and job.attempts == 0 and job.parent and job.parent.running:
-            trunk = job.parent.running.session  # The parent's decision covers a branch's first attempt.
-            return (trunk, "resume") if name == trunk.name else (sessions.fork(trunk, name), "fork")
+            return self._branch_off(job, job.parent.running, branches)
         if session is None and not branches:
             return sessions.open(name), None
         action = self._decide(job, session, branches)
@@ -37,6 +36,17 @@ class Lifecycle:
         if action == "fresh_summary":
             return sessions.refresh(session), action
         return (sessions.fork(session, name) if action == "fork" and not branches else session), action
+
+    def _branch_off(self, job: Job, parent: Started, branches: Sequence[str]) -> tuple[Session, Action]:
+        """The parent's decision covers a branch's first attempt, unless a flag has reached the parent since."""
+        sessions, trunk, name = self._state.sessions, parent.session, job.terms.session
+        if name == trunk.name:
+            return trunk, "resume"
+        fork = sessions.fork(trunk, name)
+        is_overtaken = any(flag.id > parent.id for flag in trunk.retractions)
+        if is_overtaken and self._decide(job, trunk, branches) == "fresh_summary":
+            return sessions.refresh(fork), "fresh_summary"
+        return fork, "fork"
 
     def _decide(self, job: Job, session: Session | None, branches: Sequence[str]) -> Action:
         signals = self._state.sessions.signals(session, len(branches), self._state.meter.cache)

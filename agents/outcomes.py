@@ -18,11 +18,15 @@ def conclude(
     state: State, job: Job, failure: Failure | None, children: Sequence[Job], *, needs_every_child: bool = True
 ) -> Outcome:
     """The outcome of a task's running attempt, which delegated to `children` and returned unless it has a failure."""
+    if failure is None and len(children) < len(job.children):
+        children = [*children, *_left_short(state, job, set(children))]
     outcome = _holdings(state, job, children)
     unfinished = [child for child in children if not child.is_complete and not child.lost]
     is_missing_keys = bool(outcome.pending) and not set(job.terms.expects).isdisjoint(outcome.pending)
     if failure:
         error = _error(job, failure, outcome.pending)
+        if wait_s := _rate_limited_for(state, unfinished):
+            error.retry_after = max(wait_s, error.retry_after or 0)
     elif unfinished and (needs_every_child or is_missing_keys) and (inherited := _child_error(state, unfinished)):
         error = inherited
     elif is_missing_keys:
@@ -85,13 +89,28 @@ def _pending(state: State, job: Job, children: Sequence[Job], held: dict[str, Cl
     for child in children:
         if not child.lost:
             wanted += child.outcome.pending if child.outcome else child.terms.expects
-    session = state.sessions.by_name[job.terms.session]
+    return [key for key in dict.fromkeys(wanted) if key not in held and not _is_settled(state, job, key)]
 
-    def is_settled(key: str) -> bool:
-        claim = held.get(key) or state.sessions.find(session, key)
-        return bool((claim and not claim.retractions) or state.ledger.discarded(key, job.line))
 
-    return [key for key in dict.fromkeys(wanted) if not is_settled(key)]
+def _is_settled(state: State, job: Job, key: str) -> bool:
+    claim = state.sessions.find(state.sessions.by_name[job.terms.session], key)
+    return bool((claim and not claim.retractions) or state.ledger.discarded(key, job.line))
+
+
+def _left_short(state: State, job: Job, delegated: set[Job]) -> list[Job]:
+    """The subtasks of earlier attempts that this one passed over, though they lack keys that nobody has supplied."""
+    passed_over = [child for child in job.children if child not in delegated and not child.terms.branch]
+    return [
+        child
+        for child in passed_over
+        if child.outcome and not all(_is_settled(state, job, key) for key in child.outcome.pending)
+    ]
+
+
+def _rate_limited_for(state: State, children: Sequence[Job]) -> float:
+    """What is left of the longest `retry_after` among subtasks, which wait only as long as their parent does."""
+    ends = [c.not_before for c in children if c.outcome and c.outcome.error and c.outcome.error.retry_after]
+    return max(0, round(max(ends, default=0) - state.journal.now(), 6))
 
 
 def _error(job: Job, failure: Failure, pending: Sequence[str]) -> Error:

@@ -122,4 +122,5 @@ def _cancellation(attempt: Attempt) -> Failure:
     oldest = min(attempt.cut_short, key=lambda call: call.id, default=None)
     if late := attempt.expired():
         return Failure("timeout", f"{late.job.path} ran past its limit of {format_duration(late.task.timeout)}", oldest)
-    return Failure("cancelled", f"{attempt.parent.job.path if attempt.parent else 'the run'} was stopped", oldest)
+    why = f"{attempt.parent.job.path} stopped waiting for it" if attempt.parent else "the run was stopped"
+    return Failure("cancelled", why, oldest)

@@ -77,6 +77,6 @@ def describe(error: BaseException) -> str:
     """An exception's type and text, even if its `__str__` is broken."""
     try:
         text = encodable(error)[:_MAX_MESSAGE_CHARS]
-    except Exception:
+    except (Exception, SystemExit):
         text = ""
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -243,3 +243,62 @@ def test_ctrl_c_propagates_after_outcomes_are_recorded(clock, tmp_path):
 )
 def test_a_misuse_of_the_context_says_how_to_fix_it(misuse, said):
     assert said in outcomes(relevo.simulate([Task("a", misuse)]))[0].error.message
+
+
+async def poll_for_ever(ctx):
+    async def at_once():
+        return "pending"
+
+    while await ctx.call("poll", at_once) == "pending":
+        pass
+
+
+@pytest.mark.anyio
+async def test_a_deadline_ends_a_loop_over_a_tool_that_never_waits():
+    run = await relevo.coordinate([Task("a", poll_for_ever, timeout=0.01, max_attempts=1)])
+    assert outcome(run, "a").error.kind == "timeout"
+
+
+def test_a_simulation_reports_a_loop_over_a_tool_that_never_waits(monkeypatch):
+    monkeypatch.setattr("relevo.sim.loop.MAX_CALLBACKS_AT_ONCE", 1000)
+    assert [v.invariant for v in relevo.simulate([Task("a", poll_for_ever)]).violations] == ["terminates"]
+
+
+def test_a_parent_that_fails_on_its_own_still_waits_out_its_childs_rate_limit():
+    lead = {"id": "lead", "timeout": 5, "subtasks": [task("api", "x"), task("slow", "y")]}
+    _, events = traced({"tasks": [lead]}, faults=["lead/api:rate_limit,retry_after=90s", "lead/slow:hang"])
+    assert [e["t"] for e in events("tool.call", "lead/api")] == [0, 90]
+
+
+def test_of_several_rate_limits_at_once_the_longest_is_waited_out():
+    async def body(ctx):
+        raise ExceptionGroup("both", [relevo.ToolError("rate_limit", retry_after=wait) for wait in (1, 60)])
+
+    assert outcome(relevo.simulate([Task("a", body)]), "a").error.retry_after == 60
+
+
+@pytest.mark.parametrize(("makes_up_for_it", "status"), [(False, "partial"), (True, "complete")])
+def test_a_retry_cannot_finish_by_passing_over_a_child_that_fell_short(makes_up_for_it, status):
+    async def child(ctx):
+        ctx.confirm("half")
+        raise ValueError
+
+    async def parent(ctx):
+        if not ctx.knows("half"):
+            await ctx.delegate([Task("child", child, expects=["half", "rest"])])
+        elif makes_up_for_it:
+            ctx.confirm("rest")
+
+    assert relevo.simulate([Task("parent", parent)]).status == status
+
+
+def test_a_subtask_runs_again_when_more_is_expected_of_it():
+    async def child(ctx):
+        ctx.confirm(ctx.expects[0])
+
+    async def parent(ctx):
+        for question in ("first", "second"):
+            await ctx.delegate([Task("child", child, expects=[question])])
+
+    run = relevo.simulate([Task("parent", parent)])
+    assert (keys(run.summary.confirmed), len(run.rounds), run.ok) == ({"first", "second"}, 1, True)

@@ -102,3 +102,29 @@ def test_a_branch_cannot_alter_the_history_of_another():
     fork = Task("try", alternatives=[Task("a", branch), Task("b", branch)], after=["base"], session="base")
     relevo.simulate([Task("base", base), fork])
     assert seen == [["try/a"], ["try/b"]]
+
+
+def test_a_branch_does_not_fork_from_a_context_that_was_flagged_after_the_decision():
+    editor = task("editor", {"tool": "edit", "source": "s", "effect": True})
+    nested = {"id": "nested", "alternatives": [task("x"), task("y")]}
+    run = relevo.simulate(scenario(editor, nested), faults=["try/editor:crash"])
+    assert decisions(run, "try/nested/x") == [("fresh_summary", "file_changed")]
+    assert run.violations == []
+
+
+def test_a_branch_whose_every_claim_was_refuted_does_not_win_on_its_score():
+    branches = task("a", "x", score=9), task("b", step("y", takes=5), score=1)
+    run = relevo.simulate(scenario(*branches, events=[{"at": 3, "refute": "x"}]))
+    assert keys(run.summary.confirmed) == {"b", "y"}
+    assert "as all of its claims were discarded" in run.summary.text
+
+
+def test_a_branch_that_has_what_the_task_expects_beats_a_higher_score():
+    async def boaster(ctx):
+        ctx.score(9)
+
+    async def worker(ctx):
+        ctx.confirm("fix")
+
+    run = relevo.simulate([Task("try", alternatives=[Task("a", boaster), Task("b", worker)], expects=["fix"])])
+    assert (run.status, keys(run.summary.discarded)) == ("complete", {"try/a"})
