@@ -43,6 +43,8 @@ async def coordinate(
     `versions` gives a source's version now, or None if it has none. By default `file:` sources are hashed from disk.
     """
     tasks = check_tasks(tasks)
+    if versions is not None and not callable(versions):
+        raise InputError(f"`versions` is a {type(versions).__name__}; give a function from a source to its version")
     with explained(Settings):
         settings = Settings(goal=encodable(goal), constraints=names(constraints), max_rounds=max_rounds)
     decide = resolve_policy(policy, settings.policy)
@@ -53,13 +55,14 @@ async def coordinate(
         coordinator = Coordinator(state, Lifecycle(state, decide, {}), versions=versions, catch_up=catch_up)
         if keeper:
             keeper.take_up(state, coordinator.halt)
-        with tracing(state, trace):
+        with tracing(state, trace) as warnings:
             begin_run(state, settings, policy_name(policy), None)
             finished = await coordinator.run(tasks, settings.max_rounds)
             run = build_run(state, coordinator.jobs, None if finished else "max_rounds")
             if keeper:
                 keeper.complete(run)
             state.journal.write(run_ended(run))
+    run.warnings += warnings
     return run
 
 

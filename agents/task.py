@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import graphlib
+import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import timedelta
@@ -45,11 +46,11 @@ class Task:
     ) -> None:
         self.id = check_task_id(id)
         self.body = body
-        self.expects = names(expects)
-        self.after = names(after)
         self.session = session and encodable(session)
         self.max_attempts = max_attempts
         try:
+            self.expects = names(expects)
+            self.after = names(after)
             self.timeout = math.inf if timeout in (None, math.inf) else parse_duration(timeout)
             self.alternatives = check_tasks(alternatives) if alternatives else ()
             self._check()
@@ -81,11 +82,16 @@ def names(given: Iterable[str]) -> tuple[str, ...]:
     """Names without repeats. A lone string is one name, not a name for each of its letters."""
     if not given:
         return ()
+    if not hasattr(given, "__iter__"):
+        raise InputError(f"expected a list of names or texts, but found {given!r}; put strings in a list")
     return (encodable(given),) if isinstance(given, str) else tuple(dict.fromkeys(map(encodable, given)))
 
 
 def check_tasks(given: object) -> tuple[Task, ...]:
     """`given` as tasks that can run side by side."""
+    if inspect.iscoroutine(given):
+        given.close()
+        raise InputError("expected a list of tasks, but found a coroutine; make the tasks in a plain function")
     tasks = tuple(given) if isinstance(given, Iterable) else (given,)
     for task in tasks:
         if not isinstance(task, Task):

@@ -1,10 +1,11 @@
 """The trace: a run's journal as structlog events, written as they happen."""
 
+import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
-from typing import Any, Protocol, TextIO
+from typing import Any, Protocol, TextIO, cast
 
 from relevo.agents.ledger import explain
 from relevo.agents.records import (
@@ -24,6 +25,7 @@ from relevo.agents.records import (
 )
 from relevo.agents.sessions import claims_in
 from relevo.agents.state import State
+from relevo.agents.trace_writer import TraceWriter
 from relevo.schemas.errors import InputError
 from relevo.schemas.run import Run
 
@@ -62,15 +64,22 @@ TraceTarget = str | os.PathLike[str] | TextIO | Logger
 
 
 @contextmanager
-def tracing(state: State, target: TraceTarget | None) -> Iterator[None]:
-    """Traces what is written inside the block: as JSON Lines to a path or an open file, or to a structlog logger."""
-    if isinstance(target, str | os.PathLike):
-        with _create(target) as file, tracing(state, file):
-            yield
-        return
-    if target is not None:
-        _Tracer(state, target if hasattr(target, "bind") else _json_logger(target))  # type: ignore[arg-type]
-    yield
+def tracing(state: State, target: TraceTarget | None) -> Iterator[list[str]]:
+    """Traces what is written inside the block: as JSON Lines to a path or an open file, or to a structlog logger.
+
+    Yields a list that, after the block, holds any warning about the trace itself.
+    """
+    warnings: list[str] = []
+    with ExitStack() as stack:
+        if isinstance(target, str | os.PathLike):
+            _Tracer(state, _json_logger(stack.enter_context(closing(TraceWriter(target, warnings)))))
+        elif hasattr(target, "bind"):
+            _Tracer(state, cast(Logger, target))
+        elif hasattr(target, "write") and not isinstance(target, io.RawIOBase | io.BufferedIOBase):
+            _Tracer(state, _json_logger(target))
+        elif target is not None:
+            raise InputError(f"cannot trace to {target!r}; give a path, an open text file or a structlog logger")
+        yield warnings
 
 
 def run_ended(run: Run) -> Noted:
@@ -79,14 +88,7 @@ def run_ended(run: Run) -> Noted:
     return Noted("run.end", fields)
 
 
-def _create(path: str | os.PathLike[str]) -> TextIO:
-    try:
-        return open(path, "w", encoding="ascii", newline="\n")
-    except OSError as error:
-        raise InputError(f"{os.fspath(path)}: cannot write the trace ({error.strerror}); choose another path") from None
-
-
-def _json_logger(file: TextIO) -> Logger:
+def _json_logger(file: Any) -> Logger:
     import structlog  # Slow to import, and most runs have no trace.
 
     def event_first(_logger: object, _level: str, fields: Any) -> Any:

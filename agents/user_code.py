@@ -59,7 +59,8 @@ def blamed(fallback: str, what: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        raise InputError(f"{origin(error) or fallback}: {what}; fix this {one_line(describe(error))}") from error
+        cause = str(error) if isinstance(error, InputError) else f"fix this {describe(error)}"
+        raise InputError(f"{origin(error) or fallback}: {what}; {one_line(cause)}") from error
 
 
 def origin(error: BaseException) -> str | None:

@@ -64,6 +64,7 @@ class Plan:
     def adding(self, faults: Iterable[str | Fault] = (), events: Iterable[Mapping[str, Any] | Event] = ()) -> "Plan":
         """A plan with more faults and events."""
         specs = [faults] if isinstance(faults, str) else faults
+        events = [events] if isinstance(events, Mapping) else events
         with explained(Event):
             more = {
                 "faults": self.settings.faults + tuple(Fault.parse(f) if isinstance(f, str) else f for f in specs),

@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import anyio
@@ -22,6 +23,7 @@ from relevo.agents.state import State
 from relevo.agents.task import Task, names
 from relevo.agents.trace import TraceTarget, run_ended, tracing
 from relevo.schemas.decision import Action, Policy
+from relevo.schemas.errors import InputError
 from relevo.schemas.fault import Fault
 from relevo.schemas.run import Run, Violation
 from relevo.schemas.text import count, encodable
@@ -81,6 +83,10 @@ def simulate(
     dotted keys such as `model.trust_stale`. `store` is a file that keeps the run, to go on from later. The tools of
     Python tasks really run.
     """
+    if not isinstance(seed, Integral):
+        raise InputError(f"the seed is {seed!r}; give a whole number")
+    if not isinstance(settings or {}, Mapping):
+        raise InputError(f'`settings` is a {type(settings).__name__}; give a dict, such as {{"policy.max_age": "1h"}}')
     plan = load_plan(target)
     changes = {
         "goal": goal and encodable(goal),
@@ -89,7 +95,7 @@ def simulate(
     }
     plan = plan.with_settings({**(settings or {}), **{k: v for k, v in changes.items() if v not in (None, ())}})
     with rarer_collections():
-        return run_plan(plan.adding(faults, events), Options(seed, policy, shuffle, trace=trace, store=store)).run
+        return run_plan(plan.adding(faults, events), Options(int(seed), policy, shuffle, trace=trace, store=store)).run
 
 
 def run_plan(plan: Plan, options: Options) -> Simulated:
@@ -127,13 +133,14 @@ class _Simulation:
 
     def run(self) -> Simulated:
         try:
-            with tracing(self.state, self.options.trace), rarer_collections():
+            with tracing(self.state, self.options.trace) as warnings, rarer_collections():
                 begin_run(self.state, self.settings, policy_name(self.options.policy), self.options.seed)
                 stopped = self._play()
                 for message in self._warnings():
                     self.state.journal.write(Noted("warning", {"message": message}))
                 result = self._judge(build_run(self.state, self.coordinator.jobs, stopped))
                 self.state.journal.write(run_ended(result.run))
+            result.run.warnings += warnings
             return result
         finally:
             self.state.journal.seal()

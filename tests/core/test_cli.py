@@ -1,4 +1,7 @@
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -147,3 +150,38 @@ def test_the_example_policy_and_agent_work_from_the_command_line(cli):
     assert "tool grep timed out" in " ".join(
         cli("run", f"{scripts}/own_agent.py:tasks", "--fault", "logs:hang").stdout.split()
     )
+
+
+def test_what_an_agents_subprocess_prints_stays_out_of_the_json(tmp_path):
+    (tmp_path / "noisy.py").write_text(NOISY.replace('print("thinking")', '__import__("os").system("echo thinking")'))
+    done = subprocess.run(["relevo", "run", "noisy.py:tasks", "--json"], cwd=tmp_path, capture_output=True, text=True)
+    assert (json.loads(done.stdout)["status"], done.stderr) == ("complete", "thinking\n")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+def test_a_trace_on_a_full_disk_is_refused_before_any_work(cli):
+    result = cli("run", "lost-morning", "--trace", "/dev/full")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert result.stderr.startswith("/dev/full: cannot write the trace (No space left on device)")
+
+
+def test_a_disk_that_fills_in_mid_run_costs_only_the_trace(tmp_path):
+    limited = "import resource, relevo.cli; resource.setrlimit(resource.RLIMIT_FSIZE, (900, 900)); relevo.cli.main()"
+    command = [sys.executable, "-Bc", limited, "run", "lost-morning", "--trace", "t.jsonl", "--json"]
+    run = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout)
+    assert run["status"] == "complete"
+    assert run["warnings"] == ["t.jsonl: the trace stops short (File too large), but the run went on"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"seed": "x"}, "give a whole number"),
+        ({"settings": ["policy.max_age=1h"]}, "give a dict"),
+        ({"trace": 3}, "give a path"),
+        ({"constraints": 3}, "put strings in a list"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_bad_input(options, message):
+    with pytest.raises(relevo.InputError, match=message):
+        relevo.simulate("lost-morning", **options)

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
@@ -16,6 +16,8 @@ from relevo.schemas.errors import InputError, unknown
 if TYPE_CHECKING:
     from relevo.schemas.decision import Action
     from relevo.sim.plan import Plan
+
+_STDOUT, _STDERR = 1, 2
 
 POLICY_HELP = "default, cost-aware, always-resume, always-fresh, age-only, or file.py:name."
 
@@ -118,5 +120,11 @@ def _why_unwritable(path: str) -> str | None:
 @contextmanager
 def user_output_on_stderr() -> Iterator[None]:
     """Keeps what a user's agents print out of the result."""
-    with redirect_stdout(sys.stderr):
-        yield
+    with ExitStack() as stack:
+        if click.get_current_context().params.get("as_json"):  # A subprocess writes to the descriptor itself.
+            stdout = os.dup(_STDOUT)
+            stack.callback(os.close, stdout)
+            stack.callback(os.dup2, stdout, _STDOUT)
+            os.dup2(_STDERR, _STDOUT)
+        with redirect_stdout(sys.stderr):
+            yield
