@@ -89,6 +89,9 @@ class Attempt:
             return self
         return self.parent.expired() if self.parent else None
 
+    def oldest_cut_short(self) -> Call | None:
+        return min(self.cut_short, key=lambda call: call.id, default=None)
+
     def begin_call(
         self,
         tool: str,

@@ -158,7 +158,7 @@ class Coordinator:
         gone_stale = self.state.progress.gone_stale
         for job in list(gone_stale):
             claim = next(job.stale_claims(), None)
-            if claim is None or any(member.lost for member in job.ancestry()):
+            if claim is None or job.is_on_lost_branch:
                 del gone_stale[job]
             else:
                 self._reopen(job, f"{claim.key} {explain(claim.retractions[0], claim.key)}")

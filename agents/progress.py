@@ -62,6 +62,10 @@ class Job:
     def is_complete(self) -> bool:
         return self.outcome is not None and self.outcome.status == "complete" and not self.reopened
 
+    @property
+    def is_on_lost_branch(self) -> bool:
+        return any(member.lost for member in self.ancestry())
+
     def ancestry(self) -> Iterator[Job]:
         """Itself, and then each task above it."""
         job: Job | None = self
@@ -211,7 +215,7 @@ class Progress:
 
     def _reopen(self, job: Job) -> None:
         self.gone_stale.pop(job, None)
-        if not any(member.lost for member in job.ancestry()):
+        if not job.is_on_lost_branch:
             for member in job.ancestry():
                 member.reopened, member.failures = True, 0
             self._reopened.append(member)

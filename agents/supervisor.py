@@ -115,11 +115,11 @@ def _failure(attempt: Attempt, raised: BaseException | None) -> Failure | None:
         return None
     if attempt.scope.cancel_called and (failure.kind == "cancelled" or attempt.aborted):
         return _cancellation(attempt)
-    return failure if failure.call else failure._replace(call=min(attempt.cut_short, key=lambda c: c.id, default=None))
+    return failure if failure.call else failure._replace(call=attempt.oldest_cut_short())
 
 
 def _cancellation(attempt: Attempt) -> Failure:
-    oldest = min(attempt.cut_short, key=lambda call: call.id, default=None)
+    oldest = attempt.oldest_cut_short()
     if late := attempt.expired():
         return Failure("timeout", f"{late.job.path} ran past its limit of {format_duration(late.task.timeout)}", oldest)
     why = f"{attempt.parent.job.path} stopped waiting for it" if attempt.parent else "the run was stopped"

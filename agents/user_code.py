@@ -16,6 +16,7 @@ from relevo.schemas.errors import InputError, unknown
 from relevo.schemas.text import encodable, one_line
 
 _MAX_MESSAGE_CHARS = 2000
+_MODULE_PREFIX = "relevo_user_"
 _LIBRARIES = ("<", sysconfig.get_path("stdlib") + os.sep, sysconfig.get_path("purelib") + os.sep)
 
 
@@ -34,11 +35,17 @@ def load_object(reference: str) -> Any:
     return getattr(module, name)
 
 
+def forget_loaded_files() -> None:
+    """Has each file run again when it is next named."""
+    for name in [name for name in list(sys.modules) if name.startswith(_MODULE_PREFIX)]:
+        del sys.modules[name]
+
+
 def _import(file: str) -> ModuleType:
     path = Path(file).resolve()
     if not path.is_file():
         raise InputError(f"{file}: no such file; check the path")
-    name = "relevo_user_" + hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
+    name = _MODULE_PREFIX + hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
     if name not in sys.modules:
         loader = importlib.machinery.SourceFileLoader(name, str(path))
         module = sys.modules[name] = ModuleType(name)

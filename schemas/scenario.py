@@ -19,6 +19,12 @@ DEFAULT_MAX_ATTEMPTS = 3
 DEFAULT_MAX_ROUNDS = 1000
 
 
+def ancestry(path: str) -> list[str]:
+    """The path of each task above the one at `path`, from the top, and then its own."""
+    parts = path.split("/")
+    return ["/".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
+
+
 def check_task_id(name: object) -> str:
     """`name`, if it can stand in a task's path."""
     if not isinstance(name, str) or not name or "/" in name or not name.isprintable():

@@ -8,6 +8,7 @@ from contextlib import contextmanager, redirect_stdout
 from functools import lru_cache, partial
 from typing import Any
 
+from relevo.agents.user_code import forget_loaded_files
 from relevo.schemas.errors import InputError
 from relevo.sim.workers import keeps_dying, unpickled
 
@@ -74,6 +75,5 @@ def _perform_alone(work: bytes, visit: str, batch: Any) -> Any:
 @lru_cache(maxsize=1)
 def _loaded_anew(work: bytes, visit: str) -> Any:
     """A cluster outlives a command, and the user's file may have been edited since the last one."""
-    for name in [name for name in list(sys.modules) if name.startswith("relevo_user_")]:
-        del sys.modules[name]
+    forget_loaded_files()
     return unpickled(work)

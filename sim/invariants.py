@@ -24,6 +24,7 @@ from relevo.agents.records import (
     Started,
 )
 from relevo.schemas.run import Run, Violation
+from relevo.schemas.scenario import ancestry
 from relevo.sim.fallout import Fallout
 
 _MAX_REPORTED = 10
@@ -120,11 +121,11 @@ def forks_isolated(history: History, run: Run) -> Iterator[str]:
             origins[record] = set().union(*(origins[entry] for entry in record.because)) & apart
         elif isinstance(record, Claim | Briefed):
             if isinstance(record, Claim):
-                origins[record] = apart.intersection(_ancestry(record.task))
+                origins[record] = apart.intersection(ancestry(record.task))
             came_from = origins[record if isinstance(record, Claim) else record.group] & apart
-            if record.session and (leaks := came_from.difference(_ancestry(record.session.name))):
+            if record.session and (leaks := came_from.difference(ancestry(record.session.name))):
                 yield f"session {record.session.name} holds a claim from the branch {min(leaks)}"
-    on_main_line = {claim.key for claim in history.of(Claim) if branches.isdisjoint(_ancestry(claim.task))}
+    on_main_line = {claim.key for claim in history.of(Claim) if branches.isdisjoint(ancestry(claim.task))}
     for shown in run.summary.confirmed + run.summary.hypotheses:
         if shown.key not in on_main_line:
             yield f"the summary holds {shown.key}, from a branch that did not win"
@@ -144,11 +145,6 @@ def effects_once(history: History, run: Run) -> Iterator[str]:
                 may_have_run.discard(record.call.effect)
             case Resolved(happened=False):
                 may_have_run.discard(record.effect)
-
-
-def _ancestry(path: str) -> list[str]:
-    parts = path.split("/")
-    return ["/".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
 
 
 _CHECKS: list[Callable[[History, Run], Iterator[str]]] = [

@@ -5,14 +5,14 @@ from relevo.agents.records import Call, Claim, Flag, Noted, Record
 from relevo.schemas.run import Run
 from relevo.sim.fallout import Fallout
 
-_UPSETS = {"world.change", "world.refute", "world.revert", "world.mistake"}
+UPSETS = {"world.change", "world.refute", "world.revert", "world.mistake"}
 
 
 def score(run: Run, history: History) -> None:
     """Fills in the two metrics that only the world can know, and adds the repeats that the ledger cannot see."""
     world, wasted = Fallout(), 0
     events = [note.event for note in history.of(Noted)]
-    if history.of(Flag) or not _UPSETS.isdisjoint(events):
+    if history.of(Flag) or not UPSETS.isdisjoint(events):
         for record in history.records:
             if isinstance(record, Call) and not record.replayed:
                 wasted += any(world.has_fallen_for(premise, record.task) for premise in record.premises)

@@ -108,7 +108,7 @@ def _session(snapshot: Snapshot, session: Session) -> SessionView:
         parent=session.parent.name if session.parent else None,
         tasks=[job.path for job in jobs],
         running=any(job.running for job in jobs),
-        lost=bool(jobs) and all(any(member.lost for member in job.ancestry()) for job in jobs),
+        lost=bool(jobs) and all(job.is_on_lost_branch for job in jobs),
         age=round(snapshot.state.sessions.signals(session).age, 3),
         context_tokens=session.tokens,
         valid=decision.action == "resume",

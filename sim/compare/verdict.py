@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from relevo.schemas.comparison import METRICS, Difference, Interval, Standings
 from relevo.schemas.duration import format_duration
-from relevo.schemas.text import count
+from relevo.schemas.text import count, listed
 from relevo.sim.compare.intervals import MIN_DIFFERING_SEEDS
 
 _TOLD = ("correct", "cost", "seconds", "wasted_calls", "repeated_calls")
@@ -42,13 +42,13 @@ def _conclusion(standings: Standings, runs: int) -> str:
     elif len(best) == 1:
         sentence = f"{best[0]} does best: no policy is clearly more correct, and none as correct is as cheap."
     else:
-        sentence = f"{_listed(best)} do best, with no clear difference between them in correctness or cost."
+        sentence = f"{listed(best)} do best, with no clear difference between them in correctness or cost."
     return " ".join([sentence, *_caveats(policies, best)])
 
 
 def _caveats(policies: Mapping[str, Mapping[str, Interval]], best: Sequence[str]) -> Iterator[str]:
     if unsafe := [name for name in best if policies[name]["violations"].mean]:
-        yield f"But {_listed(unsafe)} broke invariants."
+        yield f"But {listed(unsafe)} broke invariants."
     cheapest = min(policies, key=lambda name: policies[name]["cost"].mean)
     if cheapest not in best:
         costs, shares = (
@@ -65,7 +65,7 @@ def _contrast(differences: Mapping[str, Difference], baseline: Mapping[str, Inte
     if not clear:
         return "shows no clear difference"
     unclear = [_noun(metric) for metric in ("correct", "cost") if not differences[metric].clear]
-    return _listed(clear) + (f", with no clear difference in {' or '.join(unclear)}" if unclear else "")
+    return listed(clear) + (f", with no clear difference in {' or '.join(unclear)}" if unclear else "")
 
 
 def _gap(metric: str, gap: float, baseline: float) -> str:
@@ -81,7 +81,3 @@ def _gap(metric: str, gap: float, baseline: float) -> str:
 
 def _noun(metric: str) -> str:
     return "correctness" if metric == "correct" else METRICS[metric].label
-
-
-def _listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

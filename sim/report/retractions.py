@@ -7,8 +7,7 @@ from typing import NamedTuple
 from relevo.agents.journal import History
 from relevo.agents.ledger import explain
 from relevo.agents.records import Claim, Flag, Noted, Session
-
-_WORLD_EVENTS = ("world.change", "world.refute", "world.revert", "world.mistake")
+from relevo.sim.truth import UPSETS
 
 
 class Loss(NamedTuple):
@@ -43,7 +42,7 @@ def upsets_in(history: History) -> list[Upset]:
     for record in history.of_any(Flag, Noted):
         if isinstance(record, Flag):
             upsets[record] = Upset(record.t, explain(record), record)
-        elif isinstance(record, Noted) and record.event in _WORLD_EVENTS and record.fields.get("story"):
+        elif isinstance(record, Noted) and record.event in UPSETS and record.fields.get("story"):
             upsets[record] = Upset(record.t, record.fields["story"])
     for session in history.of(Session):
         for flag in session.retractions:

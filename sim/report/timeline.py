@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from relevo.agents.journal import History
 from relevo.agents.records import RoundBegan
+from relevo.schemas.scenario import ancestry
 from relevo.sim.report.attempts import AttemptView, CallView
 from relevo.sim.report.retractions import Upset
 from relevo.sim.report.time_axis import TimeAxis
@@ -59,7 +60,7 @@ def draw_timeline(history: History, attempts: Sequence[AttemptView], upsets: Seq
     marks = sum(1 + len(attempt.calls) for path in paths for attempt in by_task[path])
 
     def tree_order(lane: Lane) -> list[int]:
-        return [by_task[path][0].started.id for path in _ancestry(lane.path)]
+        return [by_task[path][0].started.id for path in ancestry(lane.path)]
 
     ends = {attempt.round: attempt.end for attempt in sorted(attempts, key=lambda attempt: attempt.end)}
     rounds = [(began, ends.get(began.number, began.t)) for began in history.of(RoundBegan)]
@@ -98,8 +99,3 @@ def _stack(calls: Sequence[CallView]) -> Iterator[tuple[CallView, int]]:
         row = next((row for row, t in enumerate(busy_until) if t <= view.call.t), _MAX_ROWS - 1)
         busy_until[row] = view.end
         yield view, row
-
-
-def _ancestry(path: str) -> list[str]:
-    parts = path.split("/")
-    return ["/".join(parts[: depth + 1]) for depth in range(len(parts))]

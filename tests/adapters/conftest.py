@@ -1,6 +1,9 @@
 import mock_claude
 import pytest
 from adapters import frameworks
+from kit import keys, outcome, traced
+
+from relevo import Task
 
 
 @pytest.fixture
@@ -38,3 +41,16 @@ def adapted(request):
 @pytest.fixture(params=["pydantic_ai", "langgraph"])
 def in_process(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def check_error():
+    """Checks what becomes of an error that a framework's model raises in its second request."""
+
+    def check(framework, error, kind, retry_after):
+        run, events = traced([Task("t", framework.agent(frameworks.confirm("a"), error), max_attempts=1)])
+        found = outcome(run, "t").error
+        assert (found.kind, found.retry_after, found.where.tool, found.where.call) == (kind, retry_after, "model", 2)
+        assert (keys(run.summary.confirmed), events("tool.result")[-1]["error"]) == ({"a"}, kind)
+
+    return check

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 from adapters.frameworks import Model, confirm, ping, use
-from kit import keys, outcome, traced
+from kit import keys, outcome
 
 import relevo
 from relevo import Task
@@ -35,11 +35,8 @@ class StatusError(Exception):
         (errors.OutputParserException("not JSON"), "malformed", None),
     ],
 )
-def test_a_providers_error_has_its_kind_and_blames_the_request(langgraph, error, kind, retry_after):
-    run, events = traced([Task("t", langgraph.agent(confirm("a"), error), max_attempts=1)])
-    found = outcome(run, "t").error
-    assert (found.kind, found.retry_after, found.where.tool, found.where.call) == (kind, retry_after, "model", 2)
-    assert (keys(run.summary.confirmed), events("tool.result")[-1]["error"]) == ({"a"}, kind)
+def test_a_providers_error_has_its_kind_and_blames_the_request(langgraph, check_error, error, kind, retry_after):
+    check_error(langgraph, error, kind, retry_after)
 
 
 def test_the_recursion_limit_leaves_the_findings_and_the_next_attempt_goes_on(langgraph):

@@ -1,6 +1,6 @@
 import pytest
 from adapters.frameworks import confirm, ping, use
-from kit import keys, outcome, traced
+from kit import keys, outcome
 
 from relevo import Task
 
@@ -24,11 +24,8 @@ errors = pai.exceptions
         (errors.UnexpectedModelBehavior("not JSON"), "malformed", None),
     ],
 )
-def test_a_providers_error_has_its_kind_and_blames_the_request(pydantic_ai, error, kind, retry_after):
-    run, events = traced([Task("t", pydantic_ai.agent(confirm("a"), error), max_attempts=1)])
-    found = outcome(run, "t").error
-    assert (found.kind, found.retry_after, found.where.tool, found.where.call) == (kind, retry_after, "model", 2)
-    assert (keys(run.summary.confirmed), events("tool.result")[-1]["error"]) == ({"a"}, kind)
+def test_a_providers_error_has_its_kind_and_blames_the_request(pydantic_ai, check_error, error, kind, retry_after):
+    check_error(pydantic_ai, error, kind, retry_after)
 
 
 def test_the_request_limit_leaves_the_findings_and_the_next_attempt_goes_on(pydantic_ai):

@@ -18,10 +18,15 @@ def check_prompt(prompt: object) -> None:
         raise InputError(f"prompt: found a {type(prompt).__name__}; give the work as a string")
 
 
+def open_keys(ctx: Context) -> list[str]:
+    """The expected keys that are neither held nor discarded."""
+    return [key for key in ctx.expects if not ctx.knows(key) and ctx.retracted(key) != "discarded"]
+
+
 def opening(ctx: Context, prompt: str) -> str:
     """The user's prompt, the rules and the summary. A resumed session gets them too, as the summary may hold news."""
     parts = [prompt, _RULES]
-    if keys := [key for key in ctx.expects if not ctx.knows(key) and ctx.retracted(key) != "discarded"]:
+    if keys := open_keys(ctx):
         parts.append(f"You are not done until you have recorded or refuted each of these keys: {', '.join(keys)}")
     if ctx.is_branch:
         parts.append(_SCORING)

@@ -13,7 +13,7 @@ from relevo.adapters._calls import CLEAN_UP_S
 from relevo.adapters._claude_calls import RemoteCalls
 from relevo.adapters._context_tools import ContextFunction, ContextTool, Reply, offered
 from relevo.adapters._extras import missing_extra
-from relevo.adapters._prompt import check_prompt, opening
+from relevo.adapters._prompt import check_prompt, open_keys, opening
 from relevo.adapters._roles import Effects, Roles, Sources
 from relevo.adapters._transcript import remembered
 
@@ -95,7 +95,7 @@ class _Conversation:
                 await client.disconnect()
         if result and self._agent.output_format and result.structured_output is None:
             raise ToolError("malformed", "the model ended without output that fits the schema")
-        has_all = self._ctx.expects and all(map(self._is_settled, self._ctx.expects))
+        has_all = self._ctx.expects and not open_keys(self._ctx)
         if self._listener.unfinished_subagents and not has_all:
             raise next(iter(self._listener.unfinished_subagents.values()))
         return result
@@ -128,9 +128,6 @@ class _Conversation:
                 result = message
             await self._listener.hear(message)
         return result
-
-    def _is_settled(self, key: str) -> bool:
-        return self._ctx.knows(key) or self._ctx.retracted(key) == "discarded"
 
     def _options(self) -> sdk.ClaudeAgentOptions:
         agent = self._agent

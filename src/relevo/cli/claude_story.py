@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from relevo.cli.terminal import COLOURS, Span, echo, say, show_decision
+from relevo.cli.terminal import COLOURS, Span, count_rest, echo, say, show_decision
 from relevo.schemas.claude import ListedSession, SessionCheck
 from relevo.schemas.duration import format_duration
 from relevo.schemas.outcome import Outcome
@@ -50,7 +50,7 @@ def show_check(check: SessionCheck) -> None:
         say(("Subagents that never finished", "bold"))
     for outcome in check.unfinished_subagents[:_MAX_LISTED]:
         _show_subagent(outcome)
-    _count_rest(check.unfinished_subagents)
+    count_rest(len(check.unfinished_subagents), _MAX_LISTED)
     _section("Not verified", [[item] for item in check.not_verified])
     echo()
     say((_how_to_run(check), "bold"))
@@ -63,12 +63,7 @@ def _section(title: str, items: Sequence[Sequence[Span]]) -> None:
         say((title, "bold"))
     for spans in items[:_MAX_LISTED]:
         say(*spans, prefix="  ", hang="    ")
-    _count_rest(items)
-
-
-def _count_rest(items: Sequence[object]) -> None:
-    if len(items) > _MAX_LISTED:
-        say((f"and {len(items) - _MAX_LISTED:,} more; --json has them all", "dim"), prefix="  ")
+    count_rest(len(items), _MAX_LISTED)
 
 
 def _show_subagent(outcome: Outcome) -> None:

@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 @options.scheduler
 @click.option("--replay", is_flag=True, help="Judge only the run that the next three options describe.")
 @options.faults
-@click.option("--event", "events", multiple=True, metavar="EVENT", help="Add an event: 'at: 5s, change: file:a.py'.")
-@click.option("--shuffle", is_flag=True, help="Let the seed order what happens in the same instant.")
+@options.events
+@options.shuffle
 @options.as_json
 def explore(
     target: str,
@@ -67,7 +67,7 @@ def explore(
     with options.user_output_on_stderr():
         search = Search(Request(target, seed, policy, checks, dict(map(options.parse_change, changes))))
     if replay:
-        _replay(search, target, faults, events, shuffle, as_json)
+        result = _replay(search, target, faults, events, shuffle, as_json)
     else:
         try:
             with progress(search.single_faults + runs, "Exploring") as advance, options.user_output_on_stderr():
@@ -75,13 +75,14 @@ def explore(
         except KeyboardInterrupt:
             _show(search.result(), as_json)
             raise
-        _show(search.result(), as_json)
-    sys.exit(0 if search.result().ok else 1)
+        result = search.result()
+        _show(result, as_json)
+    sys.exit(0 if result.ok else 1)
 
 
 def _replay(
     search: Search, target: str, faults: tuple[str, ...], events: tuple[str, ...], shuffle: bool, as_json: bool
-) -> None:
+) -> Exploration:
     from relevo.cli.story import tell
     from relevo.cli.terminal import print_json, say, warn
 
@@ -97,6 +98,7 @@ def _replay(
         for failure in result.failures:
             say((failure.invariant, "red"), f": {failure.detail}", prefix=("Broken  ", "bold"))
     warn([*result.warnings, *(run.warnings if run else ())])
+    return result
 
 
 def _show(result: Exploration, as_json: bool) -> None:

@@ -28,6 +28,10 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON d
 faults = click.option(
     "--fault", "faults", multiple=True, metavar="SPEC", help="Inject TASK:KIND[@AT][,key=value], such as logs:hang@3."
 )
+events = click.option(
+    "--event", "events", multiple=True, metavar="EVENT", help="Add an event: 'at: 5s, change: file:a.py'."
+)
+shuffle = click.option("--shuffle", is_flag=True, help="Let the seed order what happens in the same instant.")
 changes = click.option(
     "--set", "changes", multiple=True, metavar="KEY=VALUE", help="Change a setting, such as policy.max_age=12h."
 )

@@ -11,11 +11,11 @@ from relevo.cli import options
 @options.target
 @options.seed
 @options.faults
-@click.option("--event", "events", multiple=True, metavar="EVENT", help="Add an event: 'at: 5s, change: file:a.py'.")
+@options.events
 @options.policy
 @options.changes
 @click.option("--force", multiple=True, metavar="TASK@ROUND=ACTION", help="Overrule one decision: fix@2=resume.")
-@click.option("--shuffle", is_flag=True, help="Let the seed order what happens in the same instant.")
+@options.shuffle
 @click.option("--trace", metavar="FILE", help="Save every event as JSON Lines.")
 @click.option("--report", metavar="FILE", help="Save the run as one HTML page.")
 @click.option("--store", metavar="FILE", help="Keep the run in this file, and go on from what it holds.")

@@ -4,7 +4,7 @@ import shlex
 
 from relevo.agents.store.views import ClaimView, Detail, Flagged, Overview, SessionView
 from relevo.cli.story import show_outcome
-from relevo.cli.terminal import Span, coloured, echo, say
+from relevo.cli.terminal import Span, coloured, count_rest, echo, say
 from relevo.schemas.duration import format_duration
 from relevo.schemas.text import count, one_line
 
@@ -59,8 +59,7 @@ def tell_flagged(flagged: Flagged) -> None:
         say(f"Recorded that {flag}")
     for claim in flagged.retracted[:_MAX_LISTED]:
         _tell_claim(claim)
-    if len(flagged.retracted) > _MAX_LISTED:
-        say((f"and {len(flagged.retracted) - _MAX_LISTED:,} more; --json has them all", "dim"), prefix="  ")
+    count_rest(len(flagged.retracted), _MAX_LISTED)
     if not flagged.retracted:
         say(("No standing claim rested on that.", "dim"))
     if names := flagged.invalidated:

@@ -9,7 +9,7 @@ from relevo.schemas.duration import format_duration
 from relevo.schemas.outcome import Error, Outcome
 from relevo.schemas.run import Round, Run
 from relevo.schemas.summary import Summary
-from relevo.schemas.text import count, one_line
+from relevo.schemas.text import count, listed, one_line
 
 _MAX_LISTED = 20
 _MAX_KEYS = 8
@@ -144,7 +144,7 @@ def _listing(keys: Sequence[str]) -> str:
     shown = [one_line(key, 60) for key in keys[:_MAX_KEYS]]
     if len(keys) > _MAX_KEYS:
         shown.append(f"{len(keys) - _MAX_KEYS:,} more")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+    return listed(shown)
 
 
 def _tell_result(run: Run) -> None:

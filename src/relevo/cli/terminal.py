@@ -68,6 +68,12 @@ def warn(messages: Iterable[str]) -> None:
         click.echo(f"warning: {one_line(message)}", err=True)
 
 
+def count_rest(total: int, shown: int) -> None:
+    """Ends a list that stops after `shown` items by saying how many it left out, if any."""
+    if total > shown:
+        say((f"and {total - shown:,} more; --json has them all", "dim"), prefix="  ")
+
+
 def coloured(word: str) -> Span:
     """A status or an action in its colour."""
     return word, COLOURS.get(word, "")
