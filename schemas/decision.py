@@ -6,15 +6,29 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from pydantic.dataclasses import dataclass
 
-from relevo.schemas.cache import DEFAULT_CACHE, Factor
 from relevo.schemas.duration import Duration
-from relevo.schemas.strict import Strict
+from relevo.schemas.validation import Strict
 
 Action = Literal["resume", "fork", "fresh_summary"]
 FlagKind = Literal["file_changed", "hypothesis_refuted", "decision_reverted"]
 
 DEFAULT_MAX_AGE_S = 7 * 86400.0
 DEFAULT_MAX_CONTEXT_TOKENS = 150_000
+
+
+Factor = Annotated[float, Field(ge=0, le=10**6)]
+
+
+class Cache(Strict):
+    """The prompt cache. Prices are multiples of an uncached input token's."""
+
+    lifetime: Duration = 300
+    """How long a cached prefix lives. Reading it starts the time again."""
+    write: Factor = 1.25
+    read: Factor = 0.1
+
+
+DEFAULT_CACHE = Cache()
 
 
 @dataclass(frozen=True, config=ConfigDict(extra="forbid"))

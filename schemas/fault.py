@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from relevo.schemas.duration import Duration
 from relevo.schemas.errors import InputError, unknown
-from relevo.schemas.strict import Strict, explained
+from relevo.schemas.validation import Strict, explained
 
 FaultKind = Literal[
     "hang",

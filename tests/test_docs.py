@@ -11,8 +11,8 @@ import sys
 import pytest
 from kit import ROOT
 
-from relevo.agents.engine import RULES
-from relevo.agents.trace import EVENTS
+from relevo.agents.policy.rules import RULES
+from relevo.agents.tracing.writer import EVENTS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?:.*\n)*?)```$', re.MULTILINE)
@@ -49,7 +49,7 @@ def test_the_examples_run(page, tmp_path):
             program += code
         elif language == "console":
             program += f"from test_docs import run_console; run_console({code!r}, '.')\n"
-    start = f"import sys; sys.path.append({str(ROOT / 'tests')!r})\n"
+    start = f"import sys; sys.path += {[str(ROOT / 'tests'), str(ROOT / 'tests/support')]!r}\n"
     done = subprocess.run([sys.executable, "-c", start + program], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

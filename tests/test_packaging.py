@@ -10,7 +10,7 @@ from kit import ROOT
 
 FOLDERS = {"src/relevo": "relevo", "agents": "relevo/agents", "schemas": "relevo/schemas", "sim": "relevo/sim"}
 PROGRAM = """
-import agents, relevo, relevo.agents.engine as engine
+import agents, relevo, relevo.agents.policy.rules as engine
 print(agents.OWNER, relevo.simulate("lost-morning").status, engine.__file__)
 """
 

@@ -13,7 +13,7 @@ SHOWS = {
 }
 
 
-@pytest.mark.parametrize("script", sorted(p.name for p in ROOT.glob("scripts/*.py") if not p.name.startswith("bench")))
+@pytest.mark.parametrize("script", sorted(p.name for p in ROOT.glob("scripts/*.py")))
 def test_each_example_script_runs(script, tmp_path):
     done = subprocess.run([sys.executable, ROOT / "scripts" / script], cwd=tmp_path, capture_output=True, text=True)
     assert SHOWS[script] in done.stdout, done.stderr

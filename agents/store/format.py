@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from relevo.agents import records
-from relevo.agents.records import Record
-from relevo.agents.store import values
+from relevo.agents import values
+from relevo.agents.state import records
+from relevo.agents.state.records import Record
 from relevo.schemas.decision import Decision, Signals
 from relevo.schemas.outcome import Outcome
 

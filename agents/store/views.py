@@ -5,12 +5,12 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from relevo.agents.effects import Effect
-from relevo.agents.ledger import discarding, explain
-from relevo.agents.policies import resolve_policy
-from relevo.agents.records import Claim, Flag, Session
-from relevo.agents.sessions import claims_in
-from relevo.agents.store.snapshot import Snapshot
+from relevo.agents.policy.builtin import resolve_policy
+from relevo.agents.state.effects import Effect
+from relevo.agents.state.ledger import discarding, explain
+from relevo.agents.state.records import Claim, Flag, Session
+from relevo.agents.state.sessions import claims_in
+from relevo.agents.store.reader import Snapshot
 from relevo.schemas.decision import Decision
 from relevo.schemas.outcome import ClaimKind, Outcome
 

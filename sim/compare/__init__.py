@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from relevo.schemas.comparison import Comparison
 from relevo.schemas.decision import Policy
 from relevo.schemas.fault import Fault
-from relevo.sim.batches import portable_plan
 from relevo.sim.compare.experiment import run_experiment
-from relevo.sim.plan import Target, load_plan
+from relevo.sim.parallel.batches import portable_plan
+from relevo.sim.scenario.plan import Target, load_plan
 
 
 def compare(

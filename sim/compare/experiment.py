@@ -6,18 +6,18 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from relevo.agents.policies import POLICIES, policy_name, resolve_policy
+from relevo.agents.policy.builtin import POLICIES, policy_name, resolve_policy
 from relevo.schemas.comparison import METRICS, Comparison, Standings
 from relevo.schemas.decision import Policy
 from relevo.schemas.errors import InputError
 from relevo.schemas.run import Run
 from relevo.schemas.text import encodable
-from relevo.sim.batches import portable_policy, run_batches
 from relevo.sim.compare.standings import standings
 from relevo.sim.compare.sweep import curves, stops
-from relevo.sim.plan import Plan
-from relevo.sim.script_checks import walk
-from relevo.sim.simulation import Options, run_plan
+from relevo.sim.parallel.batches import portable_policy, run_batches
+from relevo.sim.run import Options, run_plan
+from relevo.sim.scenario.plan import Plan
+from relevo.sim.scenario.validate import walk
 
 MAX_RUNS = 10_000_000
 _STEPS_PER_BATCH = 2000

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from relevo.schemas.comparison import Point, Standings, Sweep
 from relevo.schemas.errors import InputError
-from relevo.schemas.model import Spread
 from relevo.schemas.text import encodable
-from relevo.sim.plan import Plan
+from relevo.schemas.world import Spread
+from relevo.sim.scenario.plan import Plan
 
 MAX_POINTS = 1000
 

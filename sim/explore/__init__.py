@@ -9,7 +9,7 @@ from relevo.schemas.exploration import Exploration
 from relevo.sim.explore.checks import Check
 from relevo.sim.explore.request import Request
 from relevo.sim.explore.search import Search
-from relevo.sim.plan import Target
+from relevo.sim.scenario.plan import Target
 
 _REPLAY_KEYS = ("faults", "events", "shuffle")
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import get_args
 
 from relevo.schemas.fault import Fault, FaultKind
-from relevo.schemas.scenario import Event
+from relevo.schemas.settings import Event
 from relevo.sim.explore.terrain import Site, Terrain, pattern
 from relevo.sim.explore.trial import Trial
 

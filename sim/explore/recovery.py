@@ -12,14 +12,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from relevo.agents.coordinator import MAX_REOPENINGS
-from relevo.agents.journal import History
-from relevo.agents.records import Ended, Noted, Reopened, RoundBegan
-from relevo.schemas.model import Model
+from relevo.agents.runtime.coordinator import MAX_REOPENINGS
+from relevo.agents.state.journal import History
+from relevo.agents.state.records import Ended, Noted, Reopened, RoundBegan
 from relevo.schemas.outcome import Outcome
 from relevo.schemas.run import Run
 from relevo.schemas.text import count
-from relevo.sim.simulation import Simulated
+from relevo.schemas.world import Model
+from relevo.sim.run import Simulated
 
 _ONLY_PRICES = {"cache", "summary_tokens"}
 

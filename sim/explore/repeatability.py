@@ -2,8 +2,8 @@
 
 from itertools import zip_longest
 
-from relevo.agents.journal import History
-from relevo.agents.records import Call, Claim, Ended, Record
+from relevo.agents.state.journal import History
+from relevo.agents.state.records import Call, Claim, Ended, Record
 
 ADVICE = "seed its randomness, read time from anyio, and make its state anew in a function that returns the tasks"
 

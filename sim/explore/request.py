@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from relevo.schemas.decision import Policy
 from relevo.sim.explore.checks import Check
 from relevo.sim.explore.trial import Trial, spell
-from relevo.sim.plan import Target
+from relevo.sim.scenario.plan import Target
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from functools import partial
 from itertools import islice
 from typing import Any, Literal, TypeVar
 
-from relevo.agents.policies import policy_name
-from relevo.agents.records import Declared
+from relevo.agents.calls.faults import check_faults
+from relevo.agents.policy.builtin import policy_name
+from relevo.agents.state.records import Declared
 from relevo.schemas.errors import InputError
 from relevo.schemas.exploration import Exploration, Failure
 from relevo.schemas.run import Run, Violation
-from relevo.schemas.scenario import Event
+from relevo.schemas.settings import Event
 from relevo.schemas.text import encodable
-from relevo.sim.batches import anchored, check_workers, portable_plan, portable_policy, run_batches, run_here
 from relevo.sim.explore.checks import load_checks
 from relevo.sim.explore.draw import FAULT_KINDS, Combinations, single_faults
 from relevo.sim.explore.findings import REPEATS, Finding, Findings
@@ -25,9 +25,9 @@ from relevo.sim.explore.subject import Subject
 from relevo.sim.explore.tally import MAX_STUCK, Tally, try_combinations, try_single_faults
 from relevo.sim.explore.terrain import survey
 from relevo.sim.explore.trial import Trial, spell
-from relevo.sim.faults import check_faults
-from relevo.sim.plan import load_plan
-from relevo.sim.simulation import Options, Simulated, run_plan
+from relevo.sim.parallel.batches import anchored, check_workers, portable_plan, portable_policy, run_batches, run_here
+from relevo.sim.run import Options, Simulated, run_plan
+from relevo.sim.scenario.plan import load_plan
 
 B = TypeVar("B")
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from relevo.schemas.fault import Fault, FaultKind
-from relevo.schemas.scenario import Event
+from relevo.schemas.settings import Event
 from relevo.sim.explore.trial import Trial
 
 T = TypeVar("T")

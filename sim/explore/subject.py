@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from relevo.agents.records import Noted
+from relevo.agents.state.records import Noted
 from relevo.agents.user_code import describe
 from relevo.schemas.decision import Policy
 from relevo.schemas.errors import InputError, NestedInputError
 from relevo.schemas.run import Violation
-from relevo.schemas.scenario import Expect
+from relevo.schemas.settings import Expect
 from relevo.sim.explore.checks import Check, failed_checks, load_checks
 from relevo.sim.explore.recovery import Recovery, last_outcomes
 from relevo.sim.explore.repeatability import difference
 from relevo.sim.explore.trial import Trial
-from relevo.sim.plan import Plan
-from relevo.sim.simulation import Options, Simulated, run_plan
+from relevo.sim.run import Options, Simulated, run_plan
+from relevo.sim.scenario.plan import Plan
 
 
 class Verdict(NamedTuple):

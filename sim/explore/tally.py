@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from relevo.agents.records import Noted
+from relevo.agents.state.records import Noted
 from relevo.schemas.exploration import CallSite, Coverage
 from relevo.sim.explore.draw import FAULT_KINDS, Combinations
 from relevo.sim.explore.subject import Subject, Verdict

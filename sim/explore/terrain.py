@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from relevo.agents.journal import History
-from relevo.agents.records import Call, Claim, Returned, RoundBegan
+from relevo.agents.state.journal import History
+from relevo.agents.state.records import Call, Claim, Returned, RoundBegan
 from relevo.schemas.errors import InputError
 from relevo.schemas.fault import Fault
 

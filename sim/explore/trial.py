@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from relevo.schemas.fault import Fault
-from relevo.schemas.scenario import Event
+from relevo.schemas.settings import Event
 
 EVENT_KINDS = ("change", "refute", "revert", "pause")
 

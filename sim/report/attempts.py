@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from relevo.agents.journal import History
-from relevo.agents.records import Call, Decided, Ended, Noted, Returned, RoundBegan, Settled, Started
+from relevo.agents.state.journal import History
+from relevo.agents.state.records import Call, Decided, Ended, Noted, Returned, RoundBegan, Settled, Started
 from relevo.schemas.outcome import Outcome
 
 

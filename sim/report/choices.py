@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
-from relevo.agents.records import Decided, RunBegan
+from relevo.agents.state.records import Decided, RunBegan
 from relevo.schemas.decision import Action
 from relevo.schemas.errors import InputError
 from relevo.schemas.run import Metrics, Run
-from relevo.sim.plan import Plan
 from relevo.sim.report.attempts import AttemptView
-from relevo.sim.simulation import Options, Simulated, run_plan
+from relevo.sim.run import Options, Simulated, run_plan
+from relevo.sim.scenario.plan import Plan
 
 _MAX_REPLAYED_RECORDS = 200_000
 _MAX_PRICED = 60

@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from relevo.agents.journal import History
-from relevo.agents.ledger import explain
-from relevo.agents.records import Claim, Flag, Noted, Session
-from relevo.sim.truth import UPSETS
+from relevo.agents.state.journal import History
+from relevo.agents.state.ledger import explain
+from relevo.agents.state.records import Claim, Flag, Noted, Session
+from relevo.sim.checks.ground_truth import UPSETS
 
 
 class Loss(NamedTuple):

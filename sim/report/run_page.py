@@ -4,7 +4,6 @@ import os
 import shlex
 from collections import Counter
 
-from relevo.sim.plan import Plan
 from relevo.sim.report.attempts import attempts_in
 from relevo.sim.report.choices import price_choices
 from relevo.sim.report.lineage import trace_lineage
@@ -12,7 +11,8 @@ from relevo.sim.report.outcome_tree import prune
 from relevo.sim.report.page import write_page
 from relevo.sim.report.retractions import upsets_in
 from relevo.sim.report.timeline import draw_timeline
-from relevo.sim.simulation import Options, Simulated
+from relevo.sim.run import Options, Simulated
+from relevo.sim.scenario.plan import Plan
 
 _MAX_DECISIONS = 500
 _MAX_UPSETS = 200

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from relevo.agents.journal import History
-from relevo.agents.records import RoundBegan
-from relevo.schemas.scenario import ancestry
+from relevo.agents.state.journal import History
+from relevo.agents.state.records import RoundBegan
+from relevo.schemas.settings import ancestry
 from relevo.sim.report.attempts import AttemptView, CallView
 from relevo.sim.report.retractions import Upset
 from relevo.sim.report.time_axis import TimeAxis

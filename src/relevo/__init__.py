@@ -5,11 +5,12 @@ Each name is imported when it is first used, so that the command line starts qui
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from relevo.agents.context import Context as Context
-    from relevo.agents.coordinate import coordinate as coordinate
-    from relevo.agents.failure import ToolError as ToolError
-    from relevo.agents.policies import decide as decide
-    from relevo.agents.task import Task as Task
+    from relevo.agents.errors import ToolError as ToolError
+    from relevo.agents.policy.builtin import decide as decide
+    from relevo.agents.runtime.api import Context as Context
+    from relevo.agents.runtime.run import coordinate as coordinate
+    from relevo.agents.runtime.task import Task as Task
+    from relevo.agents.tracing.otel import export_spans as export_spans
     from relevo.schemas.decision import Decision as Decision
     from relevo.schemas.decision import Reason as Reason
     from relevo.schemas.decision import Signals as Signals
@@ -21,12 +22,11 @@ if TYPE_CHECKING:
     from relevo.schemas.summary import Summary as Summary
     from relevo.sim.compare import compare as compare
     from relevo.sim.explore import explore as explore
-    from relevo.sim.otel import export_spans as export_spans
-    from relevo.sim.simulation import simulate as simulate
+    from relevo.sim.run import simulate as simulate
 
 _HOMES = {
     "Claim": "schemas.outcome",
-    "Context": "agents.context",
+    "Context": "agents.runtime.api",
     "Decision": "schemas.decision",
     "Error": "schemas.outcome",
     "InputError": "schemas.errors",
@@ -35,14 +35,14 @@ _HOMES = {
     "Run": "schemas.run",
     "Signals": "schemas.decision",
     "Summary": "schemas.summary",
-    "Task": "agents.task",
-    "ToolError": "agents.failure",
+    "Task": "agents.runtime.task",
+    "ToolError": "agents.errors",
     "compare": "sim.compare",
-    "coordinate": "agents.coordinate",
-    "decide": "agents.policies",
+    "coordinate": "agents.runtime.run",
+    "decide": "agents.policy.builtin",
     "explore": "sim.explore",
-    "export_spans": "sim.otel",
-    "simulate": "sim.simulation",
+    "export_spans": "agents.tracing.otel",
+    "simulate": "sim.run",
 }
 
 if not TYPE_CHECKING:

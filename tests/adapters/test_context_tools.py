@@ -10,9 +10,9 @@ from kit import ROOT, keys, outcome
 
 import relevo
 from relevo import Task
-from relevo.adapters._context_tools import ContextTool, offered
-from relevo.adapters._prompt import check_prompt
-from relevo.adapters._roles import Roles
+from relevo.adapters._shared.context_tools import ContextTool, offered
+from relevo.adapters._shared.prompt import check_prompt
+from relevo.adapters._shared.roles import Roles
 
 
 def test_a_models_mistakes_go_back_to_it_and_it_can_mend_them(adapted):
@@ -146,7 +146,7 @@ def test_a_missing_extra_gives_one_line_with_the_install_command(module, package
 
 
 def test_adapters_use_only_the_public_names():
-    nodes = [n for path in ROOT.glob("src/relevo/adapters/*.py") for n in ast.walk(ast.parse(path.read_text()))]
+    nodes = [n for path in ROOT.glob("src/relevo/adapters/**/*.py") for n in ast.walk(ast.parse(path.read_text()))]
     imported = {f"{n.module}.{a.name}" for n in nodes if isinstance(n, ast.ImportFrom) for a in n.names}
     imported |= {alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names}
     ours = {name for name in imported if name.startswith("relevo") and not name.startswith("relevo.adapters.")}

@@ -31,7 +31,7 @@ def test_an_example_takes_faults_from_the_command_line(in_process, cli):
 
 
 def test_the_published_rows_are_what_the_script_measures(pydantic_ai, langgraph, tmp_path):
-    rows = output_of("bench_frameworks.py", "pydantic-ai", "langgraph", cwd=tmp_path).splitlines()
+    rows = output_of("bench/frameworks.py", "pydantic-ai", "langgraph", cwd=tmp_path).splitlines()
     page = (ROOT / "docs/adapters.md").read_text()
     assert len(rows) == 4
     for row in rows[2:]:

@@ -11,7 +11,7 @@ from kit import step, task
 import relevo
 from relevo import InputError, Task
 from relevo.schemas.fault import Fault
-from relevo.schemas.scenario import Event
+from relevo.schemas.settings import Event
 from relevo.sim.explore.shrink import shrink
 from relevo.sim.explore.trial import Trial, spell
 

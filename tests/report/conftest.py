@@ -2,9 +2,9 @@ from html.parser import HTMLParser
 
 import pytest
 
-from relevo.sim.plan import load_plan
 from relevo.sim.report import write_run_report
-from relevo.sim.simulation import Options, run_plan
+from relevo.sim.run import Options, run_plan
+from relevo.sim.scenario.plan import load_plan
 
 VOID = {"meta", "wbr"}
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from kit import step, task
 
 import relevo
-from relevo.agents.task import MAX_DEPTH
-from relevo.sim.plan import bundled
+from relevo.agents.runtime.task import MAX_DEPTH
 from relevo.sim.report import choices, outcome_tree, run_page, timeline
+from relevo.sim.scenario.plan import bundled
 
 HOSTILE = "\"'></style></title><b id=mine>{{ 7 * 7 }}\x1b[31m\u202e"
 

@@ -20,11 +20,11 @@ from kit import keys
 from pydantic import BaseModel, Field, SecretStr
 
 import relevo
-from relevo.agents import records
-from relevo.agents.store import values
+from relevo.agents import values
+from relevo.agents.state import records
 from relevo.agents.store.database import Database
 from relevo.agents.store.format import KINDS, encode
-from relevo.agents.store.snapshot import Snapshot
+from relevo.agents.store.reader import Snapshot
 
 HERE = Path(__file__).parent
 

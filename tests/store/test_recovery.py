@@ -10,12 +10,12 @@ import pytest
 from kit import ROOT, decisions, keys, outcome, step, task
 
 import relevo
-from relevo.agents import supervisor
-from relevo.agents.records import Flag, Resolved
-from relevo.agents.sessions import Sessions
+from relevo.agents.runtime import supervisor
+from relevo.agents.state.records import Flag, Resolved
+from relevo.agents.state.sessions import Sessions
 from relevo.agents.store.database import Database
-from relevo.agents.store.snapshot import Snapshot
-from relevo.sim.plan import bundled
+from relevo.agents.store.reader import Snapshot
+from relevo.sim.scenario.plan import bundled
 
 NESTED = {
     "tasks": [
@@ -209,7 +209,7 @@ def test_an_effect_that_was_killed_is_not_run_again_until_someone_says_so(proces
 
 
 def test_real_kills_at_seeded_points_lose_and_repeat_nothing():
-    command = [sys.executable, ROOT / "scripts" / "bench_store.py", "--kills", "10", "--entries"]
+    command = [sys.executable, ROOT / "scripts" / "bench/store.py", "--kills", "10", "--entries"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "kills: 10\n" in done.stdout

@@ -8,7 +8,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from relevo import Context, ToolError
-from relevo.adapters._calls import Repeat
+from relevo.adapters._shared.calls import Repeat
 
 T = TypeVar("T")
 

@@ -16,12 +16,12 @@ from claude_agent_sdk import (
 )
 
 from relevo import Context, ToolError
-from relevo.adapters._calls import MODEL
 from relevo.adapters._claude_calls import RemoteCalls
-from relevo.adapters._context_tools import as_text
-from relevo.adapters._errors import Kind, kind_of_status
-from relevo.adapters._roles import Roles
-from relevo.adapters._transcript import grow_context
+from relevo.adapters._shared.calls import MODEL
+from relevo.adapters._shared.context_tools import as_text
+from relevo.adapters._shared.errors import Kind, kind_of_status
+from relevo.adapters._shared.history import grow_context
+from relevo.adapters._shared.roles import Roles
 
 _EDITORS = {"Edit": "file_path", "MultiEdit": "file_path", "Write": "file_path", "NotebookEdit": "notebook_path"}
 _FILE_TOOLS = {"Read": "file_path", **_EDITORS}

@@ -9,13 +9,13 @@ from typing import Any
 import anyio
 
 from relevo import Context, InputError, ToolError
-from relevo.adapters._calls import CLEAN_UP_S
 from relevo.adapters._claude_calls import RemoteCalls
-from relevo.adapters._context_tools import ContextFunction, ContextTool, Reply, offered
-from relevo.adapters._extras import missing_extra
-from relevo.adapters._prompt import check_prompt, open_keys, opening
-from relevo.adapters._roles import Effects, Roles, Sources
-from relevo.adapters._transcript import remembered
+from relevo.adapters._shared.calls import CLEAN_UP_S
+from relevo.adapters._shared.context_tools import ContextFunction, ContextTool, Reply, offered
+from relevo.adapters._shared.extras import missing_extra
+from relevo.adapters._shared.history import remembered
+from relevo.adapters._shared.prompt import check_prompt, open_keys, opening
+from relevo.adapters._shared.roles import Effects, Roles, Sources
 
 try:
     import claude_agent_sdk as sdk

@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any, TypeVar
 
 from relevo import Context, InputError, ToolError
-from relevo.adapters._calls import Calls, Repeat
-from relevo.adapters._context_tools import ContextFunction, ContextTool, offered
-from relevo.adapters._errors import Kinds
-from relevo.adapters._extras import missing_extra
-from relevo.adapters._prompt import check_prompt, opening
-from relevo.adapters._roles import Effects, Roles, Sources, check_options
-from relevo.adapters._transcript import Transcript, grow_context
+from relevo.adapters._shared.calls import Calls, Repeat
+from relevo.adapters._shared.context_tools import ContextFunction, ContextTool, offered
+from relevo.adapters._shared.errors import Kinds
+from relevo.adapters._shared.extras import missing_extra
+from relevo.adapters._shared.history import Transcript, grow_context
+from relevo.adapters._shared.prompt import check_prompt, opening
+from relevo.adapters._shared.roles import Effects, Roles, Sources, check_options
 
 try:
     from pydantic_ai import AgentRunResult, DeferredToolRequests, FunctionToolset, RunContext, Tool, exceptions

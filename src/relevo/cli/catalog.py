@@ -23,8 +23,8 @@ SCHEMAS = {
 @click.argument("name", required=False)
 def scenarios(name: str | None) -> None:
     """List the bundled scenarios, or print the one called NAME to copy."""
-    from relevo.cli.terminal import say
-    from relevo.sim.plan import bundled, load_plan
+    from relevo.cli.render.terminal import say
+    from relevo.sim.scenario.plan import bundled, load_plan
 
     paths = bundled()
     if name is None:

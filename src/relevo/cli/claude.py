@@ -28,7 +28,7 @@ def _folder(_: click.Context, __: click.Parameter, text: str | None) -> Path | N
 
 
 def _moment(_: click.Context, __: click.Parameter, text: str | None) -> float:
-    from relevo.agents.claude.rows import parse_time
+    from relevo.claude_code.transcript.rows import parse_time
 
     moment = time.time() if text is None else parse_time(text)
     if moment is None:
@@ -71,11 +71,11 @@ def claude() -> None:
 @options.as_json
 def list_sessions(cwd: Path | None, now: float, as_json: bool, **limits: Any) -> None:
     """List this folder's sessions, with a verdict on each."""
-    from relevo.agents.claude.archive import sessions_of
-    from relevo.agents.claude.recording import read_recording
-    from relevo.agents.claude.verdict import judge
-    from relevo.cli.claude_story import show_sessions
-    from relevo.cli.terminal import print_json, warn
+    from relevo.claude_code.check import judge
+    from relevo.claude_code.recording import read_recording
+    from relevo.claude_code.transcript.locate import sessions_of
+    from relevo.cli.render.claude import show_sessions
+    from relevo.cli.render.terminal import print_json, warn
     from relevo.schemas.claude import SessionList
 
     folder, policy, found = cwd or Path.cwd(), _policy(limits), SessionList(sessions=[], warnings=[])
@@ -102,8 +102,8 @@ def list_sessions(cwd: Path | None, now: float, as_json: bool, **limits: Any) ->
 @options.as_json
 def check(as_json: bool, **given: Any) -> None:
     """Resume, fork or start afresh? Say why, and give the command."""
-    from relevo.cli.claude_story import show_check
-    from relevo.cli.terminal import print_json
+    from relevo.cli.render.claude import show_check
+    from relevo.cli.render.terminal import print_json
 
     (print_json if as_json else show_check)(_check(**given))
 
@@ -116,7 +116,7 @@ def check(as_json: bool, **given: Any) -> None:
 @options.as_json
 def summary(as_json: bool, **given: Any) -> None:
     """Print the hand-over for a new session, in at most 30 lines."""
-    from relevo.cli.terminal import echo, print_json, warn
+    from relevo.cli.render.terminal import echo, print_json, warn
 
     found = _check(**given)
     warn(found.warnings)
@@ -129,9 +129,9 @@ def summary(as_json: bool, **given: Any) -> None:
 def _check(
     session: str | None, cwd: Path | None, now: float, refuted: list[str], alternatives: int = 0, **limits: Any
 ) -> SessionCheck:
-    from relevo.agents.claude.archive import find_session, sessions_of
-    from relevo.agents.claude.recording import read_recording
-    from relevo.agents.claude.verdict import judge
+    from relevo.claude_code.check import judge
+    from relevo.claude_code.recording import read_recording
+    from relevo.claude_code.transcript.locate import find_session, sessions_of
 
     policy = _policy(limits)
     path = find_session(session, cwd if cwd and sessions_of(cwd) else Path.cwd())
@@ -139,9 +139,9 @@ def _check(
 
 
 def _policy(limits: dict[str, Any]) -> Policy:
-    from relevo.agents.policies import resolve_policy
+    from relevo.agents.policy.builtin import resolve_policy
     from relevo.schemas.decision import Limits
-    from relevo.schemas.strict import explained
+    from relevo.schemas.validation import explained
 
     with explained(Limits):
         return resolve_policy("default", Limits(**{name: value for name, value in limits.items() if value is not None}))

@@ -37,7 +37,7 @@ def _read_event() -> object:
 
 
 def _answer(event: dict[str, Any]) -> object:
-    from relevo.agents.claude.hook import answer
+    from relevo.claude_code.hook import answer
 
     return answer(event)
 

@@ -39,11 +39,11 @@ def compare(
     TARGET is a bundled scenario's name, a YAML or JSON file, or file.py:name. Each policy is set against the first.
     Start with: relevo compare quiet-repo
     """
-    from relevo.cli.progress import progress
-    from relevo.cli.standings import show_comparison
-    from relevo.cli.terminal import print_json, warn
-    from relevo.sim.batches import portable_plan
+    from relevo.cli.render.compare import show_comparison
+    from relevo.cli.render.progress import progress
+    from relevo.cli.render.terminal import print_json, warn
     from relevo.sim.compare.experiment import run_experiment
+    from relevo.sim.parallel.batches import portable_plan
 
     for source in (target, *policies):
         options.check_outputs(source, report=report)

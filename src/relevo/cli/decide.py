@@ -19,8 +19,8 @@ from relevo.cli import options
 @options.as_json
 def decide(as_json: bool, **signals: Any) -> None:
     """Ask whether to resume a session, fork it, or start from a fresh summary."""
-    from relevo.agents import policies
-    from relevo.cli.terminal import print_json, show_decision
+    from relevo.agents.policy import builtin as policies
+    from relevo.cli.render.terminal import print_json, show_decision
 
     with options.user_output_on_stderr():
         decision = policies.decide(**signals)

@@ -55,7 +55,7 @@ def explore(
     It tries every single fault at every call, then seeded combinations of faults, changes and refutations. Each
     failure comes shrunk, with a line that replays it. The exit status is 1 if there is any.
     """
-    from relevo.cli.progress import progress
+    from relevo.cli.render.progress import progress
     from relevo.sim.explore.request import Request
     from relevo.sim.explore.search import Search
 
@@ -83,8 +83,8 @@ def explore(
 def _replay(
     search: Search, target: str, faults: tuple[str, ...], events: tuple[str, ...], shuffle: bool, as_json: bool
 ) -> Exploration:
-    from relevo.cli.story import tell
-    from relevo.cli.terminal import print_json, say, warn
+    from relevo.cli.render.run import tell
+    from relevo.cli.render.terminal import print_json, say, warn
 
     with options.user_output_on_stderr():
         added = options.load(target, ["events=[]"], events=events).settings.events
@@ -102,8 +102,8 @@ def _replay(
 
 
 def _show(result: Exploration, as_json: bool) -> None:
-    from relevo.cli.exploration import show_exploration
-    from relevo.cli.terminal import print_json, warn
+    from relevo.cli.render.explore import show_exploration
+    from relevo.cli.render.terminal import print_json, warn
 
     (print_json if as_json else show_exploration)(result)
     warn(result.warnings)

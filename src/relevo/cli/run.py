@@ -39,8 +39,8 @@ def run(
     TARGET is a bundled scenario's name, a YAML or JSON file, or file.py:name. The exit status is 1 if an invariant or
     an expectation did not hold.
     """
-    from relevo.cli.terminal import print_json, warn
-    from relevo.sim.simulation import Options, run_plan
+    from relevo.cli.render.terminal import print_json, warn
+    from relevo.sim.run import Options, run_plan
 
     options.check_outputs(target, store=store, trace=trace, report=report)
     with options.user_output_on_stderr():
@@ -54,7 +54,7 @@ def run(
     if as_json:
         print_json(result.run)
     else:
-        from relevo.cli.story import tell
+        from relevo.cli.render.run import tell
 
         tell(result.run, [str(fault) for fault in plan.settings.faults])
     warn(result.run.warnings)

@@ -12,7 +12,7 @@ from relevo.cli import options
 from relevo.schemas.errors import InputError, unknown
 
 if TYPE_CHECKING:
-    from relevo.agents.store.snapshot import Snapshot
+    from relevo.agents.store.reader import Snapshot
     from relevo.schemas.decision import FlagKind
 
 _store = click.option("--store", required=True, metavar="FILE", help="The file that the run was kept in.")
@@ -47,8 +47,8 @@ def session() -> None:
 def list_(store: str, cwd: str | None, as_json: bool) -> None:
     """List the sessions, with their age and validity."""
     from relevo.agents.store.views import overview
-    from relevo.cli.session_lines import tell_overview
-    from relevo.cli.terminal import print_json
+    from relevo.cli.render.session import tell_overview
+    from relevo.cli.render.terminal import print_json
 
     found = overview(_as_it_is_now(store, cwd))
     print_json(found) if as_json else tell_overview(found, store)
@@ -62,8 +62,8 @@ def list_(store: str, cwd: str | None, as_json: bool) -> None:
 def show(name: str, store: str, cwd: str | None, as_json: bool) -> None:
     """Show what a session holds, and how its tasks ended."""
     from relevo.agents.store.views import detail
-    from relevo.cli.session_lines import tell_detail
-    from relevo.cli.terminal import print_json
+    from relevo.cli.render.session import tell_detail
+    from relevo.cli.render.terminal import print_json
 
     (print_json if as_json else tell_detail)(detail(_as_it_is_now(store, cwd), name))
 
@@ -77,10 +77,10 @@ def show(name: str, store: str, cwd: str | None, as_json: bool) -> None:
 @options.as_json
 def flag(changed: list[str], refuted: list[str], reverted: list[str], why: str, store: str, as_json: bool) -> None:
     """Record a changed source, a refuted claim or a reverted decision."""
-    from relevo.agents.store.snapshot import Snapshot
+    from relevo.agents.store.reader import Snapshot
     from relevo.agents.store.views import raise_flags
-    from relevo.cli.session_lines import tell_flagged
-    from relevo.cli.terminal import print_json
+    from relevo.cli.render.session import tell_flagged
+    from relevo.cli.render.terminal import print_json
 
     if not (changed or refuted or reverted):
         raise InputError("nothing to flag; give --changed SOURCE, --refuted KEY or --reverted KEY")
@@ -106,9 +106,9 @@ def resolve(effect: str, happened: bool, not_happened: bool, result: str | None,
 
     EFFECT is its key, or its tool's name if that leaves no doubt.
     """
-    from relevo.agents.records import Resolved
-    from relevo.agents.store.snapshot import Snapshot
-    from relevo.cli.terminal import print_json, say
+    from relevo.agents.state.records import Resolved
+    from relevo.agents.store.reader import Snapshot
+    from relevo.cli.render.terminal import print_json, say
 
     if happened == not_happened:
         raise InputError(f"say what became of {effect}: give either --happened or --not-happened")
@@ -137,10 +137,10 @@ def decide(
     name: str, alternatives: int, policy: str, store: str, cwd: str | None, as_json: bool, **changes: Any
 ) -> None:
     """Ask whether to resume a session, fork it or start afresh."""
-    from relevo.agents.policies import resolve_policy
-    from relevo.cli.terminal import print_json, show_decision
+    from relevo.agents.policy.builtin import resolve_policy
+    from relevo.cli.render.terminal import print_json, show_decision
     from relevo.schemas.decision import Limits
-    from relevo.schemas.strict import explained
+    from relevo.schemas.validation import explained
 
     snapshot = _as_it_is_now(store, cwd)
     with explained(Limits):
@@ -160,7 +160,7 @@ def summary(name: str | None, store: str, cwd: str | None, as_json: bool) -> Non
 
     Without a NAME it covers the whole run.
     """
-    from relevo.cli.terminal import echo, print_json
+    from relevo.cli.render.terminal import echo, print_json
 
     snapshot = _as_it_is_now(store, cwd)
     found = snapshot.summary(None if name is None else snapshot.session(name))
@@ -168,8 +168,8 @@ def summary(name: str | None, store: str, cwd: str | None, as_json: bool) -> Non
 
 
 def _as_it_is_now(store: str, cwd: str | None) -> Snapshot:
-    from relevo.agents.store.snapshot import Snapshot
-    from relevo.cli.terminal import warn
+    from relevo.agents.store.reader import Snapshot
+    from relevo.cli.render.terminal import warn
 
     snapshot = Snapshot(store)
     warn(snapshot.look_at_files(cwd and os.path.abspath(cwd)))

@@ -12,13 +12,13 @@ from relevo.cli import options
 @click.option("--otel", metavar="OUT", help="Save it as OpenTelemetry spans (OTLP JSON Lines), and show nothing else.")
 def trace(file: str, task: str | None, events: tuple[str, ...], otel: str | None) -> None:
     """Read a trace that `relevo run --trace FILE` saved."""
-    from relevo.cli.terminal import say, warn
-    from relevo.cli.trace_lines import show_event
+    from relevo.agents.tracing.otel import write_otlp
+    from relevo.agents.tracing.reader import read_trace, select
+    from relevo.agents.tracing.spans import spans_of
+    from relevo.cli.render.terminal import say, warn
+    from relevo.cli.render.trace import show_event
     from relevo.schemas.errors import InputError
     from relevo.schemas.text import count
-    from relevo.sim.otel import write_otlp
-    from relevo.sim.spans import spans_of
-    from relevo.sim.trace_file import read_trace, select
 
     options.check_outputs(file, otel=otel)
     if otel is not None and events:

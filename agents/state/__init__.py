@@ -1,0 +1,1 @@
+"""A run's state: a fold over its records."""

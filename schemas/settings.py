@@ -1,0 +1,90 @@
+"""The settings of a run, whether its tasks are scripts or Python, and the rules for task ids."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from relevo.schemas.decision import Action, Limits
+from relevo.schemas.duration import Duration
+from relevo.schemas.errors import InputError
+from relevo.schemas.fault import FaultSpec
+from relevo.schemas.outcome import ErrorKind, Status
+from relevo.schemas.validation import Strict
+from relevo.schemas.world import Model
+
+DEFAULT_TIMEOUT_S = 600.0
+DEFAULT_MAX_ATTEMPTS = 3
+DEFAULT_MAX_ROUNDS = 1000
+
+
+def ancestry(path: str) -> list[str]:
+    """The path of each task above the one at `path`, from the top, and then its own."""
+    parts = path.split("/")
+    return ["/".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
+
+
+def check_task_id(name: object) -> str:
+    """`name`, if it can stand in a task's path."""
+    if not isinstance(name, str) or not name or "/" in name or not name.isprintable():
+        raise InputError(f"{name!r} cannot be a task's id; use printable text without '/', which separates subtasks")
+    return name
+
+
+Name = Annotated[str, Field(min_length=1)]
+
+
+class Event(Strict):
+    """Something that happens in the world: one time, and one of pause, change, refute and revert."""
+
+    after_round: PositiveInt | None = None
+    at: Duration | None = None
+    pause: Duration | None = None
+    """Time that passes before the next round."""
+    change: Name | None = None
+    """A source that changes."""
+    refute: Name | None = None
+    """The key of a claim that turns out to be false."""
+    revert: Name | None = None
+    """The key of a decision that is taken back."""
+    why: str = ""
+    flagged: bool = True
+    """False hides the event from the engine."""
+
+    @model_validator(mode="after")
+    def _is_one_thing_at_one_time(self) -> Self:
+        if (self.after_round is None) == (self.at is None):
+            raise InputError("an event happens at one time; give it either after_round or at")
+        if [self.pause, self.change, self.refute, self.revert].count(None) != 3:
+            raise InputError("an event is one thing; give it exactly one of pause, change, refute and revert")
+        return self
+
+
+class Expect(Strict):
+    """What must be true of the run. Each list names keys that must be among the summary's."""
+
+    status: Status | None = None
+    correct: bool | None = None
+    confirmed: tuple[Name, ...] = ()
+    hypotheses: tuple[Name, ...] = ()
+    discarded: tuple[Name, ...] = ()
+    pending: tuple[Name, ...] = ()
+    decisions: dict[str, Action] = Field(default={})
+    """By task's path, an action that is decided for it at least once."""
+    errors: dict[str, ErrorKind] = Field(default={})
+    """By task's path, a kind of error that at least one of its attempts ends with."""
+
+
+class Settings(Strict):
+    """All of a scenario but its tasks. Python agents are simulated under the same settings."""
+
+    name: str = ""
+    description: str = ""
+    goal: str = ""
+    constraints: tuple[str, ...] = ()
+    """Rules that no summary drops."""
+    policy: Limits = Limits()
+    model: Model = Model()
+    max_rounds: PositiveInt = DEFAULT_MAX_ROUNDS
+    events: tuple[Event, ...] = ()
+    faults: tuple[FaultSpec, ...] = ()
+    expect: Expect = Expect()

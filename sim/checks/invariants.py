@@ -1,0 +1,166 @@
+"""What must hold of every run, whatever fails in it.
+
+Each check reads the journal as a witness would, and trusts nothing that the coordinator worked out from it. The
+seventh invariant, `terminates`, is the event loop's to judge.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from relevo.agents.state.journal import History
+from relevo.agents.state.records import (
+    Briefed,
+    Call,
+    Claim,
+    Declared,
+    Ended,
+    Entry,
+    Flag,
+    Group,
+    Resolved,
+    Returned,
+    Settled,
+    Started,
+)
+from relevo.schemas.run import Run, Violation
+from relevo.schemas.settings import ancestry
+from relevo.sim.checks.reference_model import Fallout
+
+_MAX_REPORTED = 10
+
+
+def never_silent(history: History, run: Run) -> Iterator[str]:
+    """Every attempt has exactly one outcome, which has an error unless it is complete and has all it expects."""
+    endings = Counter([(ended.outcome.task, ended.outcome.attempt) for ended in history.of(Ended)])
+    for started in history.of(Started):
+        if (number := endings[started.task, started.attempt]) != 1:
+            yield f"attempt {started.attempt} of {started.task} has {number} outcomes"
+    known = {claim.key for claim in history.of(Claim)} | {flag.target for flag in history.of(Flag)}
+    known |= {item.key for item in run.summary.discarded}
+    expects = {}
+    for record in history.of_any(Declared, Ended):
+        if isinstance(record, Declared):
+            expects[record.task] = record.expects
+        elif isinstance(record, Ended):
+            outcome = record.outcome
+            if (outcome.status == "complete") != (outcome.error is None):
+                yield f"attempt {outcome.attempt} of {outcome.task} is {outcome.status}, with error {outcome.error}"
+            elif outcome.error is None and not known.issuperset(expects[outcome.task]):
+                yield f"attempt {outcome.attempt} of {outcome.task} is complete without all that it expects"
+
+
+def nothing_lost(history: History, run: Run) -> Iterator[str]:
+    """An outcome has each standing claim of its task and subtasks, and the summary each one on the main line."""
+    fallout, has_flags = Fallout(), bool(history.of(Flag))
+    latest: defaultdict[str, dict[str, Claim]] = defaultdict(dict)
+    below: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    off_line = {terms.task for terms in history.of(Declared) if terms.branch}
+
+    def missing(tasks: list[str], shown: set[str], excluded: set[str]) -> Iterator[Claim]:
+        for task in tasks:
+            tasks += [child for child in below.get(task, ()) if child not in excluded]
+            if not shown.issuperset(latest[task]):
+                yield from (c for key, c in latest[task].items() if key not in shown and c not in fallout.fallen)
+
+    losers: set[str] = set()
+    for record in history.records if has_flags else history.of_any(Declared, Claim, Settled, Ended):
+        if has_flags:
+            fallout.follow(record)
+        if type(record) is Claim:
+            latest[record.task][record.key] = record
+        elif type(record) is Ended:
+            outcome = record.outcome
+            for claim in missing([outcome.task], {c.key for c in outcome.confirmed + outcome.hypotheses}, losers):
+                yield f"the outcome of {outcome.task} lacks {claim.key}, which {claim.task} had recorded"
+        elif type(record) is Declared:
+            below[record.task.rpartition("/")[0]][record.task] = None
+        elif type(record) is Settled:
+            losers.update(record.losers)
+            off_line.discard(record.winner)
+    for claim in missing([""], {c.key for c in run.summary.confirmed + run.summary.hypotheses}, off_line):
+        yield f"the summary lacks {claim.key}, which {claim.task} had recorded"
+
+
+def no_orphans(history: History, run: Run) -> Iterator[str]:
+    """No call or subtask outlives the attempt that began it."""
+    returned_at = {returned.call: returned.id for returned in history.of(Returned)}
+    ended_at = {(ended.outcome.task, ended.outcome.attempt): ended.id for ended in history.of(Ended)}
+    never = len(history.records)
+    for call in history.of(Call):
+        if returned_at.get(call, never) > ended_at.get((call.task, call.attempt), never):
+            yield f"{call.tool} was still running after attempt {call.attempt} of {call.task} had ended"
+    ends: dict[str, int] = {}
+    for started in history.of(Started):
+        ends[started.task] = ended_at.get((started.task, started.attempt), never)
+        if ends[started.task] > ends.get(started.task.rpartition("/")[0], never):
+            yield f"{started.task} was still running after its parent had ended"
+
+
+def no_poisoned_context(history: History, run: Run) -> Iterator[str]:
+    """No attempt starts from a context that holds what a flag has retracted."""
+    fallout = Fallout()
+    for record in history.records if history.of(Flag) else ():
+        fallout.follow(record)
+        if isinstance(record, Started) and (cause := fallout.fallen.get(record.session)):
+            yield f"attempt {record.attempt} of {record.task} started from a context that still relies on {cause}"
+
+
+def forks_isolated(history: History, run: Run) -> Iterator[str]:
+    """What is claimed in a fork reaches no context outside it, nor the summary, unless that branch has won."""
+    branches = {terms.task for terms in history.of(Declared) if terms.branch}
+    if not branches:
+        return
+    apart = {terms.task for terms in history.of(Declared) if terms.branch and terms.session == terms.task}
+    origins: defaultdict[Entry, set[str]] = defaultdict(set)
+    for record in history.of_any(Claim, Group, Briefed, Settled):
+        if isinstance(record, Settled):
+            apart.discard(record.winner)
+            branches.discard(record.winner)
+        elif isinstance(record, Group):
+            origins[record] = set().union(*(origins[entry] for entry in record.because)) & apart
+        elif isinstance(record, Claim | Briefed):
+            if isinstance(record, Claim):
+                origins[record] = apart.intersection(ancestry(record.task))
+            came_from = origins[record if isinstance(record, Claim) else record.group] & apart
+            if record.session and (leaks := came_from.difference(ancestry(record.session.name))):
+                yield f"session {record.session.name} holds a claim from the branch {min(leaks)}"
+    on_main_line = {claim.key for claim in history.of(Claim) if branches.isdisjoint(ancestry(claim.task))}
+    for shown in run.summary.confirmed + run.summary.hypotheses:
+        if shown.key not in on_main_line:
+            yield f"the summary holds {shown.key}, from a branch that did not win"
+
+
+def effects_once(history: History, run: Run) -> Iterator[str]:
+    """An effect runs again only when it is known not to have happened."""
+    may_have_run: set[str | None] = set()
+    has_effects = any(call.effect for call in history.of(Call))
+    for record in history.of_any(Call, Returned, Resolved) if has_effects else ():
+        match record:
+            case Call(effect=str(key), replayed=False):
+                if key in may_have_run:
+                    yield f"{record.task} ran the effect {record.tool} again in attempt {record.attempt}"
+                may_have_run.add(key)
+            case Returned(error="rate_limit" | "denied"):
+                may_have_run.discard(record.call.effect)
+            case Resolved(happened=False):
+                may_have_run.discard(record.effect)
+
+
+_CHECKS: list[Callable[[History, Run], Iterator[str]]] = [
+    never_silent,
+    nothing_lost,
+    no_orphans,
+    no_poisoned_context,
+    forks_isolated,
+    effects_once,
+]
+
+
+def check(history: History, run: Run) -> list[Violation]:
+    """The first few violations of each invariant."""
+    return [
+        Violation(invariant=invariant.__name__, detail=detail)
+        for invariant in _CHECKS
+        for detail in islice(invariant(history, run), _MAX_REPORTED)
+    ]

@@ -1,0 +1,1 @@
+"""Running batches in other processes."""

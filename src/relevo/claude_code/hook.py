@@ -1,0 +1,87 @@
+"""The answer to Claude Code's SessionStart event. It needs only the standard library, so it starts quickly."""
+
+import json
+import os
+import time
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+from relevo.claude_code.recording import read_recording
+from relevo.claude_code.transcript.disk import read_regular
+from relevo.claude_code.transcript.locate import Glance, glance, transcripts_in, with_id
+from relevo.claude_code.transcript.rows import Json, as_count, as_text
+from relevo.schemas.text import count, one_line
+
+_MAX_FILES_FOR_MODEL = 40
+_MAX_FILES_FOR_USER = 5
+_MAX_NAME_CHARS = 160
+_MAX_COMMAND_BYTES = 2**20
+_CLOCK_SLACK_S = 15
+
+
+def answer(event: Json) -> Json | None:
+    """The hook's output for a resume or a fork, or None if nothing is stale."""
+    path = _transcript(event)
+    if path is None:
+        return None
+    folder = as_text(event.get("cwd"))
+    changed = read_recording(path, fallback=Path(folder) if folder else None).changed
+    if not changed:
+        return None
+    names = [one_line(file.name, _MAX_NAME_CHARS) for file in changed]
+    lines = [f"- {json.dumps(name, ensure_ascii=False)}: {file.why}" for name, file in zip(names, changed, strict=True)]
+    for_model = [
+        "These files are no longer as they appear earlier in this conversation. What you saw of them is stale, and so "
+        "may be what you concluded from it. Read each again before you rely on it or edit it.",
+        *_first(lines, _MAX_FILES_FOR_MODEL),
+    ]
+    return {
+        "systemMessage": f"Relevo: {count(len(names), 'file')} changed since this session saw "
+        f"{'it' if len(names) == 1 else 'them'}: {', '.join(_first(names, _MAX_FILES_FOR_USER))}. "
+        "`relevo claude check` prints the command for a fresh start.",
+        "hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": "\n".join(for_model)},
+    }
+
+
+def _first(items: list[str], limit: int) -> list[str]:
+    return items if len(items) <= limit else [*items[:limit], f"and {len(items) - limit:,} more"]
+
+
+def _transcript(event: Json) -> Path | None:
+    """On a fork, the event names a file that does not exist yet, and does not name the parent."""
+    path = Path(as_text(event.get("transcript_path")))
+    if glance(path):
+        return path
+    named = _named_on_command_line()
+    if event.get("source") == "resume":
+        return next(iter([*with_id(as_text(event.get("session_id"))), *named]), None)
+    # It does give the size and the age of the parent's last reply, which tell it from its neighbours.
+    tokens, idle_s = as_count(event.get("context_tokens")), event.get("seconds_since_last_response")
+    if not isinstance(idle_s, int | float):
+        return next(iter(named), None)
+
+    def gap_s(candidate: Glance) -> float:
+        return abs(time.time() - idle_s - candidate.replied_at)
+
+    candidates = filter(None, map(glance, [*named, *transcripts_in(path.parent)]))
+    likely = [each for each in candidates if gap_s(each) <= _CLOCK_SLACK_S or each.tokens == tokens]
+    likely.sort(
+        key=lambda each: (gap_s(each) > _CLOCK_SLACK_S, each.path not in named, each.tokens != tokens, gap_s(each))
+    )
+    return likely[0].path if likely else next(iter(named), None)
+
+
+def _named_on_command_line() -> list[Path]:
+    """What followed `--resume` when the CLI that runs this hook was started. Only Linux shows that."""
+    process = os.environ.get("CLAUDE_PID", "")
+    words: list[str] = []
+    with suppress(OSError):
+        if process.isdecimal():
+            words = os.fsdecode(read_regular(Path("/proc", process, "cmdline"), _MAX_COMMAND_BYTES)).split("\0")
+    for word, following in pairwise(words):
+        option, equals, value = word.partition("=")
+        if option in ("--resume", "-r"):
+            session = value if equals else following
+            return [Path(session)] if session.endswith(".jsonl") else with_id(session)
+    return []

@@ -1,0 +1,1 @@
+"""Comparing what a session saw with the files as they are now."""

@@ -1,0 +1,57 @@
+"""An exploration, told: what it covered, and then what broke."""
+
+from relevo.cli.render.terminal import Span, echo, say
+from relevo.schemas.exploration import Coverage, Exploration, Failure
+from relevo.schemas.text import count, one_line
+
+_MAX_TASKS_LISTED = 12
+_MAX_TOOLS_LISTED = 8
+_MAX_DETAIL_CHARS = 600
+_STOPPED = {
+    "interrupted": "interrupted before the end",
+    "stuck": "stopped early, as runs that never end are costly; fix those and explore again",
+}
+
+
+def show_exploration(result: Exploration) -> None:
+    say((result.name or "explore", "bold"), (f"  simulated, policy {result.policy}, seed {result.seed}", "dim"))
+    echo()
+    tried = f"the clean run, {count(result.single_faults, 'single fault')}, {count(result.seeded_runs, 'seeded run')}"
+    say(tried, prefix=("Tried    ", "bold"))
+    _show_coverage(result.coverage)
+    say(", ".join(["the invariants", *result.checked]), prefix=("Checked  ", "bold"))
+    for failure in result.failures:
+        echo()
+        _show_failure(failure)
+    echo()
+    found: Span = (count(len(result.failures), "failure"), "red") if result.failures else ("no failures", "green")
+    stopped = f"; {_STOPPED[result.stopped]}" if result.stopped else ""
+    say(found, f" in {count(result.runs, 'run')}", (stopped, "yellow"), prefix=("Result   ", "bold"))
+
+
+def _show_coverage(coverage: Coverage) -> None:
+    kinds = len(coverage.faults)
+    full = sum(len(site.kinds) == kinds for site in coverage.sites)
+    say(f"{full:,} of {len(coverage.sites):,} met all {kinds} kinds of fault", prefix=("Sites    ", "bold"))
+    tools: dict[str, list[str]] = {}
+    for site in sorted(coverage.sites, key=lambda site: len(site.kinds)):
+        gap = f" ({len(site.kinds)} of {kinds})" if len(site.kinds) < kinds else ""
+        tools.setdefault(site.task, []).append(one_line(site.tool, 40) + gap)
+    for task, names in list(tools.items())[:_MAX_TASKS_LISTED]:
+        rest = [f"and {len(names) - _MAX_TOOLS_LISTED:,} more"] if len(names) > _MAX_TOOLS_LISTED else []
+        say(f"{task}: ", (", ".join(names[:_MAX_TOOLS_LISTED] + rest), "dim"), prefix=" " * 9, hang=" " * 11)
+    if len(tools) > _MAX_TASKS_LISTED:
+        say((f"and {count(len(tools) - _MAX_TASKS_LISTED, 'more task')}; --json has them all", "dim"), prefix=" " * 9)
+    for label, counts in (("Faults   ", coverage.faults), ("Events   ", coverage.events)):
+        listing = ", ".join(f"{kind}={number}" for kind, number in counts.items() if number)
+        say(listing or "none", prefix=(label, "bold"))
+
+
+def _show_failure(failure: Failure) -> None:
+    say((failure.invariant, "red"), (f"  in {count(failure.count, 'run')}", "dim"), prefix=("Broken   ", "bold"))
+    say(one_line(failure.detail, _MAX_DETAIL_CHARS), prefix=" " * 9)
+    for place, cause in enumerate(failure.cause or ["nothing: it needs no fault"]):
+        say(cause, prefix=("  and    " if place else "  by     ", "dim"))
+    if not failure.repeatable:
+        say(("Your agents are not repeatable: this run does not always fail.", "yellow"), prefix=" " * 9)
+    echo(f"  replay {one_line(failure.replay)}")  # Unwrapped, so that it can be pasted.

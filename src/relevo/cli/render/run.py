@@ -1,0 +1,166 @@
+"""A run, told round by round to someone who has read nothing else."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from relevo.cli.render.terminal import Span, coloured, echo, say
+from relevo.schemas.decision import Decision
+from relevo.schemas.duration import format_duration
+from relevo.schemas.outcome import Error, Outcome
+from relevo.schemas.run import Round, Run
+from relevo.schemas.summary import Summary
+from relevo.schemas.text import count, listed, one_line
+
+_MAX_LISTED = 20
+_MAX_KEYS = 8
+_ACTIONS = {
+    "resume": "resumes its session",
+    "fork": "forks its session",
+    "fresh_summary": "starts from a fresh summary",
+}
+_MISHAPS = {
+    "timeout": "timed out",
+    "crash": "crashed",
+    "rate_limit": "was rate-limited",
+    "denied": "was denied",
+    "malformed": "gave a malformed reply",
+    "overflow": "overflowed the context",
+    "cancelled": "was cancelled",
+    "incomplete": "stopped short",
+    "stale_effect": "is out of date",
+}
+_SUMMARY_STYLES = {"Confirmed": "green", "Decided": "green", "Unverified": "yellow", "Discarded": "red"}
+
+
+def tell(run: Run, faults: Sequence[str] = ()) -> None:
+    say((run.name or "run", "bold"), (f"  simulated, policy {run.policy}, seed {run.seed}", "dim"))
+    if faults:
+        say(("Injecting " + ", ".join(faults), "dim"))
+    for each in run.rounds:
+        echo()
+        _tell_round(each)
+    echo()
+    say(("Summary", "bold"))
+    show_summary(run.summary, "  ")
+    echo()
+    _tell_result(run)
+
+
+def show_summary(summary: Summary, indent: str = "") -> None:
+    for line in summary.text.split("\n") if summary.text else ["Nothing is known."]:
+        label, _, rest = line.partition(" ")
+        say((label, _SUMMARY_STYLES.get(label, "")), f" {rest}", prefix=indent, hang=indent + "    ")
+
+
+def show_outcome(outcome: Outcome, lead: str = "  ", trunk: str = "  ") -> None:
+    """An outcome and its children as a tree. `lead` starts its first line, and `trunk` the lines under it."""
+    name = outcome.task.rpartition("/")[2] if lead.strip() else outcome.task
+    attempt = f" (attempt {outcome.attempt})" if outcome.attempt > 1 else ""
+    hang = trunk + ("│ " if outcome.children else "  ")
+    head: list[Span] = [(name, "bold"), (attempt, "dim"), " ", coloured(outcome.status)]
+    say(*head, f": {_findings(outcome)}", prefix=(lead, "dim"), hang=(hang, "dim"))
+    if error := outcome.error:
+        if not any(child.error and child.error.message == error.message for child in outcome.children):
+            say((error.message, "dim"), prefix=(hang, "dim"), hang=(hang, "dim"))
+        if not error.retryable and not lead.strip():
+            say((_why_not_retried(error), "red"), prefix=(hang, "dim"), hang=(hang, "dim"))
+    shown, rest = _most_telling(outcome.children)
+    for place, child in enumerate(shown, 1):
+        is_last = place == len(shown) and not rest
+        show_outcome(child, trunk + ("└─ " if is_last else "├─ "), trunk + ("   " if is_last else "│  "))
+    if rest:
+        say((rest, "dim"), prefix=(trunk + "└─ ", "dim"))
+
+
+def _tell_round(each: Round) -> None:
+    say((f"Round {each.round}", "bold"), (f"  at {format_duration(each.t)}", "dim"))
+    decisions = defaultdict(list)
+    for decision in each.decisions:
+        decisions[decision.task.partition("/")[0]].append(decision)
+    shown, rest = _most_telling(each.outcomes)
+    for outcome in shown:
+        for decision in decisions[outcome.task][:_MAX_LISTED]:
+            _tell_decision(decision)
+        show_outcome(outcome)
+    if rest:
+        say((rest, "dim"), prefix="  ")
+    for event in each.events[:_MAX_LISTED]:
+        say((event, "blue"), prefix=("  ~ ", "blue"))
+    if len(each.events) > _MAX_LISTED:
+        say((f"and {len(each.events) - _MAX_LISTED:,} more events", "dim"), prefix=("  ~ ", "blue"))
+
+
+def _tell_decision(decision: Decision) -> None:
+    colour = coloured(decision.action)[1]
+    how = "one after another" if decision.action == "resume" else "apart"
+    branches = f", to try {_listing(decision.branches)} {how}" if decision.branches else ""
+    say((decision.task, "bold"), " ", (_ACTIONS[decision.action], colour), branches, prefix=("  > ", colour))
+    for reason in decision.reasons:
+        say((f"{reason.code}: {reason.detail}".removesuffix(": "), "dim"), prefix="    ")
+
+
+def _findings(outcome: Outcome) -> str:
+    parts = [
+        f"{verb} {_listing(keys)}"
+        for verb, keys in [
+            ("confirmed", [claim.key for claim in outcome.confirmed if claim.kind == "finding"]),
+            ("supposed", [claim.key for claim in outcome.hypotheses]),
+            ("decided", [claim.key for claim in outcome.confirmed if claim.kind == "decision"]),
+        ]
+        if keys
+    ] or ["confirmed nothing"]
+    gap = f"did not reach {_listing(outcome.pending)}" if outcome.pending else ""
+    return "; ".join(filter(None, [*parts, ": ".join(filter(None, [gap, _mishap(outcome)]))]))
+
+
+def _mishap(outcome: Outcome) -> str:
+    if outcome.error is None:
+        return ""
+    where = outcome.error.where
+    is_own = where.task == outcome.task
+    subject = (
+        f"tool {where.tool}{'' if is_own else f' in {where.task}'}" if where.tool else "it" if is_own else where.task
+    )
+    return f"{subject} {_MISHAPS[outcome.error.kind]}"
+
+
+def _why_not_retried(error: Error) -> str:
+    if error.unknown_effects:
+        return f"Not retried: nobody knows whether {_listing(error.unknown_effects)} took effect."
+    return "Not retried: another attempt would meet the same."
+
+
+def _most_telling(outcomes: Sequence[Outcome]) -> tuple[Sequence[Outcome], str]:
+    """As many outcomes as a person will read, failures first, and a count of the rest."""
+    if len(outcomes) <= _MAX_LISTED:
+        return outcomes, ""
+    ranked = sorted(outcomes, key=lambda outcome: outcome.status == "complete")
+    rest = Counter(outcome.status for outcome in ranked[_MAX_LISTED:])
+    counts = ", ".join(f"{number:,} {status}" for status, number in rest.items())
+    return ranked[:_MAX_LISTED], f"and {rest.total():,} more ({counts}); --json has them all"
+
+
+def _listing(keys: Sequence[str]) -> str:
+    shown = [one_line(key, 60) for key in keys[:_MAX_KEYS]]
+    if len(keys) > _MAX_KEYS:
+        shown.append(f"{len(keys) - _MAX_KEYS:,} more")
+    return listed(shown)
+
+
+def _tell_result(run: Run) -> None:
+    metrics = run.metrics
+    soundness: Span = (" and correct", "green") if metrics.correct else (" but not correct", "red")
+    stopped = {"max_rounds": "; stopped at max_rounds", "stuck": "; it got stuck", None: ""}[run.stopped]
+    time = f", in {format_duration(metrics.seconds)} and {count(len(run.rounds), 'round')}{stopped}"
+    say(coloured(run.status), soundness if run.status == "complete" else "", time, prefix=("Result  ", "bold"))
+    calls = (
+        f"{count(metrics.tool_calls, 'tool call')} ({metrics.wasted_calls} wasted, {metrics.repeated_calls} repeated)"
+    )
+    cost = f"{metrics.cost:,.0f} input tokens' worth" if metrics.tokens else "no tokens were counted"
+    say(f"{calls}; {cost}", prefix=("Cost    ", "bold"))
+    if run.ok:
+        say(("all invariants and expectations held", "green"), prefix=("Checks  ", "bold"))
+    for violation in run.violations:
+        say((violation.invariant, "red"), f": {violation.detail}", prefix=("Broken  ", "bold"))
+    for problem in run.unmet:
+        say((problem, "red"), prefix=("Unmet   ", "bold"))
