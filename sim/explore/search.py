@@ -1,4 +1,12 @@
-"""The search itself: the clean run, every single fault, and then combinations."""
+"""The search for failures. It has three stages:
+
+1. The clean run, with nothing added. It is repeated to check determinism, and is the baseline for liveness.
+2. Every kind of fault, alone, at every call of the clean run.
+3. Seeded combinations of faults and events, over all the calls seen in stages 1 and 2.
+
+Workers only run batches of trials. This process takes their results in order and does all the shrinking, so the
+result does not depend on the number of workers.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
@@ -10,45 +18,73 @@ from typing import Any, Literal, TypeVar
 from relevo.agents.calls.faults import check_faults
 from relevo.agents.policy.builtin import policy_name
 from relevo.agents.state.records import Declared
-from relevo.schemas.errors import InputError
+from relevo.schemas.decision import Policy
+from relevo.schemas.errors import InputError, unknown
 from relevo.schemas.exploration import Exploration, Failure
 from relevo.schemas.run import Run, Violation
 from relevo.schemas.settings import Event
 from relevo.schemas.text import encodable
-from relevo.sim.explore.checks import load_checks
-from relevo.sim.explore.draw import FAULT_KINDS, Combinations, single_faults
-from relevo.sim.explore.findings import REPEATS, Finding, Findings
-from relevo.sim.explore.recovery import Recovery, why_not_judged
-from relevo.sim.explore.repeatability import difference, reworded
-from relevo.sim.explore.request import Request
-from relevo.sim.explore.subject import Subject
-from relevo.sim.explore.tally import MAX_STUCK, Tally, try_combinations, try_single_faults
-from relevo.sim.explore.terrain import survey
-from relevo.sim.explore.trial import Trial, spell
+from relevo.sim.explore.coverage import MAX_STUCK, BatchResult, try_combinations, try_single_faults
+from relevo.sim.explore.generate import FAULT_KINDS, Combinations, collect_sites, single_faults
+from relevo.sim.explore.properties import Check, Recovery, first_divergence, load_checks, reworded_claim, why_not_judged
+from relevo.sim.explore.repro import Request
+from relevo.sim.explore.shrink import REPEATS, Finding, Findings
+from relevo.sim.explore.trial import Trial, TrialRunner, format_event
 from relevo.sim.parallel.batches import anchored, check_workers, portable_plan, portable_policy, run_batches, run_here
 from relevo.sim.run import Options, Simulated, run_plan
-from relevo.sim.scenario.plan import load_plan
+from relevo.sim.scenario.plan import Target, load_plan
 
+_REPLAY_KEYS = ("faults", "events", "shuffle")
 B = TypeVar("B")
 
 _CALLS_PER_BATCH = 2000
 _MAX_BATCH = 50
 
 
+def explore(
+    target: Target,
+    *,
+    runs: int = 1000,
+    seed: int = 0,
+    policy: str | Policy = "default",
+    checks: Iterable[str | Check] | str | Check = (),
+    settings: Mapping[str, object] | None = None,
+    jobs: int | None = 1,
+    scheduler: str | None = None,
+    replay: Mapping[str, Any] | None = None,
+) -> Exploration:
+    """Tries every single fault at every call of a clean run, and then `runs` seeded combinations of faults.
+
+    `target`, `policy` and `settings` are as for `simulate`. Each of `checks` takes a `Run`, and asserts or returns
+    whether all is well. `jobs` is a number of processes, or None for one to a core; `scheduler` is a dask cluster's
+    address. `replay` judges just one run, with the `faults`, `events` and `shuffle` that a failure's replay gives.
+    """
+    if isinstance(checks, str) or not isinstance(checks, Iterable):
+        checks = [checks]
+    search = Search(Request(target, seed, policy, list(checks), settings or {}))
+    if replay is None:
+        search.run(runs, jobs, scheduler)
+    elif stray := next((key for key in replay if key not in _REPLAY_KEYS), None):
+        raise InputError(f"replay: {unknown('key', stray, _REPLAY_KEYS)}")
+    else:
+        search.replay(**replay)
+    return search.result()
+
+
 class Search:
-    """Making one does the clean run, which is where bad input shows. `result` may be asked at any time after."""
+    """One exploration. The constructor does the clean run, so bad input fails there. `result` works at any time."""
 
     def __init__(self, request: Request) -> None:
         self._request = request
         self._plan = load_plan(request.target).with_settings(request.settings)
         checks = [anchored(check) if isinstance(check, str) else check for check in request.checks]
-        self._subject = Subject(portable_plan(self._plan, request.target), portable_policy(request.policy), checks)
+        self._runner = TrialRunner(portable_plan(self._plan, request.target), portable_policy(request.policy), checks)
         self._checked = ["repeatable", *load_checks(request.checks)]
         self._clean = self._run_clean()
-        self._sites = survey(self._clean.history).sites
+        self._sites = collect_sites(self._clean.history).sites
         self._findings = Findings(request.seed)
         self._unshrunk: list[Finding] = []
-        self._tally = Tally()
+        self._total = BatchResult()
         self._done = {"single": 0, "seeded": 0}
         self._avoided: set[tuple[str, str]] = set()
         self._stopped: Literal["interrupted", "stuck"] | None = None
@@ -67,20 +103,24 @@ class Search:
         check_workers(jobs, scheduler)
         size = max(1, min(_MAX_BATCH, _CALLS_PER_BATCH // (len(self._sites) + 1)))
 
-        def spread(stage: str, work: Callable[[B], Tally], batches: Iterable[B]) -> None:
-            with closing(run_batches(work, batches, jobs=jobs, scheduler=scheduler)) as tallies:
-                while not self._stopped and (tally := next(tallies, None)):
-                    self._done[stage] += tally.runs
-                    run_here(self._take, tally)
-                    advance(tally.runs)
+        def run_stage(stage: str, work: Callable[[B], BatchResult], batches: Iterable[B]) -> None:
+            if self._stopped:
+                return
+            with closing(run_batches(work, batches, jobs=jobs, scheduler=scheduler)) as results:
+                for result in results:
+                    self._done[stage] += result.runs
+                    run_here(self._add_batch, result)
+                    advance(result.runs)
+                    if self._stopped:
+                        return
 
         try:
             run_here(self._judge_clean_run, Trial(self._request.seed))
             singles = single_faults(self._sites, self._request.seed)
-            spread("single", partial(try_single_faults, self._subject), _chunks(singles, size))
-            combinations = Combinations(self._tally.terrain, frozenset(self._avoided), self._request.seed)
+            run_stage("single", partial(try_single_faults, self._runner), _chunks(singles, size))
+            combinations = Combinations(self._total.space, frozenset(self._avoided), self._request.seed)
             numbers = (range(start, min(start + size, runs)) for start in range(0, runs, size))
-            spread("seeded", partial(try_combinations, self._subject, combinations), numbers)
+            run_stage("seeded", partial(try_combinations, self._runner, combinations), numbers)
         except KeyboardInterrupt:
             self._stopped = "interrupted"
             raise
@@ -88,14 +128,16 @@ class Search:
     def replay(
         self, faults: Iterable[str] = (), events: Iterable[Mapping[str, Any] | Event] = (), shuffle: bool = False
     ) -> Run | None:
-        """Judges one trial as it stands. Returns its run, with all that it broke, unless it raised."""
+        """Judges one trial without shrinking it. Returns its run with all violations, or None if it raised."""
         added = self._plan.with_settings({"faults": (), "events": ()}).adding(faults, events).settings
         check_faults(added.faults, {terms.task: True for terms in self._clean.history.of(Declared)})
         trial = Trial(self._request.seed, added.faults, added.events, shuffle)
-        parted = self._compare_clean_runs()
-        verdict = self._subject.judge(trial, REPEATS)
-        broken = verdict.broken | ({"repeatable": parted} if parted else {})
-        self._tally.count(self._subject, trial, verdict)
+        divergence = self._compare_clean_runs()
+        verdict = self._runner.judge(trial, REPEATS)
+        broken = dict(verdict.broken)
+        if divergence:
+            broken["repeatable"] = divergence
+        self._total.count(self._runner, trial, verdict)
         self._unshrunk = [Finding(name, detail, trial, count=1) for name, detail in broken.items()]
         if verdict.simulated is None:
             return None
@@ -109,13 +151,13 @@ class Search:
             name=self._plan.settings.name,
             policy=policy_name(self._request.policy),
             seed=self._request.seed,
-            runs=self._tally.runs,
+            runs=self._total.runs,
             single_faults=self._done["single"],
             seeded_runs=self._done["seeded"],
             stopped=self._stopped,
-            checked=(["recovers"] if self._subject.recovery else []) + self._checked,
+            checked=(["recovers"] if self._runner.recovery else []) + self._checked,
             failures=[self._failure(finding) for finding in (*self._unshrunk, *self._findings)],
-            coverage=self._tally.coverage(),
+            coverage=self._total.coverage(),
             warnings=self._warnings,
         )
 
@@ -126,46 +168,49 @@ class Search:
         run, history = self._clean
         if run.unmet:
             self._unshrunk.append(Finding("expect", run.unmet[0], trial, count=1))
-        parted = self._compare_clean_runs()
-        verdict = self._subject.judge(trial, 0 if parted else REPEATS)
-        if parted:
-            verdict.broken["repeatable"] = parted
+        divergence = self._compare_clean_runs()
+        verdict = self._runner.judge(trial, 0 if divergence else REPEATS)
+        if divergence:
+            verdict.broken["repeatable"] = divergence
         if "repeatable" in verdict.broken:
-            self._subject = replace(self._subject, recovery=None)
+            self._runner = replace(self._runner, recovery=None)
             self._warnings = ["recovery was not judged, as there is no one clean run to judge it by"]
-        tally = Tally(terrain=survey(history))
-        tally.count(self._subject, trial, verdict)
-        self._take(tally)
+        result = BatchResult(space=collect_sites(history))
+        result.count(self._runner, trial, verdict)
+        self._add_batch(result)
         if verdict.is_stuck:
             self._stopped = "stuck"
         if not self._sites:
             self._warnings.append("no tool was called, so no fault could strike; make tool calls through ctx.call")
 
     def _compare_clean_runs(self) -> str | None:
-        """Does the clean run again. Returns how it differs from the first, which alone met untouched state."""
+        """Repeats the clean run, and returns how it differs from the first, which alone saw the user's state unused.
+
+        If they agree, the clean run becomes the baseline for liveness.
+        """
         run, history = self._clean
         if run.stopped == "stuck":
             return None
         again = self._run_clean().history
-        if parted := difference(history, again):
-            return parted
-        if key := reworded(history, again):
+        if divergence := first_divergence(history, again):
+            return divergence
+        if key := reworded_claim(history, again):
             self._warnings.append(f"the text of {key} is not repeatable, so a replay may word it differently")
         if reason := why_not_judged(run, self._plan.settings.model):
             self._warnings.append(f"recovery was not judged, as {reason}")
         else:
-            self._subject = replace(self._subject, recovery=Recovery.like(self._clean))
+            self._runner = replace(self._runner, recovery=Recovery.from_clean_run(self._clean))
         return None
 
-    def _take(self, tally: Tally) -> None:
-        self._tally.add(tally)
-        for trial, broken in tally.failed:
+    def _add_batch(self, result: BatchResult) -> None:
+        self._total.add(result)
+        for trial, broken in result.failed:
             for invariant, detail in broken.items():
-                self._findings.add(self._subject, trial, invariant, detail)
-            # Alone it leaves something running for ever, so with others it would cost much and show nothing new.
+                self._findings.add(self._runner, trial, invariant, detail)
+            # This fault alone leaves something running for ever. Combinations with it are slow and show nothing new.
             if broken.keys() & {"terminates", "no_orphans"} and trial.size == len(trial.faults) == 1:
                 self._avoided.add((trial.faults[0].task, trial.faults[0].kind))
-        if self._tally.stuck >= MAX_STUCK:
+        if self._total.stuck >= MAX_STUCK:
             self._stopped = "stuck"
 
     def _failure(self, finding: Finding) -> Failure:
@@ -174,7 +219,7 @@ class Search:
             invariant=invariant,
             detail=encodable(finding.detail),
             faults=[str(fault) for fault in trial.faults],
-            events=[spell(event) for event in trial.events],
+            events=[format_event(event) for event in trial.events],
             shuffle=trial.shuffle,
             seed=trial.seed,
             count=finding.count,

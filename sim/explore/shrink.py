@@ -1,16 +1,97 @@
-"""From a failing trial to the fewest, simplest faults that still fail."""
+"""Groups failing trials, and shrinks one of each group to the fewest, simplest faults that still fail.
 
+Shrinking takes many runs, so only a new kind of failure is shrunk. A trial's signature is the set of tasks that it
+faults, its kinds of event, and whether it shuffles. A failure joins an earlier group if it breaks the same invariant
+and its signature contains that of the group's shrunk trial.
+"""
+
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from relevo.schemas.fault import Fault, FaultKind
 from relevo.schemas.settings import Event
-from relevo.sim.explore.trial import Trial
+from relevo.sim.explore.trial import Trial, TrialRunner, kind_of
 
+REPEATS = 20
+"""How often a trial is run again to show that it is repeatable. A coin toss slips through once in a million."""
+_MAX_GROUPS_PER_INVARIANT = 25
+_MAX_TRIES = 200
+_MAX_TRIES_IF_STUCK = 15
+_CONFIRMATIONS = 4
 T = TypeVar("T")
 
-_PLAINEST: tuple[FaultKind, ...] = ("crash", "timeout")
+_SIMPLEST_KINDS: tuple[FaultKind, ...] = ("crash", "timeout")
+
+
+@dataclass
+class Finding:
+    """A group of similar failures: one example, and how many trials failed like it."""
+
+    invariant: str
+    detail: str
+    trial: Trial
+    is_repeatable: bool = True
+    count: int = 0
+
+
+class Findings:
+    """The findings of one search. Iteration gives the smallest trials first."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._groups: dict[str, list[tuple[frozenset[object], Finding]]] = {}
+
+    def __iter__(self) -> Iterator[Finding]:
+        findings = (finding for groups in self._groups.values() for _, finding in groups)
+        return iter(sorted(findings, key=lambda finding: finding.trial.size))
+
+    def add(self, runner: TrialRunner, trial: Trial, invariant: str, detail: str) -> None:
+        """Counts a failure in its group, or starts a new group. Beyond the limit, the last group takes the rest."""
+        groups = self._groups.setdefault(invariant, [])
+        signature = _signature(trial)
+        for needed, finding in groups:
+            if needed <= signature:
+                finding.count += 1
+                return
+        if len(groups) < _MAX_GROUPS_PER_INVARIANT:
+            finding = self._shrunk(runner, Finding(invariant, detail, trial))
+            # A flaky failure has no known cause, so its empty signature matches every later failure.
+            needed = _signature(finding.trial) if finding.is_repeatable else frozenset()
+            groups.append((needed, finding))
+        _, last = groups[-1]
+        last.count += 1
+
+    def _shrunk(self, runner: TrialRunner, finding: Finding) -> Finding:
+        """Shrinks the finding's trial, and then confirms that the result fails every time."""
+        invariant = finding.invariant
+        details = {finding.trial: finding.detail}
+        max_tries, confirmations = _MAX_TRIES, _CONFIRMATIONS
+        if invariant == "terminates":  # A stuck run is slow to detect, and its memory is never freed.
+            max_tries, confirmations = _MAX_TRIES_IF_STUCK, 1
+
+        def still_fails(trial: Trial) -> bool:
+            broken = runner.judge(trial, REPEATS if invariant == "repeatable" else 0).broken
+            if invariant in broken:
+                details[trial] = broken[invariant]
+            return invariant in broken
+
+        trial = finding.trial
+        if trial.size:
+            trial = shrink(trial, still_fails, self._seed, max_tries)
+        if invariant == "repeatable" or all(still_fails(trial) for _ in range(confirmations)):
+            return Finding(invariant, details[trial], trial)
+        return Finding(invariant, finding.detail, finding.trial, is_repeatable=False)
+
+
+def _signature(trial: Trial) -> frozenset[object]:
+    """Tasks that differ only in a number, as worker-1 and worker-2 do, count as one."""
+    parts: set[object] = {("task", re.sub(r"\d+", "#", fault.task)) for fault in trial.faults}
+    parts.update(map(kind_of, trial.events))
+    if trial.shuffle:
+        parts.add("shuffle")
+    return frozenset(parts)
 
 
 def shrink(trial: Trial, still_fails: Callable[[Trial], bool], usual_seed: int, max_tries: int) -> Trial:
@@ -30,37 +111,39 @@ def shrink(trial: Trial, still_fails: Callable[[Trial], bool], usual_seed: int, 
 
 
 def _simpler(trial: Trial, usual_seed: int) -> Iterator[Trial]:
-    """Trials a step simpler, the boldest steps first."""
+    """Yields the trials that are one step simpler, the largest steps first."""
     yield replace(trial, faults=(), events=())
     yield replace(trial, shuffle=False)
     yield replace(trial, seed=usual_seed)
-    for place, fault in enumerate(trial.faults):
-        others = _with(trial.faults, place)
+    for index, fault in enumerate(trial.faults):
+        others = _splice(trial.faults, index)
         yield replace(trial, faults=others)
         # Without this fault there is an attempt less, so those aimed at later attempts must move up.
         yield replace(trial, faults=tuple(_earlier(f) if f.attempt > fault.attempt else f for f in others))
-    for place in range(len(trial.events)):
-        yield replace(trial, events=_with(trial.events, place))
-    for place, fault in enumerate(trial.faults):
-        yield from (replace(trial, faults=_with(trial.faults, place, plainer)) for plainer in _plainer_faults(fault))
-    for place, event in enumerate(trial.events):
-        yield from (replace(trial, events=_with(trial.events, place, plainer)) for plainer in _plainer_events(event))
+    for index in range(len(trial.events)):
+        yield replace(trial, events=_splice(trial.events, index))
+    for index, fault in enumerate(trial.faults):
+        for simpler_fault in _simpler_faults(fault):
+            yield replace(trial, faults=_splice(trial.faults, index, simpler_fault))
+    for index, event in enumerate(trial.events):
+        for simpler_event in _simpler_events(event):
+            yield replace(trial, events=_splice(trial.events, index, simpler_event))
 
 
-def _plainer_faults(fault: Fault) -> Iterator[Fault]:
+def _simpler_faults(fault: Fault) -> Iterator[Fault]:
     if fault.times != 1:
         yield from (fault.model_copy(update={"times": times}) for times in (1, 2))
     if fault.attempt > 1:
         yield _earlier(fault)
     bare = Fault(task=fault.task, kind=fault.kind, at=fault.at, times=fault.times, attempt=fault.attempt)
-    for kind in _PLAINEST:
+    for kind in _SIMPLEST_KINDS:
         if kind == fault.kind:
             break
         yield bare.model_copy(update={"kind": kind})
     yield bare
 
 
-def _plainer_events(event: Event) -> Iterator[Event]:
+def _simpler_events(event: Event) -> Iterator[Event]:
     if event.after_round != 1:
         yield event.model_copy(update={"at": None, "after_round": 1})
     if event.at is not None:
@@ -71,5 +154,6 @@ def _earlier(fault: Fault) -> Fault:
     return fault.model_copy(update={"attempt": fault.attempt - 1})
 
 
-def _with(items: tuple[T, ...], place: int, *instead: T) -> tuple[T, ...]:
-    return (*items[:place], *instead, *items[place + 1 :])
+def _splice(items: tuple[T, ...], index: int, *instead: T) -> tuple[T, ...]:
+    """Replaces the item at `index`, or removes it if nothing is given instead."""
+    return (*items[:index], *instead, *items[index + 1 :])

@@ -1,18 +1,29 @@
-"""One run's worth of trouble."""
+"""A trial is one run with added faults and events. This module runs a trial and judges it."""
 
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
+from relevo.agents.state.records import Noted
+from relevo.agents.user_code import describe
+from relevo.schemas.decision import Policy
+from relevo.schemas.errors import InputError, NestedInputError
 from relevo.schemas.fault import Fault
-from relevo.schemas.settings import Event
+from relevo.schemas.run import Violation
+from relevo.schemas.settings import Event, Expect
+from relevo.sim.explore.properties import Check, Recovery, failed_checks, first_divergence, last_outcomes, load_checks
+from relevo.sim.run import Options, Simulated, run_plan
+from relevo.sim.scenario.plan import Plan
 
 EVENT_KINDS = ("change", "refute", "revert", "pause")
 
 
 @dataclass(frozen=True)
 class Trial:
-    """All that sets a run apart from the clean one. The same trial gives the same run."""
+    """Everything that makes a run differ from the clean run. The same trial always gives the same run."""
 
     seed: int = 0
     faults: tuple[Fault, ...] = ()
@@ -28,8 +39,8 @@ def kind_of(event: Event) -> str:
     return next(kind for kind in EVENT_KINDS if getattr(event, kind) is not None)
 
 
-def spell(event: Event) -> str:
-    """An event as `--event` takes it."""
+def format_event(event: Event) -> str:
+    """Formats an event as `--event` takes it."""
     return ", ".join(f"{key}: {_scalar(value)}" for key, value in event.model_dump(exclude_defaults=True).items())
 
 
@@ -38,3 +49,89 @@ def _scalar(value: object) -> str:
         return json.dumps(value).removesuffix(".0")
     is_plain = re.fullmatch(r"[A-Za-z][\w./-]*(:[\w./-]+)*", value, re.ASCII) and value.lower() != "null"
     return value if is_plain else json.dumps(value, ensure_ascii=not value.isprintable())
+
+
+class Verdict(NamedTuple):
+    """The result of one trial."""
+
+    broken: dict[str, str]
+    """For each violated invariant or property, the detail of its first violation."""
+    simulated: Simulated | None
+    """None if the run raised."""
+
+    @property
+    def is_stuck(self) -> bool:
+        return "terminates" in self.broken
+
+
+@dataclass(frozen=True)
+class TrialRunner:
+    """Runs trials of one target. It can be pickled for a worker if the user's tasks, policy and checks can."""
+
+    plan: Plan
+    policy: str | Policy
+    given_checks: Sequence[str | Check]
+    recovery: Recovery | None = None
+
+    @cached_property
+    def checks(self) -> dict[str, Check]:
+        return load_checks(self.given_checks)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Leaves out the loaded checks: a worker loads them again from their files.
+        return TrialRunner, (self.plan, self.policy, self.given_checks, self.recovery)
+
+    def simulate(self, trial: Trial) -> Simulated:
+        """Keeps the scenario's own faults and events. Drops its `expect`, which holds only with nothing added."""
+        own = self.plan.settings
+        added = {"faults": own.faults + trial.faults, "events": own.events + trial.events, "expect": Expect()}
+        plan = replace(self.plan, settings=own.model_copy(update=added))
+        return run_plan(plan, Options(trial.seed, self.policy, trial.shuffle))
+
+    def judge(self, trial: Trial, repeats: int = 0) -> Verdict:
+        """Runs a trial, and then again up to `repeats` times to see whether it goes the same way."""
+        try:
+            simulated = self.simulate(trial)
+        except Exception as error:
+            return Verdict(_raised(error), None)
+        run, history = simulated
+        found = list(run.violations)
+        if not trial.size:
+            found += _crashes(simulated)
+        if self.recovery and not found:
+            found += [Violation(invariant="recovers", detail=detail) for detail in self.recovery.check(run, history)]
+        if run.stopped != "stuck":
+            # Before any repeat, since a check may look at what this run left in the user's fakes.
+            found += failed_checks(self.checks, run)
+            if divergence := self._repeat(trial, simulated, repeats):
+                found.append(Violation(invariant="repeatable", detail=divergence))
+        broken: dict[str, str] = {}
+        for violation in found:
+            broken.setdefault(violation.invariant, violation.detail)
+        return Verdict(broken, simulated)
+
+    def _repeat(self, trial: Trial, first: Simulated, repeats: int) -> str | None:
+        """Runs the trial again until a run differs from `first`, and describes how."""
+        try:
+            for _ in range(repeats):
+                if divergence := first_divergence(first.history, self.simulate(trial).history):
+                    return divergence
+        except Exception as error:
+            return f"the same run once ended and once raised {describe(error)}"
+        return None
+
+
+def _crashes(simulated: Simulated) -> Iterator[Violation]:
+    """Reports agents that raise with no fault injected. Such a bug hides all their later calls from the search."""
+    if any(note.event.startswith("fault.") for note in simulated.history.of(Noted)):
+        return
+    for outcome in last_outcomes(simulated.run).values():
+        error = outcome.error
+        if error and error.kind == "crash" and error.where.tool is None:
+            yield Violation(invariant="raises", detail=f"{error.where.task} raised {error.message}")
+
+
+def _raised(error: Exception) -> dict[str, str]:
+    if isinstance(error, NestedInputError) and error.path[:1] == ("faults",):
+        return {"repeatable": f"the tasks are not the same in every run: {error}"}
+    return {"raises": str(error) if isinstance(error, InputError) else describe(error)}

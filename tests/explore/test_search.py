@@ -13,7 +13,7 @@ from relevo import InputError, Task
 from relevo.schemas.fault import Fault
 from relevo.schemas.settings import Event
 from relevo.sim.explore.shrink import shrink
-from relevo.sim.explore.trial import Trial, spell
+from relevo.sim.explore.trial import Trial, format_event
 
 
 async def tool():
@@ -273,4 +273,4 @@ def test_a_tool_that_is_always_down_is_no_failure_but_is_named():
 
 
 def test_an_event_in_another_script_stays_readable():
-    assert spell(Event(after_round=1, change="file:日本.py")) == 'after_round: 1, change: "file:日本.py"'
+    assert format_event(Event(after_round=1, change="file:日本.py")) == 'after_round: 1, change: "file:日本.py"'

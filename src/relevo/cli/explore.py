@@ -11,7 +11,7 @@ from relevo.cli import options
 
 if TYPE_CHECKING:
     from relevo.schemas.exploration import Exploration
-    from relevo.sim.explore.search import Search
+    from relevo.sim.explore import Search
 
 
 @click.command()
@@ -56,8 +56,7 @@ def explore(
     failure comes shrunk, with a line that replays it. The exit status is 1 if there is any.
     """
     from relevo.cli.render.progress import progress
-    from relevo.sim.explore.request import Request
-    from relevo.sim.explore.search import Search
+    from relevo.sim.explore import Request, Search
 
     if (faults or events or shuffle) and not replay:
         raise click.UsageError(

@@ -1,0 +1,96 @@
+"""Runs a batch of trials, here or in a worker, and counts which faults and events really occurred."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from relevo.agents.state.records import Noted
+from relevo.schemas.exploration import CallSite, Coverage
+from relevo.sim.explore.generate import FAULT_KINDS, Combinations, FaultSpace, collect_sites
+from relevo.sim.explore.trial import EVENT_KINDS, Trial, TrialRunner, Verdict, kind_of
+
+MAX_STUCK = 20
+"""This many stuck runs end the search. Each is slow to detect, and its memory is never freed."""
+_REPEATED_ONE_IN = 10
+_MAX_CALL_NUMBER = 100
+
+
+@dataclass
+class BatchResult:
+    """The counts and failures of a batch of trials. Results add up to the total of a search."""
+
+    runs: int = 0
+    stuck: int = 0
+    injected: Counter[tuple[str, str, str]] = field(default_factory=Counter)
+    """The faults that were injected, by task, tool and kind."""
+    events: Counter[str] = field(default_factory=Counter)
+    space: FaultSpace = field(default_factory=FaultSpace)
+    failed: list[tuple[Trial, dict[str, str]]] = field(default_factory=list)
+
+    def add(self, other: "BatchResult") -> None:
+        """Adds everything but the failures, whose number has no bound."""
+        self.runs += other.runs
+        self.stuck += other.stuck
+        self.injected.update(other.injected)
+        self.events.update(other.events)
+        self.space.add(other.space)
+
+    def count(self, runner: TrialRunner, trial: Trial, verdict: Verdict) -> None:
+        self.runs += 1
+        self.stuck += verdict.is_stuck
+        if verdict.broken:
+            self.failed.append((trial, verdict.broken))
+        if verdict.simulated is None:
+            return
+        # Only the trial's own faults and events count. Its events are numbered after those of the scenario.
+        faults = set(map(str, trial.faults))
+        events = dict(enumerate(trial.events, len(runner.plan.settings.events)))
+        for note in verdict.simulated.history.of(Noted):
+            if note.event == "fault.injected" and note.fields.get("fault") in faults:
+                self.injected[note.fields["task"], note.fields["tool"], note.fields["kind"]] += 1
+            elif note.event.startswith("world.") and (event := events.get(note.fields.get("index", -1))):
+                self.events[kind_of(event)] += 1
+
+    def coverage(self) -> Coverage:
+        called = [(site.task, site.tool) for site in self.space.sites]
+        called += [(task, tool) for task, tool, _ in self.injected]
+        sites = [
+            CallSite(task=task, tool=tool, kinds=[kind for kind in FAULT_KINDS if self.injected[task, tool, kind]])
+            for task, tool in dict.fromkeys(called)
+        ]
+        faults = {kind: sum(self.injected[site.task, site.tool, kind] for site in sites) for kind in FAULT_KINDS}
+        return Coverage(sites=sites, faults=faults, events={kind: self.events[kind] for kind in EVENT_KINDS})
+
+
+def try_single_faults(runner: TrialRunner, trials: Iterable[Trial]) -> BatchResult:
+    """Also collects each run's sites, since a fault brings out calls that the clean run never makes."""
+    result = BatchResult()
+    stuck_on = set()
+    for trial in trials:
+        [fault] = trial.faults
+        if (fault.task, fault.kind) not in stuck_on and result.stuck < MAX_STUCK:
+            verdict = _judge(runner, trial, result)
+            if verdict.is_stuck:
+                stuck_on.add((fault.task, fault.kind))
+            elif verdict.simulated:
+                result.space.add(_without_long_loops(collect_sites(verdict.simulated.history)))
+    return result
+
+
+def try_combinations(runner: TrialRunner, combinations: Combinations, numbers: range) -> BatchResult:
+    result = BatchResult()
+    for number in numbers:
+        if result.stuck < MAX_STUCK:
+            _judge(runner, combinations.trial(number), result)
+    return result
+
+
+def _judge(runner: TrialRunner, trial: Trial, result: BatchResult) -> Verdict:
+    verdict = runner.judge(trial, repeats=int(result.runs % _REPEATED_ONE_IN == 0))
+    result.count(runner, trial, verdict)
+    return verdict
+
+
+def _without_long_loops(space: FaultSpace) -> FaultSpace:
+    space.sites = {site: None for site in space.sites if isinstance(site.at, str) or site.at <= _MAX_CALL_NUMBER}
+    return space

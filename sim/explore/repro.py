@@ -1,0 +1,87 @@
+"""Writes the line that reproduces a failure, as a shell command or a Python call."""
+
+import json
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from relevo.schemas.decision import Policy
+from relevo.sim.explore.properties import Check
+from relevo.sim.explore.trial import Trial, format_event
+from relevo.sim.scenario.plan import Target
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked to explore, kept as it was given so that a replay can ask for it again."""
+
+    target: Target
+    seed: int = 0
+    policy: str | Policy = "default"
+    checks: Sequence[str | Check] = ()
+    settings: Mapping[str, object] = field(default_factory=dict)
+
+    def replay(self, trial: Trial, is_plain: bool) -> str:
+        """Returns a shell command if the target, policy and checks all have names there, or else a Python call.
+
+        `is_plain` means that every run checks the broken invariant, so `run` reproduces it without `explore`.
+        """
+        checks = () if is_plain else self.checks
+        if isinstance(self.target, str | os.PathLike) and all(isinstance(p, str) for p in (self.policy, *checks)):
+            try:
+                return self._command(os.fspath(self.target), trial, is_plain)
+            except TypeError:
+                pass  # A setting that only Python can write.
+        return self._python(trial, is_plain)
+
+    def _command(self, target: str, trial: Trial, is_plain: bool) -> str:
+        if target.startswith("-"):
+            target = f"./{target}"
+        if is_plain:
+            words = ["relevo", "run", target]
+        else:
+            words = ["relevo", "explore", target, "--replay"]
+            for check in self.checks:
+                words += ["--check", str(check)]
+        if self.policy != "default":
+            words += ["--policy", str(self.policy)]
+        for key, value in self.settings.items():
+            text = value if isinstance(value, str) else json.dumps(value)
+            words += ["--set", f"{key}={text}"]
+        for fault in trial.faults:
+            words += ["--fault", str(fault)]
+        for event in trial.events:
+            words += ["--event", format_event(event)]
+        if trial.shuffle:
+            words.append("--shuffle")
+        return shlex.join([*words, "--seed", str(trial.seed)])
+
+    def _python(self, trial: Trial, is_plain: bool) -> str:
+        added = {
+            "faults": [str(fault) for fault in trial.faults],
+            "events": [event.model_dump(exclude_defaults=True) for event in trial.events],
+            "shuffle": trial.shuffle,
+        }
+        added = {key: value for key, value in added.items() if value}
+        arguments = [_name(self.target, "scenario" if isinstance(self.target, Mapping) else "tasks")]
+        if self.policy != "default":
+            arguments.append(f"policy={_name(self.policy, 'policy')}")
+        if self.settings:
+            arguments.append(f"settings={dict(self.settings)!r}")
+        if is_plain:
+            arguments += [f"{key}={value!r}" for key, value in added.items()]
+            return f"relevo.simulate({', '.join(arguments)}, seed={trial.seed})"
+        names = [_name(check, "") for check in self.checks]
+        if not all(names):
+            arguments.append("checks=checks")
+        elif names:
+            arguments.append(f"checks=[{', '.join(names)}]")
+        return f"relevo.explore({', '.join(arguments)}, replay={added!r}, seed={trial.seed})"
+
+
+def _name(part: object, fallback: str) -> str:
+    if isinstance(part, str | os.PathLike):
+        return repr(os.fspath(part))
+    name: str = getattr(part, "__name__", "")
+    return name if name.isidentifier() else fallback
