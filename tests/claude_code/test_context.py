@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transcript_kit import Chat, read_details, tool_use
 
-from relevo.claude_code.transcript import reader as transcript
+from relevo.claude_code.transcript import reader
 
 
 def read_then_change(chat, name="a.py"):
@@ -80,7 +80,7 @@ def test_bad_lines_are_counted_and_unknown_records_passed_through(chat):
 
 
 def test_an_overlong_line_is_skipped(chat, monkeypatch):
-    monkeypatch.setattr(transcript, "MAX_LINE_BYTES", 2000)
+    monkeypatch.setattr(reader, "MAX_LINE_BYTES", 2000)
     read_then_change(chat)
     chat.say("x" * 9000)
     chat.say("Done", tokens=777)

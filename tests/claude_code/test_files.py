@@ -9,8 +9,7 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from transcript_kit import Chat, read_details
 
-from relevo.claude_code.staleness import compare as project
-from relevo.claude_code.staleness import slices
+from relevo.claude_code.staleness import compare, slices
 
 TEN = "".join(f"line {n}\n" for n in range(10))
 
@@ -227,6 +226,6 @@ def test_a_huge_file_is_not_read(chat):
     chat.read("whole.log", TEN)
     chat.read("slice.log", TEN, 2, 2)
     for name in ("whole.log", "slice.log"):
-        os.truncate(chat.project / name, project.MAX_FILE_BYTES + 1)
+        os.truncate(chat.project / name, compare.MAX_FILE_BYTES + 1)
     check = chat.check()
     assert (check.changed, check.not_verified) == (["whole.log"], ["slice.log: larger than the limit of 16 MiB"])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from relevo.agents.policy.builtin import decide
 from relevo.claude_code.check import judge
-from relevo.claude_code.recording import read_recording
+from relevo.claude_code.saved_session import load_session
 from relevo.claude_code.transcript.locate import folder_key, projects_folder
 
 THEN = "2026-03-01T09:00:00.000Z"
@@ -119,4 +119,4 @@ class Chat:
         return path
 
     def check(self, moved_to=None, **options):
-        return judge(read_recording(self.save(), moved_to), decide, AN_HOUR_LATER, **options)
+        return judge(load_session(self.save(), moved_to), decide, AN_HOUR_LATER, **options)

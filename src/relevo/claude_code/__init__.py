@@ -1,1 +1,11 @@
-"""Reads Claude Code's transcripts into the journal, so that the engine can judge a real session. It never writes."""
+"""Tells whether a Claude Code session is safe to resume, from its transcript. It never writes to a file.
+
+Each step imports only those before it:
+
+    transcript/     finds the file, and picks the rows that are in the model's context
+    staleness/      works out what the agent saw of each file, and compares that with the disk
+    conversation    goes through one agent's rows, in order
+    saved_session   joins these for one session; `hook` needs no more, so up to here only the standard library is used
+    importer        turns the session into claims and flags
+    check           asks the policy, and builds the summary and the `command` to run
+"""

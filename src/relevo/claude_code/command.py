@@ -8,26 +8,32 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from relevo.claude_code.recording import Recording
-from relevo.claude_code.transcript.locate import with_id
+from relevo.claude_code.saved_session import SavedSession
+from relevo.claude_code.transcript.locate import find_by_id
 from relevo.schemas.decision import Action
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
-def command_for(action: Action, recording: Recording, refuted: Sequence[str]) -> str:
-    path, project = recording.transcript.path, recording.project
+def command_for(action: Action, saved: SavedSession, refuted: Sequence[str]) -> str:
+    path, project = saved.transcript.path, saved.project
     # Claude Code finds an id only among its own sessions, and takes any other transcript by its path.
-    session = path.stem if _UUID.fullmatch(path.stem) and with_id(path.stem) == [path] else str(path)
+    is_found_by_id = _UUID.fullmatch(path.stem) and find_by_id(path.stem) == [path]
+    session = path.stem if is_found_by_id else str(path)
     folder = str(project.folder)
-    steps = [_line("cd", folder + "/." * folder.endswith("\n"))] if project.exists else []
+    steps = []
+    if project.exists:
+        # The shell strips a final newline from what `_quote` has it print.
+        steps.append(_line("cd", f"{folder}/." if folder.endswith("\n") else folder))
     if action == "fresh_summary":
         moved = ["--cwd", "."] if project.exists and folder != project.recorded else []
         summary = _line(*_relevo(), "claude", "summary", session, *moved, *(f"--refuted={text}" for text in refuted))
         # A step of its own, so that no session starts if there is no summary to give it.
         steps += [f"handover=$({summary})", 'claude --append-system-prompt "$handover"']
+    elif action == "fork":
+        steps.append(_line("claude", "--resume", session, "--fork-session"))
     else:
-        steps.append(_line("claude", "--resume", session, *["--fork-session"] * (action == "fork")))
+        steps.append(_line("claude", "--resume", session))
     return " && ".join(steps)
 
 

@@ -7,9 +7,10 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-from relevo.claude_code.recording import read_recording
+from relevo.claude_code.saved_session import load_session
 from relevo.claude_code.transcript.disk import read_regular
-from relevo.claude_code.transcript.locate import Glance, glance, transcripts_in, with_id
+from relevo.claude_code.transcript.locate import Tail, find_by_id, read_tail
+from relevo.claude_code.transcript.reader import transcripts_in
 from relevo.claude_code.transcript.rows import Json, as_count, as_text
 from relevo.schemas.text import count, one_line
 
@@ -22,11 +23,11 @@ _CLOCK_SLACK_S = 15
 
 def answer(event: Json) -> Json | None:
     """The hook's output for a resume or a fork, or None if nothing is stale."""
-    path = _transcript(event)
+    path = _find_transcript(event)
     if path is None:
         return None
     folder = as_text(event.get("cwd"))
-    changed = read_recording(path, fallback=Path(folder) if folder else None).changed
+    changed = load_session(path, fallback=Path(folder) if folder else None).changed
     if not changed:
         return None
     names = [one_line(file.name, _MAX_NAME_CHARS) for file in changed]
@@ -48,28 +49,29 @@ def _first(items: list[str], limit: int) -> list[str]:
     return items if len(items) <= limit else [*items[:limit], f"and {len(items) - limit:,} more"]
 
 
-def _transcript(event: Json) -> Path | None:
+def _find_transcript(event: Json) -> Path | None:
     """On a fork, the event names a file that does not exist yet, and does not name the parent."""
     path = Path(as_text(event.get("transcript_path")))
-    if glance(path):
+    if read_tail(path):
         return path
     named = _named_on_command_line()
     if event.get("source") == "resume":
-        return next(iter([*with_id(as_text(event.get("session_id"))), *named]), None)
+        return next(iter([*find_by_id(as_text(event.get("session_id"))), *named]), None)
     # It does give the size and the age of the parent's last reply, which tell it from its neighbours.
     tokens, idle_s = as_count(event.get("context_tokens")), event.get("seconds_since_last_response")
     if not isinstance(idle_s, int | float):
         return next(iter(named), None)
 
-    def gap_s(candidate: Glance) -> float:
+    def gap_s(candidate: Tail) -> float:
         return abs(time.time() - idle_s - candidate.replied_at)
 
-    candidates = filter(None, map(glance, [*named, *transcripts_in(path.parent)]))
+    def rank(candidate: Tail) -> tuple[bool, bool, bool, float]:
+        gap = gap_s(candidate)
+        return gap > _CLOCK_SLACK_S, candidate.path not in named, candidate.tokens != tokens, gap
+
+    candidates = filter(None, map(read_tail, [*named, *transcripts_in(path.parent)]))
     likely = [each for each in candidates if gap_s(each) <= _CLOCK_SLACK_S or each.tokens == tokens]
-    likely.sort(
-        key=lambda each: (gap_s(each) > _CLOCK_SLACK_S, each.path not in named, each.tokens != tokens, gap_s(each))
-    )
-    return likely[0].path if likely else next(iter(named), None)
+    return min(likely, key=rank).path if likely else next(iter(named), None)
 
 
 def _named_on_command_line() -> list[Path]:
@@ -83,5 +85,5 @@ def _named_on_command_line() -> list[Path]:
         option, equals, value = word.partition("=")
         if option in ("--resume", "-r"):
             session = value if equals else following
-            return [Path(session)] if session.endswith(".jsonl") else with_id(session)
+            return [Path(session)] if session.endswith(".jsonl") else find_by_id(session)
     return []

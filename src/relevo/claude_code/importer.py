@@ -29,12 +29,11 @@ from relevo.agents.state.records import (
     Started,
 )
 from relevo.agents.state.state import State
-from relevo.claude_code.recording import Recording
-from relevo.claude_code.staleness.compare import Comparison
-from relevo.claude_code.staleness.messages import Loss, Remark, as_remark
-from relevo.claude_code.transcript.conversation import Conversation
+from relevo.claude_code.conversation import Conversation, Subagent, subagents
+from relevo.claude_code.saved_session import SavedSession
+from relevo.claude_code.staleness.compare import FileComparison
+from relevo.claude_code.staleness.messages import Remark, RemovedText, as_remark
 from relevo.claude_code.transcript.rows import as_text
-from relevo.claude_code.transcript.subagents import Subagent, subagents
 from relevo.schemas.outcome import ClaimKind, ErrorKind, Outcome
 from relevo.schemas.text import encodable, one_line
 
@@ -73,7 +72,7 @@ class _Agent:
     def claim(self, key: str, kind: ClaimKind, text: str, because: Sequence[Entry] = ()) -> Claim:
         return self._write(Claim(self.task, 1, self.session, "", key, kind, text, because))
 
-    def observe(self, files: Iterable[Comparison]) -> list[tuple[Comparison, Call]]:
+    def observe(self, files: Iterable[FileComparison]) -> list[tuple[FileComparison, Call]]:
         """Flags the files that have changed, and returns them with their observations."""
         changed = []
         for file in files:
@@ -95,25 +94,25 @@ class _Agent:
 
 
 class Journaled:
-    def __init__(self, recording: Recording, now: float, refuted: Sequence[str]) -> None:
+    def __init__(self, saved: SavedSession, now: float, refuted: Sequence[str]) -> None:
         self.unfinished: list[Outcome] = []
-        self.second_hand: list[Comparison] = []
+        self.second_hand: list[FileComparison] = []
         """The files that have changed since a subagent saw them. The session holds only its report."""
         self.unmatched = dict.fromkeys(refuted)
         """The refuted conclusions that no remark was found to hold."""
         self.withheld = 0
         """How many remarks are kept from the summary because they may be stale."""
-        conversation = recording.conversation
-        self._time = recording.transcript.modified_at if conversation.active_at is None else conversation.active_at
-        self._project = recording.project
+        conversation = saved.conversation
+        self._time = saved.transcript.modified_at if conversation.active_at is None else conversation.active_at
+        self._project = saved.project
         self._refuted = refuted
         self._salvaged: list[Claim] = []
         self.state = State(lambda: self._time)
         self.state.journal.write(RunBegan(MAIN, one_line(conversation.first_request, _MAX_GOAL_CHARS), "default", None))
         self._main = _Agent(self.state, MAIN)
         self.session = self._main.session
-        self._changed = self._main.observe(recording.files)
-        for subagent in subagents(recording.transcript, conversation.launches):
+        self._changed = self._main.observe(saved.files)
+        for subagent in subagents(saved.transcript, conversation.launches):
             self._delegate(subagent)
         self._conclude(conversation)
         self._time = now
@@ -124,13 +123,13 @@ class Journaled:
         if subagent.ending.problem:
             self.unfinished.append(self._salvage(subagent, files))
 
-    def _salvage(self, subagent: Subagent, files: Sequence[Comparison]) -> Outcome:
+    def _salvage(self, subagent: Subagent, files: Sequence[FileComparison]) -> Outcome:
         launch, ending, conversation = subagent
         agent, problem = _Agent(self.state, self._free_name(launch.description)), ending.problem
         if conversation:
             # It can also repeat what its parent told it.
             changed = [*agent.observe(files), *self._changed]
-            claims = self._suppose(agent, agent.task, conversation.prose.remarks, changed)
+            claims = self._suppose(agent, agent.task, conversation.messages.remarks, changed)
             self._salvaged += [claim for claim in claims if not claim.retractions]
             if _kind(problem) in ("crash", "cancelled"):
                 problem = conversation.api_error or problem
@@ -142,7 +141,7 @@ class Journaled:
 
     def _conclude(self, conversation: Conversation) -> None:
         main, write = self._main, self.state.journal.write
-        remarks = [remark for remark in conversation.prose.remarks if not self._is_refuted(remark)]
+        remarks = [remark for remark in conversation.messages.remarks if not self._is_refuted(remark)]
         for file in self.second_hand:
             echoes = self._echoes(file, remarks, is_first_hand=False)
             self.withheld += len(echoes)
@@ -159,7 +158,7 @@ class Journaled:
         main.end(_last_failure(main, conversation))
 
     def _suppose(
-        self, agent: _Agent, label: str, remarks: Iterable[Remark], changed: Sequence[tuple[Comparison, Call]]
+        self, agent: _Agent, label: str, remarks: Iterable[Remark], changed: Sequence[tuple[FileComparison, Call]]
     ) -> list[Claim]:
         premises: dict[Remark, list[Entry]] = {remark: [] for remark in remarks if not self._is_refuted(remark)}
         for file, call in changed:
@@ -170,12 +169,14 @@ class Journaled:
         numbered = enumerate(premises.items(), 1)
         return [agent.claim(f"{label} {n}", "hypothesis", remark.text, because) for n, (remark, because) in numbered]
 
-    def _echoes(self, file: Comparison, remarks: Sequence[Remark], *, is_first_hand: bool) -> list[Remark]:
+    def _echoes(self, file: FileComparison, remarks: Sequence[Remark], *, is_first_hand: bool) -> list[Remark]:
         """The remarks that may repeat what a changed file used to hold."""
         if not remarks:
             return []
-        loss = Loss(file.seen.known, self._project.text_now(file))
-        return [each for each in remarks if (is_first_hand and each.concerns(file.path)) or loss.is_echoed_by(each)]
+        removed = RemovedText(file.view.known, self._project.text_now(file))
+        return [
+            each for each in remarks if (is_first_hand and each.concerns(file.path)) or removed.is_repeated_by(each)
+        ]
 
     def _is_refuted(self, remark: Remark) -> bool:
         matches = [text for text in self._refuted if remark.says(text)]
@@ -204,16 +205,16 @@ def _for_the_user(outcome: Outcome, attempted: str, stale: Sequence[Claim]) -> O
     return outcome.model_copy(update=changes)
 
 
-def _as_seen(file: Comparison) -> str:
-    if file.seen.is_written:
+def _as_seen(file: FileComparison) -> str:
+    if file.view.is_written:
         return "edited, and still as it was left"
-    return "read, and unchanged since" if file.seen.whole is not None else "partly read, and those lines are unchanged"
+    return "read, and unchanged since" if file.view.whole is not None else "partly read, and those lines are unchanged"
 
 
 def _last_failure(agent: _Agent, conversation: Conversation) -> Failure | None:
     if conversation.api_error:
         return _failure(conversation.api_error)
-    if use := conversation.cut_off:
+    if use := conversation.interrupted_call:
         purpose = one_line(as_text(use.arguments.get("description")), _MAX_NAME_CHARS)
         message = f"the session ended first, so it may or may not have run{f' ({purpose})' if purpose else ''}"
         return Failure("cancelled", message, agent.call(one_line(use.tool, _MAX_NAME_CHARS), error="cancelled"))

@@ -72,7 +72,7 @@ def claude() -> None:
 def list_sessions(cwd: Path | None, now: float, as_json: bool, **limits: Any) -> None:
     """List this folder's sessions, with a verdict on each."""
     from relevo.claude_code.check import judge
-    from relevo.claude_code.recording import read_recording
+    from relevo.claude_code.saved_session import load_session
     from relevo.claude_code.transcript.locate import sessions_of
     from relevo.cli.render.claude import show_sessions
     from relevo.cli.render.terminal import print_json, warn
@@ -81,7 +81,7 @@ def list_sessions(cwd: Path | None, now: float, as_json: bool, **limits: Any) ->
     folder, policy, found = cwd or Path.cwd(), _policy(limits), SessionList(sessions=[], warnings=[])
     for path in sessions_of(folder):
         try:
-            found.sessions.append(judge(read_recording(path, cwd, fallback=folder), policy, now))
+            found.sessions.append(judge(load_session(path, cwd, fallback=folder), policy, now))
         except InputError as error:
             found.warnings.append(one_line(str(error)))
     warn(found.warnings)
@@ -130,12 +130,12 @@ def _check(
     session: str | None, cwd: Path | None, now: float, refuted: list[str], alternatives: int = 0, **limits: Any
 ) -> SessionCheck:
     from relevo.claude_code.check import judge
-    from relevo.claude_code.recording import read_recording
+    from relevo.claude_code.saved_session import load_session
     from relevo.claude_code.transcript.locate import find_session, sessions_of
 
     policy = _policy(limits)
     path = find_session(session, cwd if cwd and sessions_of(cwd) else Path.cwd())
-    return judge(read_recording(path, cwd), policy, now, refuted, alternatives)
+    return judge(load_session(path, cwd), policy, now, refuted, alternatives)
 
 
 def _policy(limits: dict[str, Any]) -> Policy:

@@ -1,6 +1,8 @@
-"""What an agent knows of one file, and whether the file still bears it out.
+"""What an agent knows of one file, and whether the file still matches it.
 
-Text is held as UTF-8 with LF line ends and no BOM, which takes a quarter of what `str` may.
+A view holds the whole text, or slices of it, or both. The agent's own edits are applied to the view, so only a change
+made by someone else is a mismatch. Text is held as UTF-8 bytes with LF line ends and no BOM, since a `str` can take
+four times the memory.
 """
 
 import codecs
@@ -9,35 +11,40 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from relevo.claude_code.staleness.slices import Edit, Step, affordable, all_occur, replay
+from relevo.claude_code.staleness.slices import Edit, Step, all_occur, replay, within_budget
 from relevo.claude_code.transcript.rows import as_objects, as_text, parse_object
 
 Form = Literal["text", "trimmed", "cells", "bytes"]
+"""How the file was shown: as it is, without its outer whitespace, as a notebook's cells, or as an image."""
 
 _CARRIAGE_RETURNS = re.compile(rb"\r(?<!\r\r)\r*+(?=\n|\Z)")
 _QUOTES = {"\u2018": b"'", "\u2019": b"'", "\u201c": b'"', "\u201d": b'"'}
 
 
-def plain(text: str) -> bytes:
+def normalize(text: str) -> bytes:
     return _CARRIAGE_RETURNS.sub(b"", text.removeprefix("\ufeff").encode(errors="replace"))
 
 
 def cell_sources(cells: object) -> bytes:
     """A notebook's code and prose. Running it again changes neither."""
-    sources = [cell.get("source") for cell in as_objects(cells)]
-    return plain("\n\n".join("".join(map(as_text, s)) if isinstance(s, list) else as_text(s) for s in sources))
+    texts = []
+    for cell in as_objects(cells):
+        source = cell.get("source")
+        lines = source if isinstance(source, list) else [source]
+        texts.append("".join(map(as_text, lines)))
+    return normalize("\n\n".join(texts))
 
 
 @dataclass(slots=True)
-class Seen:
-    """With neither `whole` nor `steps`, all that is known is that the file was there."""
+class FileView:
+    """One file as the agent saw it. With neither `whole` nor `steps`, it knows only that the file was there."""
 
     whole: bytes | None = None
     form: Form = "text"
     steps: list[Step] = field(default_factory=list)
     """The slices that were read after `whole`, and the edits that may bear on them."""
     is_written: bool = False
-    any_quotes: bool = False
+    ignores_quote_style: bool = False
     """The CLI restyled an edit's quotes to suit the file, and did not record how."""
 
     @property
@@ -60,24 +67,24 @@ class Seen:
                 original = original and edit.against(original).apply(original)
             if self.whole is not None:
                 text = _untrimmed(self.whole, edit.old) if self.form == "trimmed" else self.whole
-                if self.any_quotes:
-                    text, edit = _straight(text), _straight_edit(edit)
+                if self.ignores_quote_style:
+                    text, edit = _straighten_quotes(text), _straighten_edit(edit)
                 self.whole = edit.against(text).apply(text)
 
     def matches(self, data: bytes) -> bool:
         """Whether a file that holds `data` is as the agent saw it."""
         if self.form == "bytes":
             return data == self.whole
-        whole, steps = self.whole, affordable(self.steps)
-        if self.any_quotes:
-            whole = whole and _straight(whole)
-            steps = [_straight_edit(step) if isinstance(step, Edit) else _straight(step) for step in steps]
+        whole, steps = self.whole, within_budget(self.steps)
+        if self.ignores_quote_style:
+            whole = whole and _straighten_quotes(whole)
+            steps = [_straighten_edit(step) if isinstance(step, Edit) else _straighten_quotes(step) for step in steps]
         pieces = replay(steps)
-        return any(
-            (whole in (None, text) or (self.form == "trimmed" and _trim(whole) == _trim(text)))
-            and all_occur(pieces, text)
-            for text in self.readings(data)
-        )
+        for text in self.readings(data):
+            is_same = whole in (None, text) or (self.form == "trimmed" and _trim(whole) == _trim(text))
+            if is_same and all_occur(pieces, text):
+                return True
+        return False
 
     def readings(self, data: bytes) -> Iterator[bytes]:
         """The ways in which the CLI may have shown a file that holds `data`."""
@@ -86,8 +93,8 @@ class Seen:
             return
         is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         for encoding in ("utf-16", "utf-8") if is_utf16 else ("utf-8",):
-            text = plain(data.decode(encoding, errors="replace"))
-            yield _straight(text) if self.any_quotes else text
+            text = normalize(data.decode(encoding, errors="replace"))
+            yield _straighten_quotes(text) if self.ignores_quote_style else text
 
 
 def _untrimmed(text: bytes, old: bytes) -> bytes:
@@ -101,11 +108,16 @@ def _trim(text: bytes | None) -> str:
     return (text or b"").decode(errors="replace").strip()
 
 
-def _straight_edit(edit: Edit) -> Edit:
-    return Edit(_straight(edit.old), _straight(edit.new), edit.everywhere, edit.original and _straight(edit.original))
+def _straighten_edit(edit: Edit) -> Edit:
+    return Edit(
+        _straighten_quotes(edit.old),
+        _straighten_quotes(edit.new),
+        edit.everywhere,
+        edit.original and _straighten_quotes(edit.original),
+    )
 
 
-def _straight(text: bytes) -> bytes:
+def _straighten_quotes(text: bytes) -> bytes:
     for curly, straight in _QUOTES.items():
         text = text.replace(curly.encode(), straight)
     return text

@@ -1,7 +1,7 @@
-"""What an agent said, and which of it may repeat something that is no longer so.
+"""What an agent said, and which of it may repeat text that a file no longer holds.
 
-Prose names no premises, so they are guessed, and generously: a remark that is wrongly withheld costs a little work,
-and one that is wrongly handed on poisons the next session.
+A message does not name its premises, so they are guessed from the words that it shares with the removed text. The
+guess errs towards stale: withholding a good remark costs a little work, but passing on a bad one misleads a session.
 """
 
 import posixpath
@@ -20,11 +20,13 @@ _FENCED_CODE = re.compile(r"(```|~~~).*?(?:\1|\Z)", re.DOTALL)
 _SENTENCE_END = re.compile(r"[.!?;] ")
 _WORD = re.compile(r"\w+(?:\.\d+)*")
 _NAME_OR_NUMBER = re.compile(r"[\d_]|.[A-Z]")
-_FILLER = frozenset(("the", "and", "are", "was", "that", "this", "with", "from", "for", "not", "has", "have", "its"))
+_STOP_WORDS = {"the", "and", "are", "was", "that", "this", "with", "from", "for", "not", "has", "have", "its"}
 
 
 @dataclass(slots=True, eq=False)
 class Remark:
+    """One message of the agent, on one line and without its code blocks."""
+
     text: str
     words: frozenset[str]
     files: frozenset[str]
@@ -35,16 +37,16 @@ class Remark:
 
     def says(self, conclusion: str) -> bool:
         """Whether it holds a conclusion: verbatim, in half of its words, or as a sentence that is a part of it."""
+        if " ".join(conclusion.casefold().split()) in self.text.casefold():
+            return True
         wanted = _stems(conclusion)
+        if 2 * len(wanted & _stems(self.text)) >= max(1, len(wanted)):
+            return True
         sentences = map(_stems, _SENTENCE_END.split(self.text))
-        return (
-            " ".join(conclusion.casefold().split()) in self.text.casefold()
-            or 2 * len(wanted & _stems(self.text)) >= max(1, len(wanted))
-            or any(2 * len(wanted & stems) > max(2, len(stems)) for stems in sentences)
-        )
+        return any(2 * len(wanted & stems) > max(2, len(stems)) for stems in sentences)
 
 
-class Loss:
+class RemovedText:
     """What a revision took out of a text."""
 
     def __init__(self, before: bytes, after: bytes) -> None:
@@ -53,20 +55,22 @@ class Loss:
         self._words = set(_WORD.findall("\n".join(self._lines)))
         self._after = after
 
-    def is_echoed_by(self, remark: Remark) -> bool:
+    def is_repeated_by(self, remark: Remark) -> bool:
         """Whether a remark quotes a line that is gone, or uses a name, a number or a vanished word from one."""
-        return any(map(self._is_telling, remark.words & self._words)) or any(
-            len(line) >= _MIN_QUOTE_CHARS and line in remark.text for line in self._lines
-        )
+        if any(map(self._is_distinctive, remark.words & self._words)):
+            return True
+        return any(len(line) >= _MIN_QUOTE_CHARS and line in remark.text for line in self._lines)
 
-    def _is_telling(self, word: str) -> bool:
+    def _is_distinctive(self, word: str) -> bool:
         has_vanished = word.encode() not in self._after
         if _NAME_OR_NUMBER.search(word):
             return len(word) > 1 or has_vanished
-        return len(word) >= _MIN_WORD_CHARS and word not in _FILLER and has_vanished
+        return len(word) >= _MIN_WORD_CHARS and word not in _STOP_WORDS and has_vanished
 
 
-class Prose:
+class Messages:
+    """An agent's latest remarks. Its text gathers in a draft, which then becomes a remark or is dropped."""
+
     def __init__(self) -> None:
         self.remarks: deque[Remark] = deque(maxlen=_MAX_REMARKS)
         self._draft: list[str] = []
@@ -75,7 +79,7 @@ class Prose:
     def note_file(self, path: str) -> None:
         self._files.add(path)
 
-    def hear(self, text: str) -> None:
+    def add_text(self, text: str) -> None:
         self._draft.append(text)
 
     def drop_draft(self) -> None:
@@ -91,11 +95,11 @@ class Prose:
         self.keep_draft()
         self._files.clear()
 
-    def outdate(self, before: bytes, after: bytes) -> None:
+    def drop_outdated(self, before: bytes, after: bytes) -> None:
         """Forgets the remarks about text that the agent itself has since replaced, or seen replaced."""
         if self.remarks and before != after:
-            loss = Loss(before, after)
-            for remark in [remark for remark in self.remarks if loss.is_echoed_by(remark)]:
+            removed = RemovedText(before, after)
+            for remark in [remark for remark in self.remarks if removed.is_repeated_by(remark)]:
                 self.remarks.remove(remark)
 
 
@@ -106,6 +110,5 @@ def as_remark(text: str, files: frozenset[str] = frozenset()) -> Remark | None:
 
 def _stems(text: str) -> set[str]:
     words = re.findall(r"[^\W_]+", text.casefold())
-    return {
-        word.rstrip("s")[:_STEM_CHARS] for word in words if (len(word) > 2 or word.isdigit()) and word not in _FILLER
-    }
+    meaningful = [word for word in words if (len(word) > 2 or word.isdigit()) and word not in _STOP_WORDS]
+    return {word.rstrip("s")[:_STEM_CHARS] for word in meaningful}

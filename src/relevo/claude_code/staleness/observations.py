@@ -1,4 +1,8 @@
-"""From the tool calls that succeeded to what the agent knows of each file."""
+"""Builds a `FileView` of each file from the tool calls that succeeded.
+
+Reading or writing a whole file replaces its view. A partial read or an edit adds to it. Any other result cannot be
+compared with the disk, and is only counted.
+"""
 
 import base64
 import posixpath
@@ -7,7 +11,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable
 
-from relevo.claude_code.staleness.file_view import Seen, cell_sources, plain
+from relevo.claude_code.staleness.file_view import FileView, cell_sources, normalize
 from relevo.claude_code.staleness.slices import Edit
 from relevo.claude_code.transcript.rows import (
     Json,
@@ -27,98 +31,104 @@ _QUOTED = re.compile(r"""'[^']*'|"[^"$`\\]*"|\\.""")
 _SHELL_SYNTAX = re.compile(r"""[|&;<>()$`*?\[{~#\n"']""")
 _CUT_OUTPUT = re.compile(r"^<persisted-output>|^\.\.\. \[\d+ (?:lines|characters) truncated\] \.\.\.$", re.MULTILINE)
 # The kernel's files, and the CLI's own scratch output, come and go by themselves.
-_FLEETING = re.compile(r"^/(?:dev|proc|sys)/|/tasks/\w+\.output$|/[0-9a-f-]{36}/tool-results/")
+_TRANSIENT = re.compile(r"^/(?:dev|proc|sys)/|/tasks/\w+\.output$|/[0-9a-f-]{36}/tool-results/")
 
 
 class Observations:
+    """What one agent has seen of each file, by path."""
+
     def __init__(self, on_seen: Callable[[str], None], on_outdated: Callable[[bytes, bytes], None]) -> None:
         """`on_seen` gets each path as it is observed, and `on_outdated` the text before and after each revision."""
-        self.files: dict[str, Seen] = {}
+        self.files: dict[str, FileView] = {}
         self.unverifiable: Counter[str] = Counter()
         """How many results of each tool cannot be compared with anything."""
         self._on_seen = on_seen
         self._on_outdated = on_outdated
 
-    def follow(self, use: ToolUse, result: ToolResult) -> None:
+    def on_result(self, use: ToolUse, result: ToolResult) -> None:
         name = _printed_file(use) or use.arguments.get("file_path") or use.arguments.get("notebook_path")
         path = _resolve(name, use.cwd)
         if path and use.tool == "Read":
             self._read(path, result.details or _details_from_text(use, result.text))
         elif path and use.tool == "Write":
             content = result.details.get("content", use.arguments.get("content"))
-            self._replace(path, Seen(plain(as_text(content)), is_written=True))
+            self._replace(path, FileView(normalize(as_text(content)), is_written=True))
         elif path and use.tool in ("Edit", "MultiEdit"):
             self._edit(path, use.arguments, result.details)
         elif path and use.tool == "NotebookEdit":
-            notebook = parse_object(plain(as_text(result.details.get("updated_file"))))
-            self._replace(
-                path, Seen(cell_sources(notebook.get("cells")), "cells", is_written=True) if notebook else Seen()
-            )
+            notebook = parse_object(normalize(as_text(result.details.get("updated_file"))))
+            if notebook:
+                self._replace(path, FileView(cell_sources(notebook.get("cells")), "cells", is_written=True))
+            else:
+                self._replace(path, FileView())
         elif path and use.tool == "Bash" and (output := _whole_output(result)) is not None:
-            self._replace(path, Seen(plain(output), "trimmed"))
+            self._replace(path, FileView(normalize(output), "trimmed"))
         else:
             self.unverifiable[use.tool] += 1
 
-    def attach(self, attachment: Json, cwd: str) -> None:
+    def on_attachment(self, attachment: Json, cwd: str) -> None:
         """Follows a file that the user named with @, or that the CLI read again after a compaction."""
         if path := _resolve(attachment.get("filename"), cwd):
             self._read(path, as_object(attachment.get("content")))
 
     def _read(self, path: str, details: Json) -> None:
         file = as_object(details.get("file"))
+        content = file.get("content")
         if details.get("type") == "notebook":
-            self._replace(path, Seen(cell_sources(file.get("cells")), "cells"))
+            self._replace(path, FileView(cell_sources(file.get("cells")), "cells"))
         elif image := _original_image(file):
-            self._replace(path, Seen(image, "bytes"))
-        elif not isinstance(content := file.get("content"), str):
-            self._seen(path)
+            self._replace(path, FileView(image, "bytes"))
+        elif not isinstance(content, str):
+            self._view(path)
         elif _is_whole(file):
-            self._replace(path, Seen(plain(content), "trimmed" if file.get("trimmed") else "text"))
+            self._replace(path, FileView(normalize(content), "trimmed" if file.get("trimmed") else "text"))
         else:
-            seen = self._seen(path)
+            view = self._view(path)
             if content:
-                seen.steps.append(_slice(content, file))
+                view.steps.append(_slice(content, file))
 
     def _edit(self, path: str, arguments: Json, details: Json) -> None:
-        seen, asked = self._seen(path), as_objects(arguments.get("edits"))
+        view, asked = self._view(path), as_objects(arguments.get("edits"))
         if asked:
             edits = [_as_edit(each) for each in as_objects(details.get("edits")) or asked]
         else:
             # The result has the strings as they were applied: the user may have amended them.
-            edit, old, new = _as_edit(arguments), details.get("oldString"), details.get("newString")
+            edit = _as_edit(arguments)
+            old, new = details.get("oldString"), details.get("newString")
             if isinstance(old, str) and isinstance(new, str):
-                seen.any_quotes |= plain(old) != edit.old and not old.isascii()
-                edit = Edit(plain(old), plain(new), edit.everywhere)
+                view.ignores_quote_style |= normalize(old) != edit.old and not old.isascii()
+                edit = Edit(normalize(old), normalize(new), edit.everywhere)
             edits = [edit]
         original = details.get("originalFile", details.get("originalFileContents"))
         # Some versions write "" for a file too large to note. No edit can have found its string in that.
-        seen.edit(edits, plain(original) if isinstance(original, str) and original else None)
+        view.edit(edits, normalize(original) if isinstance(original, str) and original else None)
         for edit in edits:
             self._on_outdated(edit.old, edit.new)
 
-    def _seen(self, path: str) -> Seen:
+    def _view(self, path: str) -> FileView:
         self._on_seen(path)
-        return self.files.setdefault(path, Seen())
+        return self.files.setdefault(path, FileView())
 
-    def _replace(self, path: str, seen: Seen) -> None:
+    def _replace(self, path: str, view: FileView) -> None:
         self._on_seen(path)
         if old := self.files.pop(path, None):
-            seen.is_written |= old.is_written
-            self._on_outdated(old.known, seen.known)
-        self.files[path] = seen
+            view.is_written |= old.is_written
+            self._on_outdated(old.known, view.known)
+        self.files[path] = view
 
 
 def _resolve(name: object, cwd: str) -> str | None:
-    if not (path := as_path(name)):
+    path = as_path(name)
+    if not path:
         return None
     if not path.startswith("~/"):
         path = posixpath.normpath(posixpath.join(cwd, path))
-    return None if _FLEETING.search(path) else path
+    return None if _TRANSIENT.search(path) else path
 
 
 def _as_edit(fields: Json) -> Edit:
     old, new = as_text(fields.get("old_string")), as_text(fields.get("new_string"))
-    return Edit(plain(old), plain(new), fields.get("replace_all") in (True, "true"))
+    return Edit(normalize(old), normalize(new), fields.get("replace_all") in (True, "true"))
 
 
 def _is_whole(file: Json) -> bool:
@@ -129,9 +139,9 @@ def _is_whole(file: Json) -> bool:
 def _slice(content: str, file: Json) -> bytes:
     reaches_end = as_count(file.get("startLine")) + as_count(file.get("numLines")) > as_count(file.get("totalLines"))
     if file.get("truncatedByTokenCap"):
-        return b"\n" + plain(content)  # It may stop in mid-line.
+        return b"\n" + normalize(content)  # It may stop in mid-line.
     # The CLI counts an empty line after a file's last newline, which is no line that an append would change.
-    return b"\n" + plain(content if reaches_end and content.endswith("\n") else content + "\n")
+    return b"\n" + normalize(content if reaches_end and content.endswith("\n") else content + "\n")
 
 
 def _original_image(file: Json) -> bytes | None:
@@ -149,7 +159,8 @@ def _details_from_text(use: ToolUse, text: str) -> Json:
         return {"file": {"content": ""}}
     start, lines = 0, list[str]()
     for line in text.split("\n"):
-        if not (match := _NUMBERED_LINE.fullmatch(line)):
+        match = _NUMBERED_LINE.fullmatch(line)
+        if not match:
             break
         start = start or int(match[1])
         lines.append(match[2] or "")

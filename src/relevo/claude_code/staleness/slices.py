@@ -1,7 +1,10 @@
 """The parts of a file that an agent has seen, carried through its own edits.
 
-A piece is text that must occur in the file. Whole lines carry a newline at both ends. Any edit may alter any piece
-before it, which is quadratic work, so it is put off until the end and then spent on the latest pieces.
+A piece is text that must occur in the file; if one does not, the file has changed. Whole lines carry a newline at both
+ends. An edit is applied to each piece that holds its old text, and a piece that it only overlaps loses the overlap.
+
+Any edit may alter any piece before it, which is quadratic work. So the steps are only listed while the transcript is
+read, and at the end the latest ones are replayed, up to `MAX_PIECE_EDITS`.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -14,6 +17,8 @@ _MIN_PIECES_TO_INDEX = 100
 
 
 class Edit(NamedTuple):
+    """A search and replace. With no `old`, it writes the whole file."""
+
     old: bytes
     new: bytes
     everywhere: bool = False
@@ -26,14 +31,16 @@ class Edit(NamedTuple):
         return self._replace(old=self.old + b"\n") if takes_newline else self
 
     def apply(self, text: bytes) -> bytes:
-        return text.replace(self.old, self.new, -1 if self.everywhere else 1) if self.old else self.new
+        if not self.old:
+            return self.new
+        return text.replace(self.old, self.new, -1 if self.everywhere else 1)
 
 
 Step = bytes | Edit
 """A piece that was read, or an edit."""
 
 
-def affordable(steps: Sequence[Step]) -> Sequence[Step]:
+def within_budget(steps: Sequence[Step]) -> Sequence[Step]:
     """As many of the latest steps as can be replayed within the limit."""
     edits = work = 0
     for place in reversed(range(len(steps))):
@@ -49,10 +56,12 @@ def replay(steps: Iterable[Step]) -> set[bytes]:
     pieces: set[bytes] = set()
     for step in steps:
         if isinstance(step, Edit):
-            reached = _within_reach(pieces, step)
-            pieces.difference_update(reached)
-            edited = _edited(reached, step)
-            pieces.update(edited, [] if any(step.new in piece for piece in edited) else [step.new])
+            affected = _maybe_affected(pieces, step)
+            pieces.difference_update(affected)
+            edited = _edited(affected, step)
+            pieces.update(edited)
+            if not any(step.new in piece for piece in edited):
+                pieces.add(step.new)
         else:
             pieces.add(step)
     return pieces
@@ -73,10 +82,12 @@ def all_occur(pieces: Collection[bytes], text: bytes) -> bool:
     return all(map(occurs, pieces))
 
 
-def _within_reach(pieces: Iterable[bytes], edit: Edit) -> list[bytes]:
-    """A quick sieve for the pieces that hold the old text, lie in it, or may overlap an end of it that changes."""
-    old, new, lengths = edit.old, edit.new, range(1, _EDGE_BYTES + 1)
-    padded, removed = _padded(old), [old] if new else [old, old + b"\n"]
+def _maybe_affected(pieces: Iterable[bytes], edit: Edit) -> list[bytes]:
+    """A quick filter for the pieces that hold the old text, lie in it, or may overlap an end of it that changes."""
+    old, new = edit.old, edit.new
+    lengths = range(1, _EDGE_BYTES + 1)
+    padded = _padded(old)
+    removed = [old] if new else [old, old + b"\n"]
     starts = tuple(old[:n] for n in lengths if not new.startswith(old[:n]))
     ends = tuple(text[-n:] for n in lengths for text in removed if not new.endswith(text[-n:]))
     return [
@@ -92,20 +103,21 @@ def _within_reach(pieces: Iterable[bytes], edit: Edit) -> list[bytes]:
 
 
 def _edited(pieces: Iterable[bytes], edit: Edit) -> list[bytes]:
-    if (original := edit.original) is None:
-        return [_edited_blindly(piece, edit) for piece in pieces]
+    original = edit.original
+    if original is None:
+        return [_edited_without_original(piece, edit) for piece in pieces]
     edit = edit.against(original)
     before, after = _padded(original), _padded(edit.apply(original))
-    return [_edited_within(piece, edit, before, after) for piece in pieces]
+    return [_edited_with_original(piece, edit, before, after) for piece in pieces]
 
 
-def _edited_blindly(piece: bytes, edit: Edit) -> bytes:
-    """With nothing to tell a true overlap from a coincidence, the piece gives way."""
+def _edited_without_original(piece: bytes, edit: Edit) -> bytes:
+    """With nothing to tell a true overlap from a coincidence, any overlap is cut from the piece."""
     edited = edit.against(piece).apply(piece)
     return _without_overlap(edited, edit) if edited == piece or edit.everywhere else edited
 
 
-def _edited_within(piece: bytes, edit: Edit, before: bytes, after: bytes) -> bytes:
+def _edited_with_original(piece: bytes, edit: Edit, before: bytes, after: bytes) -> bytes:
     edited, cut = edit.apply(piece), _without_overlap(piece, edit)
     if edited == cut == piece or piece not in before:
         return edited  # It is out of the edit's reach, or was stale already.
@@ -117,12 +129,16 @@ def _without_overlap(piece: bytes, edit: Edit) -> bytes:
     old, new = edit.old, edit.new
     if piece.strip(b"\n") in old:
         return piece if piece in new else b""
+    head = _overlap(old, piece)
     # Mirrored for the tail, so that both searches are for a newline, of which there are few.
-    head, tail = _overlap(old, piece), _overlap(old[::-1], piece[: -len(old) - 1 : -1])
+    tail = _overlap(old[::-1], piece[: -len(old) - 1 : -1])
     if not new and not old.endswith(b"\n"):
         head = max(head, _overlap(old + b"\n", piece))
-    head *= not new.endswith(piece[:head])
-    tail *= not new.startswith(old[:tail])
+    # An overlap that the edit writes back unchanged can stay.
+    if new.endswith(piece[:head]):
+        head = 0
+    if new.startswith(old[:tail]):
+        tail = 0
     return piece[head : len(piece) - tail]
 
 

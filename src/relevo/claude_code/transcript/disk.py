@@ -14,12 +14,12 @@ class NotRegularError(OSError):
 def open_regular(path: Path, max_bytes: int) -> BinaryIO:
     """Opens a regular file of bounded size, through any links, or raises OSError."""
     try:
-        _vet(path.stat(), max_bytes)  # Before opening, which alone can set a device going.
+        _require_regular(path.stat(), max_bytes)  # Before opening, since opening a device can have side effects.
     except ValueError:
         raise FileNotFoundError(errno.ENOENT, "no file can have that name") from None
     file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | getattr(os, "O_NONBLOCK", 0)))  # noqa: SIM115
     try:
-        _vet(os.fstat(file.fileno()), max_bytes)
+        _require_regular(os.fstat(file.fileno()), max_bytes)
     except OSError:
         file.close()
         raise
@@ -31,7 +31,7 @@ def read_regular(path: Path, max_bytes: int) -> bytes:
         return file.read(max_bytes) or b""
 
 
-def listing(folder: Path, pattern: str) -> list[Path]:
+def list_files(folder: Path, pattern: str) -> list[Path]:
     """The regular files that match, or none if the folder cannot be read."""
     try:
         return sorted(path for path in folder.glob(pattern) if os.path.isfile(path))
@@ -39,7 +39,7 @@ def listing(folder: Path, pattern: str) -> list[Path]:
         return []
 
 
-def _vet(status: os.stat_result, max_bytes: int) -> None:
+def _require_regular(status: os.stat_result, max_bytes: int) -> None:
     if not stat.S_ISREG(status.st_mode):
         raise NotRegularError(errno.EINVAL, "not a regular file")
     if status.st_size > max_bytes:

@@ -1,16 +1,18 @@
-"""Where Claude Code keeps its sessions, and which one a person means."""
+"""Where Claude Code keeps its sessions, and which one a person means.
+
+A session is the file `projects/KEY/ID.jsonl`, where KEY is made from the project's path by `folder_key`.
+"""
 
 import os
 import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
-from relevo.claude_code.staleness.compare import Project
-from relevo.claude_code.transcript.disk import listing, open_regular
-from relevo.claude_code.transcript.reader import MAX_LINE_BYTES, MAX_TRANSCRIPT_BYTES, Transcript, lines
+from relevo.claude_code.transcript.disk import list_files, open_regular
+from relevo.claude_code.transcript.reader import MAX_LINE_BYTES, MAX_TRANSCRIPT_BYTES, lines, transcripts_in
 from relevo.claude_code.transcript.rows import Row, as_count, as_object, parse_object
 from relevo.schemas.errors import InputError, unknown
 
@@ -19,7 +21,7 @@ _MIN_PREFIX_CHARS = 4
 _TAIL_BYTES = (2**17, 2**21, 2 * MAX_LINE_BYTES)
 
 
-class Glance(NamedTuple):
+class Tail(NamedTuple):
     """What the end of a transcript shows."""
 
     path: Path
@@ -38,10 +40,6 @@ def folder_key(folder: str) -> str:
     return re.sub("[^A-Za-z0-9]", lambda match: "--" if match[0] > "\uffff" else "-", folder)
 
 
-def transcripts_in(store: Path) -> list[Path]:
-    return [path for path in listing(store, "*.jsonl") if not path.name.startswith("agent-")]
-
-
 def sessions_of(folder: Path) -> list[Path]:
     """A project's transcripts that hold a conversation, the latest first."""
     spellings = {os.path.abspath(folder), os.path.realpath(folder)}
@@ -53,8 +51,8 @@ def sessions_of(folder: Path) -> list[Path]:
         else:  # The hash that ends a long key has changed between versions, so ask the transcripts.
             for store in projects_folder().glob(f"{key[:_MAX_KEY_CHARS]}-*"):
                 paths += [path for path in transcripts_in(store) if folder_key(_first_folder(path)) == key]
-    glances = [found for path in paths if (found := glance(path))]
-    return [each.path for each in sorted(glances, key=lambda each: (each.active_at, each.path), reverse=True)]
+    tails = filter(None, map(read_tail, paths))
+    return [each.path for each in sorted(tails, key=lambda each: (each.active_at, each.path), reverse=True)]
 
 
 def find_session(session: str | None, folder: Path) -> Path:
@@ -63,7 +61,7 @@ def find_session(session: str | None, folder: Path) -> Path:
         return Path(os.path.abspath(session))
     own = sessions_of(folder)
     if session:
-        return _named(session, own, folder)
+        return _find_named(session, own, folder)
     if not own:
         raise InputError(
             f"{folder}: no Claude Code sessions for this folder in {projects_folder()}; "
@@ -72,8 +70,8 @@ def find_session(session: str | None, folder: Path) -> Path:
     return own[0]
 
 
-def _named(session: str, own: list[Path], folder: Path) -> Path:
-    if found := [path for path in own if path.stem == session] or with_id(session):
+def _find_named(session: str, own: list[Path], folder: Path) -> Path:
+    if found := [path for path in own if path.stem == session] or find_by_id(session):
         return found[0]
     names = {path: _name(path) for path in own}
     if found := [path for path in own if names[path] == session]:
@@ -89,41 +87,31 @@ def _named(session: str, own: list[Path], folder: Path) -> Path:
     raise InputError(f"{folder}: {unknown('session', session, known)}; see `relevo claude list`")
 
 
-def with_id(session_id: str) -> list[Path]:
+def find_by_id(session_id: str) -> list[Path]:
     """The transcripts of that id in any project."""
-    return listing(projects_folder(), f"*/{session_id}.jsonl") if re.fullmatch(r"[\w-]{1,100}", session_id) else []
+    return list_files(projects_folder(), f"*/{session_id}.jsonl") if re.fullmatch(r"[\w-]{1,100}", session_id) else []
 
 
-def project_of(transcript: Transcript, moved_to: Path | None = None) -> Project:
-    """The agent may have wandered into subfolders, so the one that the transcript is filed under decides."""
-    folders = [PurePosixPath(folder) for folder in transcript.folders]
-    filed = (each for folder in folders for each in (folder, *folder.parents))
-    root = next((each for each in filed if folder_key(str(each)) == transcript.path.parent.name), None)
-    recorded = str(root or next(iter(folders), ""))
-    folder = recorded.removeprefix("/") if os.name == "nt" else recorded
-    return Project(recorded, Path(os.path.abspath(moved_to or folder)))
-
-
-def glance(path: Path) -> Glance | None:
+def read_tail(path: Path) -> Tail | None:
     """None if the file holds no conversation."""
     found = None
     with suppress(OSError), open_regular(path, 2**63) as file:
         status = os.fstat(file.fileno())
         for length in _TAIL_BYTES:
             file.seek(max(0, status.st_size - length))
-            found = _glance_at(path, file.read(length), status.st_mtime)
+            found = _parse_tail(path, file.read(length), status.st_mtime)
             if (found and found.tokens) or length >= status.st_size:
                 break
     return found
 
 
-def _glance_at(path: Path, tail: bytes, modified_at: float) -> Glance | None:
+def _parse_tail(path: Path, tail: bytes, modified_at: float) -> Tail | None:
     found = None
     for line in reversed(tail.split(b"\n")):
         row = Row(parse_object(line) or {})
         if row.kind in ("user", "assistant") and not row.is_sidechain:
             time = row.time or modified_at
-            found = found or Glance(path, time)
+            found = found or Tail(path, time)
             if row.is_reply:
                 output = as_count(as_object(row.message.get("usage")).get("output_tokens"))
                 return found._replace(replied_at=time, tokens=row.input_tokens + output)

@@ -1,35 +1,47 @@
-"""Which lines of a transcript are in the model's context.
+"""Which rows of a transcript are in the model's context.
 
-A transcript is a tree, whose abandoned branches stay in the file. It is read twice: once for the links alone, and
-again for the lines that they select. So memory grows with the number of lines, and not with what they hold.
+A transcript is a tree: each row names its parent, and abandoned branches stay in the file. The context is the chain
+from the last turn back to the root. Rows of subagents ("sidechains") are kept apart from that chain.
+
+The file is read twice: once to build the tree, and again for the rows that the tree selects. So memory grows with the
+number of rows, and not with their size.
 """
 
 import os
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
-from relevo.claude_code.transcript.disk import open_regular
+from relevo.claude_code.transcript.disk import list_files, open_regular
 from relevo.claude_code.transcript.rows import Row, as_text, parse_object
 
 MAX_TRANSCRIPT_BYTES = 2**30
 MAX_LINE_BYTES = 16 * 2**20
 _TURNS = ("user", "assistant", "system", "attachment")
+_NAMED_TRANSCRIPT = re.compile(r"[/\\]([0-9a-f-]{36})\.jsonl")
+_MAX_ROWS_TO_SUMMARY = 5
 
 
 @dataclass(slots=True, eq=False)
-class Link:
+class Node:
     """A line's place in the tree."""
 
     offset: int
     is_turn: bool
-    parent: "Link | str | None"
+    parent: "Node | str | None"
     """A string is the id of a line that is missing, or yet to come."""
-    previous: "Link | None"
+    previous: "Node | None"
     """The turn before it in the file."""
-    message: str
+    message_id: str
     """Shared by the blocks of one assistant message and by their results."""
+
+
+def transcripts_in(folder: Path) -> list[Path]:
+    return [path for path in list_files(folder, "*.jsonl") if not path.name.startswith("agent-")]
 
 
 def lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
@@ -45,21 +57,23 @@ def lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
 
 
 class Transcript:
+    """The tree of one transcript file."""
+
     def __init__(self, path: Path) -> None:
-        """Reads the links, or raises OSError."""
+        """Builds the tree, or raises OSError."""
         self.path = path
         self.name = ""
         self.folders: dict[str, None] = {}
         """Each working directory that it records, in order."""
         self.bad_lines = 0
         self.broken_links = 0
-        self.sidechains: list[tuple[str, list[Link]]] = []
+        self.sidechains: list[tuple[str, list[Node]]] = []
         """The subagents that are recorded inline, each with its prompt."""
-        self._main: list[Link] = []
-        self._by_id: dict[str, Link] = {}
-        self._sidechain_of: dict[str, list[Link]] = {}
+        self._main: list[Node] = []
+        self._by_id: dict[str, Node] = {}
+        self._sidechain_of: dict[str, list[Node]] = {}
         self._message_of_call: dict[str, str] = {}
-        self._last_turn: Link | None = None
+        self._last_turn: Node | None = None
         self._has_links = False
         with open_regular(path, MAX_TRANSCRIPT_BYTES) as file:
             status = os.fstat(file.fileno())
@@ -71,36 +85,38 @@ class Transcript:
                     self.bad_lines += 1
 
     @property
-    def has_main_line(self) -> bool:
+    def has_main_chain(self) -> bool:
         return self._last_turn is not None
 
-    def context(self, until: str = "") -> list[Link]:
+    def context(self, until: str = "") -> list[Node]:
         """What a resume would go on from, or what led to the row with the id `until`, oldest first.
 
         In a subagent's own file, that is all of it.
         """
         if until and until not in self._by_id:
             return []
-        if not self.has_main_line:
-            return sorted((link for _, links in self.sidechains for link in links), key=lambda link: link.offset)
+        if not self.has_main_chain:
+            return sorted((node for _, nodes in self.sidechains for node in nodes), key=lambda node: node.offset)
         if not self._has_links:
             return self._main
         chain = self._walk_back(self._by_id.get(until, self._last_turn))
-        # Parallel calls and their results hang off the chain as twigs.
-        messages = {link.message for link in chain} - {""}
-        twigs = [link for link in self._main if link.message in messages and link not in chain]
-        places = dict(zip(reversed(chain), sorted(link.offset for link in chain), strict=True))
-        return sorted([*chain, *twigs], key=lambda link: places.get(link, link.offset))
+        # Parallel calls and their results are off the chain, but share a message with a row that is on it.
+        messages = {node.message_id for node in chain} - {""}
+        siblings = [node for node in self._main if node.message_id in messages and node not in chain]
+        # A parent may be written after its child, so the chain keeps its own order within the offsets that it holds.
+        places = dict(zip(reversed(chain), sorted(node.offset for node in chain), strict=True))
+        return sorted([*chain, *siblings], key=lambda node: places.get(node, node.offset))
 
-    def rows(self, links: Iterable[Link], seen: set[str] | None = None) -> Iterator[Row]:
+    def rows(self, nodes: Iterable[Node], seen: set[str] | None = None) -> Iterator[Row]:
         """Each row once, and none whose id is in `seen`, which grows."""
         seen = set() if seen is None else seen
         with open_regular(self.path, MAX_TRANSCRIPT_BYTES) as file:
-            for link in links:
-                if link.is_turn:
-                    file.seek(link.offset)
-                    row = Row(parse_object(file.readline(MAX_LINE_BYTES)) or {}, link.offset)
-                    if not (uuid := row.text("uuid")) or uuid not in seen:
+            for node in nodes:
+                if node.is_turn:
+                    file.seek(node.offset)
+                    row = Row(parse_object(file.readline(MAX_LINE_BYTES)) or {}, node.offset)
+                    uuid = row.text("uuid")
+                    if not uuid or uuid not in seen:
                         seen.add(uuid)
                         yield row
 
@@ -109,32 +125,34 @@ class Transcript:
             self.name = row.text("customTitle")
         if folder := row.cwd or row.text("relocatedCwd"):
             self.folders[folder] = None
-        uuid, parent = row.text("uuid"), row.text("parentUuid") or row.text("logicalParentUuid")
+        uuid = row.text("uuid")
+        parent = row.text("parentUuid") or row.text("logicalParentUuid")
         if not uuid and row.kind not in _TURNS:
             return
-        link = Link(row.offset, row.kind in _TURNS, self._by_id.get(parent, parent), self._last_turn, "")
+        node = Node(row.offset, row.kind in _TURNS, self._by_id.get(parent, parent), self._last_turn, "")
         if row.is_sidechain:
-            self._index_sidechain(row, link, parent)
+            self._index_sidechain(row, node, parent)
             return
-        if not parent and (not uuid or "parentUuid" not in row.fields or row.text("subtype") == "compact_boundary"):
-            link.parent = link.previous
+        may_be_root = uuid and "parentUuid" in row.fields and row.text("subtype") != "compact_boundary"
+        if not parent and not may_be_root:
+            node.parent = node.previous
         self._has_links |= bool(parent)
-        link.message = self._message(row)
-        self._main.append(link)
+        node.message_id = self._message_id(row)
+        self._main.append(node)
         if uuid:
-            self._by_id[uuid] = link
-        if link.is_turn:
-            self._last_turn = link
+            self._by_id[uuid] = node
+        if node.is_turn:
+            self._last_turn = node
 
-    def _index_sidechain(self, row: Row, link: Link, parent: str) -> None:
-        links = self._sidechain_of.get(parent) if parent else None
-        if links is None:
-            links = []
-            self.sidechains.append(("\n".join(row.texts), links))
-        links.append(link)
-        self._sidechain_of[row.text("uuid")] = links
+    def _index_sidechain(self, row: Row, node: Node, parent: str) -> None:
+        nodes = self._sidechain_of.get(parent) if parent else None
+        if nodes is None:
+            nodes = []
+            self.sidechains.append(("\n".join(row.texts), nodes))
+        nodes.append(node)
+        self._sidechain_of[row.text("uuid")] = nodes
 
-    def _message(self, row: Row) -> str:
+    def _message_id(self, row: Row) -> str:
         if row.kind == "assistant":
             message = as_text(row.message.get("id")) or f"@{row.offset}"
             self._message_of_call.update((as_text(block.get("id")), message) for block in row.blocks("tool_use"))
@@ -142,17 +160,65 @@ class Transcript:
         results = row.blocks("tool_result")
         return self._message_of_call.get(as_text(results[0].get("tool_use_id")), "") if results else ""
 
-    def _walk_back(self, last: Link | None) -> dict[Link, None]:
-        chain: dict[Link, None] = {}
-        link = earliest = last
-        while link and earliest:
-            chain[link] = None
-            earliest = min(earliest, link, key=lambda each: each.offset)
-            if not link.parent:
+    def _walk_back(self, last: Node | None) -> dict[Node, None]:
+        """The chain from `last` to the root, as an ordered set."""
+        chain: dict[Node, None] = {}
+        node = earliest = last
+        while node and earliest:
+            chain[node] = None
+            earliest = min(earliest, node, key=lambda each: each.offset)
+            if not node.parent:
                 break
-            link = self._by_id.get(link.parent) if isinstance(link.parent, str) else link.parent
-            if link is None or link in chain:
+            node = self._by_id.get(node.parent) if isinstance(node.parent, str) else node.parent
+            if node is None or node in chain:
                 # A torn line or a cycle must not hide all that was read before it.
-                link = earliest.previous
-                self.broken_links += link is not None
+                node = earliest.previous
+                self.broken_links += node is not None
         return chain
+
+
+class History:
+    """A session's rows from its very start, across transcripts.
+
+    A fork of a compacted session holds nothing from before the compaction, though its summary rests on all that was
+    read there. The summary names the transcript that does hold it.
+    """
+
+    def __init__(self, transcript: Transcript) -> None:
+        self.is_whole = True
+        """False if it begins with a compaction, and what came before cannot be found."""
+        self._parts = [(transcript, transcript.context())]
+        while opening := _opening_compaction(*self._parts[-1]):
+            origin = self._find_origin(*opening)
+            if origin is None:
+                self.is_whole = False
+                break
+            self._parts.append(origin)
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(node.is_turn for node in self._parts[0][1])
+
+    def rows(self) -> Iterator[Row]:
+        seen: set[str] = set()  # A compaction keeps the latest messages, so they are in both transcripts.
+        for transcript, nodes in reversed(self._parts):
+            yield from transcript.rows(nodes, seen)
+
+    def _find_origin(self, boundary: str, summary: str) -> tuple[Transcript, list[Node]] | None:
+        named = set(_NAMED_TRANSCRIPT.findall(summary)) - {transcript.path.stem for transcript, _ in self._parts}
+        for path in transcripts_in(self._parts[0][0].path.parent):
+            if path.stem in named:
+                with suppress(OSError):
+                    origin = Transcript(path)
+                    if nodes := origin.context(until=boundary):
+                        return origin, nodes
+        return None
+
+
+def _opening_compaction(transcript: Transcript, nodes: list[Node]) -> tuple[str, str] | None:
+    """The id and the summary of the compaction that a context begins with, if it begins with one."""
+    rows = list(islice(transcript.rows(nodes), _MAX_ROWS_TO_SUMMARY))
+    if not rows or rows[0].text("subtype") != "compact_boundary":
+        return None
+    summary = "".join(text for row in rows if row.fields.get("isCompactSummary") for text in row.texts)
+    return rows[0].text("uuid"), summary

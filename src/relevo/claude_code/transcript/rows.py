@@ -32,7 +32,9 @@ def as_count(value: object) -> int:
 def as_path(value: object) -> str:
     """A recorded path, with forward slashes even if it was recorded on Windows."""
     path = as_text(value)
-    return f"/{path[0].upper()}{path[1:]}".replace("\\", "/") if _WINDOWS_PATH.match(path) else path
+    if _WINDOWS_PATH.match(path):
+        return f"/{path[0].upper()}{path[1:]}".replace("\\", "/")
+    return path
 
 
 def texts_in(content: object) -> list[str]:
@@ -61,6 +63,8 @@ def parse_time(text: str) -> float | None:
 
 @dataclass(slots=True, frozen=True)
 class ToolUse:
+    """A tool call that the model asked for. `offset` is that of its row in the file."""
+
     id: str
     tool: str
     arguments: Json
@@ -70,6 +74,8 @@ class ToolUse:
 
 @dataclass(slots=True, frozen=True)
 class ToolResult:
+    """The answer to the `ToolUse` with the same id."""
+
     id: str
     failed: bool
     text: str
@@ -79,6 +85,8 @@ class ToolResult:
 
 
 class Row:
+    """A parsed line. A field that is missing or has the wrong type reads as empty."""
+
     __slots__ = ("fields", "kind", "message", "offset")
 
     def __init__(self, fields: Json, offset: int = 0) -> None:
@@ -105,8 +113,8 @@ class Row:
     @property
     def is_reply(self) -> bool:
         """Whether a model wrote it. The CLI makes up assistant messages too, for errors and interruptions."""
-        is_made_up = self.message.get("model") == "<synthetic>" or self.fields.get("isApiErrorMessage")
-        return self.kind == "assistant" and not is_made_up
+        is_synthetic = self.message.get("model") == "<synthetic>" or self.fields.get("isApiErrorMessage")
+        return self.kind == "assistant" and not is_synthetic
 
     @property
     def input_tokens(self) -> int:

@@ -1,90 +1,179 @@
-"""Finding what each subagent left in its own transcript.
+"""The subagents that a session started: how each ended, and where its own rows are.
+
+The CLI's status says "completed" even for a subagent that died, so the ending is read from the text that reached the
+parent. A subagent can be continued and then end again; its latest ending counts.
 
 No id from a transcript becomes part of a path: folders are listed, and the ids are compared with what is there.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from relevo.claude_code.transcript.conversation import Conversation
-from relevo.claude_code.transcript.disk import listing, open_regular, read_regular
-from relevo.claude_code.transcript.launches import Ending, Launch, Launches
-from relevo.claude_code.transcript.reader import MAX_LINE_BYTES, MAX_TRANSCRIPT_BYTES, Link, Transcript
-from relevo.claude_code.transcript.rows import Row, as_text, parse_object
+from relevo.claude_code.transcript.disk import list_files, open_regular, read_regular
+from relevo.claude_code.transcript.reader import MAX_LINE_BYTES, MAX_TRANSCRIPT_BYTES, Node, Transcript
+from relevo.claude_code.transcript.rows import Row, ToolResult, ToolUse, as_object, as_text, parse_object, texts_in
 
+SUBAGENT_TOOLS = ("Agent", "Task")
+_DIED = re.compile(r"\s*(?:Agent terminated early|API Error|NOTE: this agent stopped at its)")
+_NEVER_STARTED = re.compile(
+    r"(?:<tool_use_error>|Error: )*(?:InputValidationError|No such tool|Agent type .* not found)"
+)
+_AGENT_ID = re.compile(r"(?:agentId: |SendMessage with to: ')(\w+)")
+_TURN_LIMIT = "it stopped at its turn limit"
+_NOTIFICATION = "<task-notification>"
 _MAX_META_BYTES = 2**20
 
 
-class Subagent(NamedTuple):
-    launch: Launch
-    ending: Ending
-    conversation: Conversation | None
-    """None if its transcript is gone."""
+class Ending(NamedTuple):
+    """How a subagent stopped. Of two endings, the later one has the higher `order`."""
+
+    order: int
+    problem: str
+    """Empty if it finished."""
+    report: str = ""
+    """The partial output that reached the parent."""
 
 
-def subagents(transcript: Transcript, launches: Launches) -> Iterator[Subagent]:
-    finder = _Finder(transcript, launches)
-    for launch in launches.all():
-        inline = finder.take_inline(launch)
-        path = None if inline else finder.take_file(launch)
-        if path:
-            launch.agent_id = launch.agent_id or _agent_id(path)
-        yield Subagent(launch, launches.ending(launch), _replay(transcript, inline, path))
+@dataclass(slots=True)
+class Launch:
+    """The tool call that started a subagent."""
+
+    call_id: str
+    description: str
+    prompt: str
+    offset: int
+    agent_id: str = ""
 
 
-def _replay(transcript: Transcript, inline: list[Link], path: Path | None) -> Conversation | None:
-    with suppress(OSError):
-        if inline:
-            return Conversation(transcript.rows(inline), keeps_asides=True)
-        if path:
-            own = Transcript(path)
-            return Conversation(own.rows(own.context()), keeps_asides=True)
-    return None
+class Launches:
+    """Every launch in one agent's rows, with the endings seen so far."""
+
+    def __init__(self) -> None:
+        self._started: dict[str, Launch] = {}
+        self._endings: dict[str, Ending] = {}
+        """By the call's id and by the agent's id."""
+        self._order = 0
+
+    def all(self) -> list[Launch]:
+        return list(self._started.values())
+
+    def ending(self, launch: Launch) -> Ending:
+        endings = [self._endings[key] for key in (launch.call_id, launch.agent_id) if key in self._endings]
+        return max(endings, default=Ending(0, "the session ended before it returned"))
+
+    def start(self, use: ToolUse) -> None:
+        description, prompt = as_text(use.arguments.get("description")), as_text(use.arguments.get("prompt"))
+        self._started[use.id] = Launch(use.id, description or prompt, prompt, use.offset)
+
+    def on_result(self, use: ToolUse, result: ToolResult) -> None:
+        task = as_object(result.details.get("task"))
+        if use.tool in SUBAGENT_TOOLS and use.id in self._started:
+            self._returned(self._started[use.id], result)
+        elif agent_id := as_text(result.details.get("resumedAgentId")):
+            self._end([agent_id], "it was sent on again, and never reported back")
+        elif use.tool == "TaskOutput" and task.get("status") == "completed":
+            output = as_text(task.get("output"))
+            self._end([as_text(task.get("task_id"))], _problem(output) if _DIED.match(output) else "")
+
+    def on_message(self, text: str) -> None:
+        """Reads the notifications of background subagents in a message."""
+        for notification in text.split(_NOTIFICATION)[1:]:
+            header, _, rest = notification.partition("<result>")
+            report = rest.partition("</result>")[0]
+            status = _tag(header, "status")
+            problem = ""
+            if status != "completed":
+                problem = _problem(_tag(header, "summary")) or f"its status is {status}"
+            elif _DIED.match(report):
+                problem = _problem(report)
+                report = report.strip().partition("\n\n")[2]
+            if status:
+                self._end([_tag(header, "tool-use-id"), _tag(header, "task-id")], problem, report)
+
+    def _returned(self, launch: Launch, result: ToolResult) -> None:
+        details, text = result.details, result.text
+        if result.failed and _NEVER_STARTED.match(text):
+            del self._started[launch.call_id]
+            return
+        launch.agent_id = as_text(details.get("agentId")) or next(reversed(_AGENT_ID.findall(text)), "")
+        parts = texts_in(details.get("content")) or [text]
+        if details.get("isAsync") or details.get("status") == "async_launched" or text.startswith("Async agent"):
+            # A quick subagent's notification can come first.
+            self._endings.setdefault(launch.call_id, Ending(0, "it was started in the background, and never reported"))
+        elif _DIED.match(parts[0]) or _DIED.match(text) or result.failed:
+            problem = _problem(parts[0]) or "it failed"
+            self._end([launch.call_id, launch.agent_id], problem, "\n".join(parts[1:]))
+        else:
+            problem = _TURN_LIMIT if details.get("turnLimit") else ""
+            self._end([launch.call_id, launch.agent_id], problem, "\n".join(parts))
+
+    def _end(self, keys: list[str], problem: str, report: str = "") -> None:
+        self._order += 1
+        for key in filter(None, keys):
+            self._endings[key] = Ending(self._order, problem, report if problem else "")
+
+
+def _tag(text: str, name: str) -> str:
+    return text.partition(f"<{name}>")[2].partition(f"</{name}>")[0].strip()
+
+
+def _problem(text: str) -> str:
+    line = text.strip().partition("\n")[0].rpartition("Agent terminated early due to an API error: ")[2]
+    line = line.partition(". This is ")[0]  # What follows is advice.
+    return _TURN_LIMIT if line.startswith("NOTE: this agent stopped at its") else line
 
 
 def _agent_id(path: Path) -> str:
     return path.stem.removeprefix("agent-")
 
 
-class _Finder:
-    """CLI 1.0 keeps subagents inline, 2.0 beside the transcript, and 2.1 in a folder named after it."""
+class SubagentFinder:
+    """Finds subagents' rows. CLI 1.0 keeps them inline, 2.0 beside the transcript, and 2.1 in a folder of its name."""
 
     def __init__(self, transcript: Transcript, launches: Launches) -> None:
-        store, self._session = transcript.path.parent, transcript.path.stem
-        self._own = _Shelf(store / self._session / "subagents", "agent-*.jsonl")
-        self._beside = _Shelf(store, "agent-*.jsonl")
-        self._elsewhere = _Shelf(store, "*/subagents/agent-*.jsonl")  # A fork leaves them with its parent.
+        store = transcript.path.parent
+        self._transcript = transcript
+        self._session = transcript.path.stem
+        self._own = _FileIndex(store / self._session / "subagents", "agent-*.jsonl")
+        self._beside = _FileIndex(store, "agent-*.jsonl")
+        self._elsewhere = _FileIndex(store, "*/subagents/agent-*.jsonl")  # A fork leaves them with its parent.
         self._taken = {launch.agent_id for launch in launches.all()}
-        self._inline: dict[str, list[list[Link]]] = {}
-        for prompt, links in transcript.sidechains:
-            self._inline.setdefault(prompt, []).append(links)
+        self._inline: dict[str, list[list[Node]]] = {}
+        for prompt, nodes in transcript.sidechains:
+            self._inline.setdefault(prompt, []).append(nodes)
 
-    def take_inline(self, launch: Launch) -> list[Link]:
-        candidates = self._inline.get(launch.prompt, [])
-        place = next((place for place, links in enumerate(candidates) if links[0].offset > launch.offset), None)
-        return [] if place is None else candidates.pop(place)
-
-    def take_file(self, launch: Launch) -> Path | None:
-        if path := next(filter(None, self._candidates(launch)), None):
-            self._taken.add(_agent_id(path))
-        return path
+    def take_rows(self, launch: Launch) -> Iterator[Row] | None:
+        """The subagent's rows, or None if they are gone. Fills in a missing `launch.agent_id`. May raise OSError."""
+        inline = self._inline.get(launch.prompt, [])
+        for place, nodes in enumerate(inline):
+            if nodes[0].offset > launch.offset:
+                return self._transcript.rows(inline.pop(place))
+        path = next(filter(None, self._candidates(launch)), None)
+        if path is None:
+            return None
+        self._taken.add(_agent_id(path))
+        launch.agent_id = launch.agent_id or _agent_id(path)
+        own = Transcript(path)
+        return own.rows(own.context())
 
     def _candidates(self, launch: Launch) -> Iterator[Path | None]:
-        for shelf in (self._own, self._beside, self._elsewhere):
-            yield shelf.by_agent.get(launch.agent_id) or shelf.by_call.get(launch.call_id)
+        for index in (self._own, self._beside, self._elsewhere):
+            yield index.by_agent.get(launch.agent_id) or index.by_call.get(launch.call_id)
         # Without a meta file, a call that never returned leaves only its prompt to go by.
-        for shelf in (self._own, self._beside):
-            for path, row in shelf.openings:
-                is_ours = shelf is self._own or row.text("sessionId") == self._session
+        for index in (self._own, self._beside):
+            for path, row in index.first_rows:
+                is_ours = index is self._own or row.text("sessionId") == self._session
                 if is_ours and _agent_id(path) not in self._taken and "\n".join(row.texts) == launch.prompt:
                     yield path
 
 
-class _Shelf:
-    """Some subagents' transcripts, looked at no sooner than they are needed."""
+class _FileIndex:
+    """Some subagents' transcripts, indexed on first use."""
 
     def __init__(self, folder: Path, pattern: str) -> None:
         self._folder = folder
@@ -92,7 +181,7 @@ class _Shelf:
 
     @cached_property
     def by_agent(self) -> dict[str, Path]:
-        return {_agent_id(path): path for path in listing(self._folder, self._pattern) if _agent_id(path)}
+        return {_agent_id(path): path for path in list_files(self._folder, self._pattern) if _agent_id(path)}
 
     @cached_property
     def by_call(self) -> dict[str, Path]:
@@ -105,7 +194,7 @@ class _Shelf:
         return found
 
     @cached_property
-    def openings(self) -> list[tuple[Path, Row]]:
+    def first_rows(self) -> list[tuple[Path, Row]]:
         """The first row of each that no meta file ties to a call."""
         found = []
         for path in sorted(set(self.by_agent.values()).difference(self.by_call.values())):
