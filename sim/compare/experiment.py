@@ -1,4 +1,9 @@
-"""Running every policy under every setting on the same seeds, and keeping a few numbers from each run."""
+"""Runs every policy under every plan on the same seeds, and keeps a few numbers from each run.
+
+The first plan is the target itself, and the others are the points of a sweep. A batch is a range of seeds, run under
+all plans and policies, so an interrupted comparison is still paired. The numbers go into one flat array, ordered by
+seed, plan, policy and metric. One metric over all seeds is then a slice with a step of one seed's width.
+"""
 
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,18 +15,42 @@ from relevo.agents.policy.builtin import POLICIES, policy_name, resolve_policy
 from relevo.schemas.comparison import METRICS, Comparison, Standings
 from relevo.schemas.decision import Policy
 from relevo.schemas.errors import InputError
+from relevo.schemas.fault import Fault
 from relevo.schemas.run import Run
 from relevo.schemas.text import encodable
-from relevo.sim.compare.standings import standings
-from relevo.sim.compare.sweep import curves, stops
-from relevo.sim.parallel.batches import portable_policy, run_batches
+from relevo.sim.compare.ranking import rank
+from relevo.sim.compare.sweep import group_into_curves, sweep_points
+from relevo.sim.parallel.batches import portable_plan, portable_policy, run_batches
 from relevo.sim.run import Options, run_plan
-from relevo.sim.scenario.plan import Plan
+from relevo.sim.scenario.plan import Plan, Target, load_plan
 from relevo.sim.scenario.validate import walk
 
 MAX_RUNS = 10_000_000
 _STEPS_PER_BATCH = 2000
 _MIN_STEPS_PER_RUN = 20
+
+
+def compare(
+    target: Target,
+    *,
+    runs: int = 200,
+    seed: int = 0,
+    policies: Iterable[str | Policy] = (),
+    settings: Mapping[str, object] | None = None,
+    faults: Iterable[str | Fault] = (),
+    sweep: Mapping[str, Iterable[object]] | None = None,
+    jobs: int | None = 1,
+    scheduler: str | None = None,
+) -> Comparison:
+    """Simulates each policy on `runs` seeds in a row, and gives 95% intervals, paired differences and a verdict.
+
+    `target`, `settings` and `faults` are as for `simulate`. `policies` defaults to all the built-in ones, and the
+    others are set against the first. `sweep` gives settings a list of values each, and every combination is run too.
+    `jobs` processes, or the dask cluster at `scheduler`, share the work and never change the result. After Ctrl-C the
+    result covers the seeds that have finished, and says `interrupted`.
+    """
+    plan = portable_plan(load_plan(target).with_settings(settings or {}).adding(faults), target)
+    return run_experiment(plan, runs, seed, policies, sweep or {}, jobs, scheduler)
 
 
 def run_experiment(
@@ -36,9 +65,12 @@ def run_experiment(
 ) -> Comparison:
     """Does the work of `compare` on a portable plan, telling `advance` how many more seeds have finished."""
     _check_seeds(runs, seed)
-    named, visited = _named(policies, plan), stops(plan, sweep)
-    experiment = _Experiment([plan, *(stop.plan for stop in visited)], [portable_policy(p) for p in named.values()])
-    results, size = _Results(experiment), experiment.seeds_per_batch()
+    named = _name_policies(policies, plan)
+    points = sweep_points(plan, sweep)
+    plans = [plan, *(point.plan for point in points)]
+    experiment = _Experiment(plans, [portable_policy(policy) for policy in named.values()])
+    results = _Results(experiment)
+    size = experiment.seeds_per_batch()
     batches = (range(start, min(start + size, seed + runs)) for start in range(seed, seed + runs, size))
     try:
         with closing(run_batches(experiment, batches, jobs=jobs, scheduler=scheduler)) as finished:
@@ -48,38 +80,42 @@ def run_experiment(
     except KeyboardInterrupt:
         if not results.runs:
             raise
-    tables = (results.standings(place, list(named)) for place in range(len(experiment.plans)))
+    tables = (results.standings(index, list(named)) for index in range(len(experiment.plans)))
     return Comparison(
         **dict(next(tables)),
         name=plan.settings.name,
         seed=seed,
         runs=results.runs,
         interrupted=results.runs < runs,
-        sweeps=curves(visited, tables),
-        warnings=results.warnings(),
+        sweeps=group_into_curves(points, tables),
+        warnings=sorted(set().union(*results.warnings)),
     )
 
 
 class _Batch(NamedTuple):
+    """What a worker returns for a range of seeds."""
+
     numbers: "array[float]"
-    """By seed, then plan, then policy, then metric."""
     warnings: list[set[str]]
     """For each plan, the warnings that every run gave. One that comes only by chance is no sign of a mistake."""
 
 
 @dataclass(frozen=True)
 class _Experiment:
+    """The work that is sent to each worker. Calling it runs one batch."""
+
     plans: Sequence[Plan]
     policies: Sequence[str | Policy]
 
     def __call__(self, seeds: range) -> _Batch:
-        numbers, warnings = array("d"), dict[int, set[str]]()
+        numbers = array("d")
+        warnings: dict[int, set[str]] = {}
         for seed in seeds:
-            for place, plan in enumerate(self.plans):
+            for index, plan in enumerate(self.plans):
                 for policy in self.policies:
                     run = run_plan(plan, Options(seed, policy)).run
                     numbers.extend(_figures(run))
-                    warnings.setdefault(place, set(run.warnings)).intersection_update(run.warnings)
+                    warnings.setdefault(index, set(run.warnings)).intersection_update(run.warnings)
         return _Batch(numbers, list(warnings.values()))
 
     def seeds_per_batch(self) -> int:
@@ -89,26 +125,29 @@ class _Experiment:
 
 
 class _Results:
+    """The batches finished so far. `width` is how many numbers one seed gives."""
+
     def __init__(self, experiment: _Experiment) -> None:
         self.width = len(experiment.plans) * len(experiment.policies) * len(METRICS)
         self._numbers = array("d")
-        self._warnings: list[set[str]] = []
+        self.warnings: list[set[str]] = []
 
     @property
     def runs(self) -> int:
         return len(self._numbers) // self.width
 
     def add(self, batch: _Batch) -> None:
-        self._warnings = list(map(set.intersection, batch.warnings, self._warnings or batch.warnings))
+        self.warnings = list(map(set.intersection, batch.warnings, self.warnings or batch.warnings))
         self._numbers += batch.numbers  # In one step, so that Ctrl-C cannot leave half a seed.
 
-    def standings(self, place: int, names: Sequence[str]) -> Standings:
-        """How the policies did under the plan at `place`."""
-        starts = iter(range(place * len(names) * len(METRICS), self.width))
-        return standings({name: {m: self._numbers[next(starts) :: self.width] for m in METRICS} for name in names})
-
-    def warnings(self) -> list[str]:
-        return sorted(set().union(*self._warnings))
+    def standings(self, index: int, names: Sequence[str]) -> Standings:
+        """How the policies did under the plan at `index`."""
+        offset = index * len(names) * len(METRICS)
+        figures = {}
+        for name in names:
+            figures[name] = {metric: self._numbers[i :: self.width] for i, metric in enumerate(METRICS, offset)}
+            offset += len(METRICS)
+        return rank(figures)
 
 
 def _figures(run: Run) -> list[float]:
@@ -123,7 +162,7 @@ def _check_seeds(runs: int, seed: int) -> None:
         raise InputError(f"seed: {seed!r} is no seed; give a whole number")
 
 
-def _named(policies: Iterable[str | Policy], plan: Plan) -> dict[str, str | Policy]:
+def _name_policies(policies: Iterable[str | Policy], plan: Plan) -> dict[str, str | Policy]:
     """Each policy once, by a name of its own. A bad one is refused now, before any worker starts."""
     named: dict[str, str | Policy] = {}
     given: list[str | Policy] = [policies] if isinstance(policies, str) or callable(policies) else list(policies)
@@ -131,5 +170,7 @@ def _named(policies: Iterable[str | Policy], plan: Plan) -> dict[str, str | Poli
         resolve_policy(policy, plan.settings.policy)
         if policy not in named.values():
             name = encodable(policy_name(policy))
-            named[f"{name} ({len(named) + 1})" if name in named else name] = policy
+            if name in named:
+                name = f"{name} ({len(named) + 1})"
+            named[name] = policy
     return named

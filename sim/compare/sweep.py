@@ -15,31 +15,34 @@ from relevo.sim.scenario.plan import Plan
 MAX_POINTS = 1000
 
 
-class Stop(NamedTuple):
+class SweepPoint(NamedTuple):
     """One combination. The first swept key comes last in `values`, as it is the one that changes fastest."""
 
     values: dict[str, str]
     plan: Plan
 
 
-def stops(plan: Plan, sweep: Mapping[str, Iterable[object]]) -> list[Stop]:
+def sweep_points(plan: Plan, sweep: Mapping[str, Iterable[object]]) -> list[SweepPoint]:
     axes = {key: _axis(key, sweep[key]) for key in reversed(list(sweep))}
     if (size := math.prod(map(len, axes.values()))) > MAX_POINTS:
         raise InputError(f"the sweep has {size:,} combinations, over the limit of {MAX_POINTS:,}; give fewer values")
+    if not axes:
+        return []
     found = []
-    for labels in product(*axes.values()) if axes else ():
+    for labels in product(*axes.values()):
         values = dict(zip(axes, labels, strict=True))
-        found.append(Stop(values, plan.with_settings({key: axes[key][values[key]] for key in sweep})))
+        found.append(SweepPoint(values, plan.with_settings({key: axes[key][values[key]] for key in sweep})))
     return found
 
 
-def curves(visited: Iterable[Stop], results: Iterator[Standings]) -> list[Sweep]:
+def group_into_curves(points: Iterable[SweepPoint], results: Iterator[Standings]) -> list[Sweep]:
+    """Groups the points into curves along the first swept key, one for each combination of the other keys."""
     sweeps: list[Sweep] = []
-    for stop, result in zip(visited, results, strict=True):
-        *given, (key, value) = stop.values.items()
+    for point, result in zip(points, results, strict=True):
+        *given, (key, value) = point.values.items()
         if not sweeps or sweeps[-1].given != dict(given):
             sweeps.append(Sweep(key=key, given=dict(given), points=[]))
-        sweeps[-1].points.append(Point(value=value, x=_as_number(stop.plan, key), **dict(result)))
+        sweeps[-1].points.append(Point(value=value, x=_as_number(point.plan, key), **dict(result)))
     return sweeps
 
 
@@ -57,9 +60,12 @@ def _text(value: object) -> str:
 
 
 def _as_number(plan: Plan, key: str) -> float | None:
+    """The swept setting's position on a numeric axis, if it has one."""
     value: object = plan.settings
     for name in key.split("."):
         value = getattr(value, name, None)
     if isinstance(value, Spread):
         return value.median
-    return float(value) if isinstance(value, int | float) and not isinstance(value, bool) and value < 1e300 else None
+    if isinstance(value, int | float) and not isinstance(value, bool) and value < 1e300:
+        return float(value)
+    return None
