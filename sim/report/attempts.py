@@ -9,6 +9,8 @@ from relevo.schemas.outcome import Outcome
 
 @dataclass(slots=True)
 class CallView:
+    """A call and how it ended. One that never returned lasts until the end of the run."""
+
     call: Call
     end: float
     error: str | None = None
@@ -18,6 +20,8 @@ class CallView:
 
 @dataclass(slots=True, eq=False)
 class AttemptView:
+    """An attempt, with the decision that began it, its calls and its outcome."""
+
     started: Started
     round: int
     end: float
@@ -35,7 +39,7 @@ class AttemptView:
 
     @property
     def is_routine(self) -> bool:
-        """Whether it went on as it was, or began anew, and met no trouble."""
+        """True if it completed, and was either a first attempt or a resume."""
         return self.status == "complete" and self.started.action in (None, "resume")
 
 
@@ -52,10 +56,12 @@ def attempts_in(history: History) -> list[AttemptView]:
             case Call(replayed=False):
                 calls[record] = CallView(record, end)
                 latest[record.task].calls.append(calls[record])
-            case Returned() if view := calls.pop(record.call, None):
+            case Returned() if record.call in calls:
+                view = calls.pop(record.call)
                 view.end, view.error = record.t, record.error
             case Started():
-                latest[record.task] = AttemptView(record, round_number, end, *decisions.pop(record.task, (None, 0)))
+                decided, number = decisions.pop(record.task, (None, 0))
+                latest[record.task] = AttemptView(record, round_number, end, decided, number)
                 attempts.append(latest[record.task])
             case Ended(outcome=outcome):
                 latest[outcome.task].end, latest[outcome.task].outcome = record.t, outcome

@@ -27,12 +27,8 @@ def write_page(path: str | os.PathLike[str], template: str, **values: object) ->
 
 @cache
 def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("relevo.sim.report"),
-        autoescape=True,
-        finalize=_as_text,
-        undefined=StrictUndefined,
-    )
+    loader = PackageLoader("relevo.sim.report")
+    environment = Environment(loader=loader, autoescape=True, finalize=_as_text, undefined=StrictUndefined)
     environment.filters |= {
         "duration": format_duration,
         "counted": count,

@@ -1,4 +1,4 @@
-"""What each flag took with it, and the changes in the world that no flag told of."""
+"""The claims and sessions that each flag retracted, and the changes in the world that nobody flagged."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -11,15 +11,17 @@ from relevo.sim.checks.ground_truth import UPSETS
 
 
 class Loss(NamedTuple):
+    """A claim that a flag retracted."""
+
     claim: Claim
     depth: int
-    """How many fallen claims stand between it and the flag."""
+    """How many retracted claims stand between it and the flag."""
     redone: Claim | None
-    """The next claim under its key that this flag left standing."""
+    """The next claim under its key that this flag did not retract."""
 
 
 @dataclass
-class Upset:
+class Incident:
     """A flag or, without one, a change that the engine never heard of."""
 
     t: float
@@ -36,32 +38,34 @@ class Upset:
         return "relevo session flag" if by and by.startswith("/") else by
 
 
-def upsets_in(history: History) -> list[Upset]:
+def incidents_in(history: History) -> list[Incident]:
     """In the order that they happened."""
-    upsets: dict[object, Upset] = {}
+    incidents: dict[object, Incident] = {}
     for record in history.of_any(Flag, Noted):
         if isinstance(record, Flag):
-            upsets[record] = Upset(record.t, explain(record), record)
+            incidents[record] = Incident(record.t, explain(record), record)
         elif isinstance(record, Noted) and record.event in UPSETS and record.fields.get("story"):
-            upsets[record] = Upset(record.t, record.fields["story"])
+            incidents[record] = Incident(record.t, record.fields["story"])
     for session in history.of(Session):
         for flag in session.retractions:
-            upsets[flag].sessions.append(session.name)
-    fallen: defaultdict[Flag, list[Claim]] = defaultdict(list)
+            incidents[flag].sessions.append(session.name)
+    retracted: defaultdict[Flag, list[Claim]] = defaultdict(list)
     successors: dict[Claim, Claim] = {}
     latest: dict[str, Claim] = {}
     for claim in history.of(Claim):
-        if (old := latest.get(claim.key)) and old.retractions and claim.session:
+        old = latest.get(claim.key)
+        if old and old.retractions and claim.session:
             successors[old] = claim
         latest[claim.key] = claim
         for flag in claim.retractions:
-            fallen[flag].append(claim)
-    for flag, claims in fallen.items():
-        upsets[flag].losses = [
-            Loss(claim, depth, new if (new := successors.get(claim)) and flag not in new.retractions else None)
-            for claim, depth in _as_tree(claims)
-        ]
-    return list(upsets.values())
+            retracted[flag].append(claim)
+    for flag, claims in retracted.items():
+        for claim, depth in _as_tree(claims):
+            redone = successors.get(claim)
+            if redone and flag in redone.retractions:
+                redone = None
+            incidents[flag].losses.append(Loss(claim, depth, redone))
+    return list(incidents.values())
 
 
 def _as_tree(claims: list[Claim]) -> list[tuple[Claim, int]]:

@@ -8,7 +8,8 @@ from kit import step, task
 
 import relevo
 from relevo.agents.runtime.task import MAX_DEPTH
-from relevo.sim.report import choices, outcome_tree, run_page, timeline
+from relevo.sim.report import counterfactuals, timeline
+from relevo.sim.report import run as run_page
 from relevo.sim.scenario.plan import bundled
 
 HOSTILE = "\"'></style></title><b id=mine>{{ 7 * 7 }}\x1b[31m\u202e"
@@ -136,9 +137,9 @@ def test_a_policy_that_does_not_repeat_itself_is_not_priced(report):
 def test_a_large_run_counts_all_that_it_leaves_out(report, monkeypatch):
     monkeypatch.setattr(timeline, "_MAX_LANES", 20)
     monkeypatch.setattr(timeline, "_MAX_MARKS", 60)
-    monkeypatch.setattr(choices, "_MAX_PRICED", 2)
+    monkeypatch.setattr(counterfactuals, "_MAX_REPLAYED_DECISIONS", 2)
     monkeypatch.setattr(run_page, "_MAX_DECISIONS", 10)
-    monkeypatch.setattr(outcome_tree, "_MAX_OUTCOMES", 10)
+    monkeypatch.setattr(run_page, "_MAX_OUTCOMES", 10)
     page = report({"tasks": [task(f"w{n}", f"k{n}") for n in range(30)], "faults": ["w29:denied", "w*:crash"]})
     notes = " ".join(note.text for note in page.all("note"))
     for admission in ("10 more subagents", "only 2 of 29 decisions", "19 more decisions", "25 more outcomes"):
