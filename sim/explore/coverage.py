@@ -12,7 +12,7 @@ from relevo.sim.explore.trial import EVENT_KINDS, Trial, TrialRunner, Verdict, k
 MAX_STUCK = 20
 """This many stuck runs end the search. Each is slow to detect, and its memory is never freed."""
 _REPEATED_ONE_IN = 10
-_MAX_CALL_NUMBER = 100
+_MAX_CALL_NUMBER = 100  # A fault may cause a long loop, whose calls would swamp the fault space.
 
 
 @dataclass
@@ -73,7 +73,7 @@ def try_single_faults(runner: TrialRunner, trials: Iterable[Trial]) -> BatchResu
             if verdict.is_stuck:
                 stuck_on.add((fault.task, fault.kind))
             elif verdict.simulated:
-                result.space.add(_without_long_loops(collect_sites(verdict.simulated.history)))
+                result.space.add(collect_sites(verdict.simulated.history, _MAX_CALL_NUMBER))
     return result
 
 
@@ -89,8 +89,3 @@ def _judge(runner: TrialRunner, trial: Trial, result: BatchResult) -> Verdict:
     verdict = runner.judge(trial, repeats=int(result.runs % _REPEATED_ONE_IN == 0))
     result.count(runner, trial, verdict)
     return verdict
-
-
-def _without_long_loops(space: FaultSpace) -> FaultSpace:
-    space.sites = {site: None for site in space.sites if isinstance(site.at, str) or site.at <= _MAX_CALL_NUMBER}
-    return space

@@ -4,9 +4,8 @@ Faults are aimed only at calls that some run really made. The clean run gives th
 single-fault runs add the calls of retries and fallbacks. Combinations are then drawn from that space.
 
 Combinations use swarm testing: each trial enables its own random subset of the kinds. If all kinds were always on,
-those that end a task for good would crowd out long chains of milder ones.
-
-The order of the random draws is part of what a seed means. Changing it changes every exploration.
+those that end a task for good would crowd out long chains of milder ones. Keep the order of the random draws:
+changing it changes what every seed means.
 """
 
 import random
@@ -69,7 +68,7 @@ class FaultSpace:
             self.moments |= other.moments
 
 
-def collect_sites(history: History) -> FaultSpace:
+def collect_sites(history: History, max_call_number: float = float("inf")) -> FaultSpace:
     """Returns the fault space that one run shows."""
     space = FaultSpace(rounds=max(1, len(history.of(RoundBegan))))
     for call in history.of(Call):
@@ -77,7 +76,8 @@ def collect_sites(history: History) -> FaultSpace:
             site = Site(call.task, call.attempt, call.tool, call.tool)
             if site in space.sites or not _is_parseable("task", call.tool):
                 site = site._replace(at=call.number)
-            space.sites[site] = None
+            if isinstance(site.at, str) or site.at <= max_call_number:
+                space.sites[site] = None
         if call.source:
             space.targets["change", call.source] = None
     for claim in history.of(Claim):

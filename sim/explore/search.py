@@ -142,9 +142,8 @@ class Search:
         if verdict.simulated is None:
             return None
         violations = [Violation(invariant=name, detail=detail) for name, detail in broken.items()]
-        return verdict.simulated.run.model_copy(
-            update={"violations": violations, "policy": policy_name(self._request.policy)}
-        )
+        update = {"violations": violations, "policy": policy_name(self._request.policy)}
+        return verdict.simulated.run.model_copy(update=update)
 
     def result(self) -> Exploration:
         return Exploration(
@@ -184,10 +183,7 @@ class Search:
             self._warnings.append("no tool was called, so no fault could strike; make tool calls through ctx.call")
 
     def _compare_clean_runs(self) -> str | None:
-        """Repeats the clean run, and returns how it differs from the first, which alone saw the user's state unused.
-
-        If they agree, the clean run becomes the baseline for liveness.
-        """
+        """Repeats the clean run, and returns how it differs. If it does not, it becomes the liveness baseline."""
         run, history = self._clean
         if run.stopped == "stuck":
             return None

@@ -60,13 +60,12 @@ class Findings:
             # A flaky failure has no known cause, so its empty signature matches every later failure.
             needed = _signature(finding.trial) if finding.is_repeatable else frozenset()
             groups.append((needed, finding))
-        _, last = groups[-1]
-        last.count += 1
+        groups[-1][1].count += 1
 
     def _shrunk(self, runner: TrialRunner, finding: Finding) -> Finding:
         """Shrinks the finding's trial, and then confirms that the result fails every time."""
-        invariant = finding.invariant
-        details = {finding.trial: finding.detail}
+        invariant, trial = finding.invariant, finding.trial
+        details = {trial: finding.detail}
         max_tries, confirmations = _MAX_TRIES, _CONFIRMATIONS
         if invariant == "terminates":  # A stuck run is slow to detect, and its memory is never freed.
             max_tries, confirmations = _MAX_TRIES_IF_STUCK, 1
@@ -77,7 +76,6 @@ class Findings:
                 details[trial] = broken[invariant]
             return invariant in broken
 
-        trial = finding.trial
         if trial.size:
             trial = shrink(trial, still_fails, self._seed, max_tries)
         if invariant == "repeatable" or all(still_fails(trial) for _ in range(confirmations)):
