@@ -25,6 +25,8 @@ _INTERRUPTED = 130
 
 
 class _Relevo(click.Group):
+    """Loads each subcommand on demand, and turns bad input into one line and an exit status."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 

@@ -21,13 +21,15 @@ if TYPE_CHECKING:
 _SESSION_HELP = "SESSION is an id or its start, a name, or a transcript's path. Left out, it is the folder's latest."
 
 
-def _folder(_: click.Context, __: click.Parameter, text: str | None) -> Path | None:
-    if text is not None and not os.path.isdir(text):
+def _parse_cwd(_: click.Context, __: click.Parameter, text: str | None) -> Path | None:
+    if text is None:
+        return None
+    if not os.path.isdir(text):
         raise InputError(f"--cwd {text}: no such folder; give the folder where the project is now")
-    return None if text is None else Path(os.path.abspath(text))
+    return Path(os.path.abspath(text))
 
 
-def _moment(_: click.Context, __: click.Parameter, text: str | None) -> float:
+def _parse_now(_: click.Context, __: click.Parameter, text: str | None) -> float:
     from relevo.claude_code.transcript.rows import parse_time
 
     moment = time.time() if text is None else parse_time(text)
@@ -36,7 +38,7 @@ def _moment(_: click.Context, __: click.Parameter, text: str | None) -> float:
     return moment
 
 
-def _conclusions(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str]:
+def _parse_refuted(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str]:
     conclusions = dict.fromkeys(one_line(text).strip() for text in texts)
     if "" in conclusions:
         raise InputError('--refuted: the text is empty; give the conclusion, such as --refuted "The cache is to blame"')
@@ -44,10 +46,10 @@ def _conclusions(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) 
 
 
 _session = click.argument("session", required=False)
-_cwd = click.option("--cwd", metavar="DIR", callback=_folder, help="Where the project folder is now.")
-_now = click.option("--now", metavar="ISO", callback=_moment, help="Judge ages as of this time.")
+_cwd = click.option("--cwd", metavar="DIR", callback=_parse_cwd, help="Where the project folder is now.")
+_now = click.option("--now", metavar="ISO", callback=_parse_now, help="Judge ages as of this time.")
 _refuted = click.option(
-    "--refuted", multiple=True, metavar="TEXT", callback=_conclusions, help="A conclusion that you know to be wrong."
+    "--refuted", multiple=True, metavar="TEXT", callback=_parse_refuted, help="A conclusion that you know to be wrong."
 )
 _max_age = click.option("--max-age", metavar="DURATION", help="The longest idle time to resume after.  [default: 7d]")
 _max_tokens = click.option(
@@ -78,7 +80,9 @@ def list_sessions(cwd: Path | None, now: float, as_json: bool, **limits: Any) ->
     from relevo.cli.render.terminal import print_json, warn
     from relevo.schemas.claude import SessionList
 
-    folder, policy, found = cwd or Path.cwd(), _policy(limits), SessionList(sessions=[], warnings=[])
+    folder = cwd or Path.cwd()
+    policy = _policy(limits)
+    found = SessionList(sessions=[], warnings=[])
     for path in sessions_of(folder):
         try:
             found.sessions.append(judge(load_session(path, cwd, fallback=folder), policy, now))
@@ -103,9 +107,9 @@ def list_sessions(cwd: Path | None, now: float, as_json: bool, **limits: Any) ->
 def check(as_json: bool, **given: Any) -> None:
     """Resume, fork or start afresh? Say why, and give the command."""
     from relevo.cli.render.claude import show_check
-    from relevo.cli.render.terminal import print_json
+    from relevo.cli.render.terminal import print_result
 
-    (print_json if as_json else show_check)(_check(**given))
+    print_result(_check(**given), show_check, as_json)
 
 
 @claude.command(epilog=_SESSION_HELP)
@@ -116,14 +120,11 @@ def check(as_json: bool, **given: Any) -> None:
 @options.as_json
 def summary(as_json: bool, **given: Any) -> None:
     """Print the hand-over for a new session, in at most 30 lines."""
-    from relevo.cli.render.terminal import echo, print_json, warn
+    from relevo.cli.render.terminal import print_result, show_handover, warn
 
     found = _check(**given)
     warn(found.warnings)
-    if as_json:
-        print_json(found.summary)
-    else:
-        echo(found.summary.text or "Nothing is known.")
+    print_result(found.summary, show_handover, as_json)
 
 
 def _check(

@@ -1,4 +1,7 @@
-"""`relevo claude hook`. Claude Code waits for it, so whatever happens it ends soon, and with status 0."""
+"""`relevo claude hook`. Claude Code waits for it, so whatever happens it ends soon, and with status 0.
+
+A read can block for ever, so each step runs in a daemon thread, and the main thread exits when the deadline passes.
+"""
 
 import json
 import os
@@ -21,9 +24,9 @@ _TOO_SLOW = {"systemMessage": "Relevo ran out of time to check this session's fi
 @click.command(context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
 def hook() -> None:
     """Warn of stale files on a resume or fork, as a SessionStart hook."""
-    event = _within(_EVENT_DEADLINE_S, _read_event)
+    event = _with_deadline(_EVENT_DEADLINE_S, _read_event)
     if isinstance(event, dict) and event.get("source") in ("resume", "fork"):
-        _print(_within(_CHECK_DEADLINE_S, lambda: _answer(event), otherwise=_TOO_SLOW))
+        _print(_with_deadline(_CHECK_DEADLINE_S, lambda: _answer(event), on_timeout=_TOO_SLOW))
 
 
 def _read_event() -> object:
@@ -42,8 +45,8 @@ def _answer(event: dict[str, Any]) -> object:
     return answer(event)
 
 
-def _within(seconds: float, work: Callable[[], object], otherwise: object = None) -> object:
-    """What `work` returns, or None if it raises. If it takes too long, prints `otherwise` and ends the process."""
+def _with_deadline(seconds: float, work: Callable[[], object], on_timeout: object = None) -> object:
+    """What `work` returns, or None if it raises. If it takes too long, prints `on_timeout` and ends the process."""
     results: list[object] = [None]
 
     def run() -> None:
@@ -57,7 +60,7 @@ def _within(seconds: float, work: Callable[[], object], otherwise: object = None
     thread.start()
     thread.join(seconds)
     if thread.is_alive():
-        _print(otherwise)
+        _print(on_timeout)
         os._exit(0)  # An orderly exit would wait for the lock of a stream that the thread is stuck on.
     return results[-1]
 

@@ -40,8 +40,7 @@ def compare(
     Start with: relevo compare quiet-repo
     """
     from relevo.cli.render.compare import show_comparison
-    from relevo.cli.render.progress import progress
-    from relevo.cli.render.terminal import print_json, warn
+    from relevo.cli.render.terminal import print_result, progress, warn
     from relevo.sim.compare import run_experiment
     from relevo.sim.parallel.batches import portable_plan
 
@@ -56,7 +55,7 @@ def compare(
 
             write_comparison_report(report, comparison)
     finally:  # Neither a full disk nor a closed pipe should cost both copies of a long run's result.
-        (print_json if as_json else show_comparison)(comparison)
+        print_result(comparison, show_comparison, as_json)
     warn(comparison.warnings)
     if comparison.interrupted:
         click.echo(f"Interrupted after {comparison.runs:,} of {runs:,} runs.", err=True)

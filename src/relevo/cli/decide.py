@@ -20,8 +20,8 @@ from relevo.cli import options
 def decide(as_json: bool, **signals: Any) -> None:
     """Ask whether to resume a session, fork it, or start from a fresh summary."""
     from relevo.agents.policy import builtin as policies
-    from relevo.cli.render.terminal import print_json, show_decision
+    from relevo.cli.render.terminal import print_result, show_decision
 
     with options.user_output_on_stderr():
         decision = policies.decide(**signals)
-    (print_json if as_json else show_decision)(decision)
+    print_result(decision, show_decision, as_json)

@@ -55,7 +55,7 @@ def explore(
     It tries every single fault at every call, then seeded combinations of faults, changes and refutations. Each
     failure comes shrunk, with a line that replays it. The exit status is 1 if there is any.
     """
-    from relevo.cli.render.progress import progress
+    from relevo.cli.render.terminal import progress
     from relevo.sim.explore import Request, Search
 
     if (faults or events or shuffle) and not replay:
@@ -82,7 +82,7 @@ def explore(
 def _replay(
     search: Search, target: str, faults: tuple[str, ...], events: tuple[str, ...], shuffle: bool, as_json: bool
 ) -> Exploration:
-    from relevo.cli.render.run import tell
+    from relevo.cli.render.run import show_run
     from relevo.cli.render.terminal import print_json, say, warn
 
     with options.user_output_on_stderr():
@@ -92,7 +92,7 @@ def _replay(
     if as_json:
         print_json(result)
     elif run:
-        tell(run, faults)
+        show_run(run, faults)
     else:
         for failure in result.failures:
             say((failure.invariant, "red"), f": {failure.detail}", prefix=("Broken  ", "bold"))
@@ -102,7 +102,7 @@ def _replay(
 
 def _show(result: Exploration, as_json: bool) -> None:
     from relevo.cli.render.explore import show_exploration
-    from relevo.cli.render.terminal import print_json, warn
+    from relevo.cli.render.terminal import print_result, warn
 
-    (print_json if as_json else show_exploration)(result)
+    print_result(result, show_exploration, as_json)
     warn(result.warnings)

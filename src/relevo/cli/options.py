@@ -101,14 +101,17 @@ def parse_force(text: str) -> tuple[tuple[str, int], Action]:
 
 def check_outputs(target: str, **outputs: str | None) -> None:
     """Refuses to write over the input, two outputs to one file, or where no file can go, before any work is done."""
-    taken = {
-        os.path.realpath(name): "the input" for name in (target, target.rpartition(":")[0]) if os.path.isfile(name)
-    }
+    inputs = filter(os.path.isfile, (target, target.rpartition(":")[0]))
+    owners = {os.path.realpath(name): "the input" for name in inputs}
     for option, path in outputs.items():
-        if path and (owner := taken.setdefault(os.path.realpath(path), f"--{option}")) != f"--{option}":
-            raise InputError(f"--{option} {path}: that would overwrite {owner}; choose another file")
-        if path is not None and (problem := _why_unwritable(path)):
+        if path is None:
+            continue
+        real = os.path.realpath(path)
+        if path and real in owners:
+            raise InputError(f"--{option} {path}: that would overwrite {owners[real]}; choose another file")
+        if problem := _why_unwritable(path):
             raise InputError(f"--{option} {path}: {problem}; choose another path")
+        owners[real] = f"--{option}"
 
 
 def _why_unwritable(path: str) -> str | None:
@@ -118,7 +121,8 @@ def _why_unwritable(path: str) -> str | None:
     folder = os.path.dirname(os.path.realpath(path))
     if not os.path.exists(path) and not os.path.isdir(folder):
         return "its folder does not exist"
-    return None if os.access(path if os.path.exists(path) else folder, os.W_OK) else "you may not write there"
+    written = path if os.path.exists(path) else folder
+    return None if os.access(written, os.W_OK) else "you may not write there"
 
 
 @contextmanager

@@ -54,8 +54,8 @@ def run(
     if as_json:
         print_json(result.run)
     else:
-        from relevo.cli.render.run import tell
+        from relevo.cli.render.run import show_run
 
-        tell(result.run, [str(fault) for fault in plan.settings.faults])
+        show_run(result.run, [str(fault) for fault in plan.settings.faults])
     warn(result.run.warnings)
     sys.exit(0 if result.run.ok else 1)

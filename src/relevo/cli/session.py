@@ -25,6 +25,8 @@ _cwd = click.option(
 
 
 class _Session(click.Group):
+    """Lists subcommands in the order of this file, and suggests one after a typo."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -47,11 +49,11 @@ def session() -> None:
 def list_(store: str, cwd: str | None, as_json: bool) -> None:
     """List the sessions, with their age and validity."""
     from relevo.agents.store.views import overview
-    from relevo.cli.render.session import tell_overview
-    from relevo.cli.render.terminal import print_json
+    from relevo.cli.render.session import show_overview
+    from relevo.cli.render.terminal import print_result
 
-    found = overview(_as_it_is_now(store, cwd))
-    print_json(found) if as_json else tell_overview(found, store)
+    found = overview(_current_snapshot(store, cwd))
+    print_result(found, lambda found: show_overview(found, store), as_json)
 
 
 @session.command()
@@ -62,10 +64,10 @@ def list_(store: str, cwd: str | None, as_json: bool) -> None:
 def show(name: str, store: str, cwd: str | None, as_json: bool) -> None:
     """Show what a session holds, and how its tasks ended."""
     from relevo.agents.store.views import detail
-    from relevo.cli.render.session import tell_detail
-    from relevo.cli.render.terminal import print_json
+    from relevo.cli.render.session import show_detail
+    from relevo.cli.render.terminal import print_result
 
-    (print_json if as_json else tell_detail)(detail(_as_it_is_now(store, cwd), name))
+    print_result(detail(_current_snapshot(store, cwd), name), show_detail, as_json)
 
 
 @session.command()
@@ -79,8 +81,8 @@ def flag(changed: list[str], refuted: list[str], reverted: list[str], why: str, 
     """Record a changed source, a refuted claim or a reverted decision."""
     from relevo.agents.store.reader import Snapshot
     from relevo.agents.store.views import raise_flags
-    from relevo.cli.render.session import tell_flagged
-    from relevo.cli.render.terminal import print_json
+    from relevo.cli.render.session import show_flagged
+    from relevo.cli.render.terminal import print_result
 
     if not (changed or refuted or reverted):
         raise InputError("nothing to flag; give --changed SOURCE, --refuted KEY or --reverted KEY")
@@ -91,7 +93,7 @@ def flag(changed: list[str], refuted: list[str], reverted: list[str], why: str, 
         "decision_reverted": reverted,
     }
     flags = [snapshot.flag(kind, target, why) for kind in targets for target in dict.fromkeys(targets[kind])]
-    (print_json if as_json else tell_flagged)(raise_flags(snapshot, flags))
+    print_result(raise_flags(snapshot, flags), show_flagged, as_json)
 
 
 @session.command()
@@ -138,16 +140,16 @@ def decide(
 ) -> None:
     """Ask whether to resume a session, fork it or start afresh."""
     from relevo.agents.policy.builtin import resolve_policy
-    from relevo.cli.render.terminal import print_json, show_decision
+    from relevo.cli.render.terminal import print_result, show_decision
     from relevo.schemas.decision import Limits
     from relevo.schemas.validation import explained
 
-    snapshot = _as_it_is_now(store, cwd)
+    snapshot = _current_snapshot(store, cwd)
     with explained(Limits):
         limits = Limits(**dict(snapshot.host.limits) | {k: v for k, v in changes.items() if v is not None})
     with options.user_output_on_stderr():
         decision = snapshot.decide(snapshot.session(name), resolve_policy(policy, limits), alternatives)
-    (print_json if as_json else show_decision)(decision)
+    print_result(decision, show_decision, as_json)
 
 
 @session.command()
@@ -160,14 +162,14 @@ def summary(name: str | None, store: str, cwd: str | None, as_json: bool) -> Non
 
     Without a NAME it covers the whole run.
     """
-    from relevo.cli.render.terminal import echo, print_json
+    from relevo.cli.render.terminal import print_result, show_handover
 
-    snapshot = _as_it_is_now(store, cwd)
+    snapshot = _current_snapshot(store, cwd)
     found = snapshot.summary(None if name is None else snapshot.session(name))
-    print_json(found) if as_json else echo(found.text or "Nothing is known.")
+    print_result(found, show_handover, as_json)
 
 
-def _as_it_is_now(store: str, cwd: str | None) -> Snapshot:
+def _current_snapshot(store: str, cwd: str | None) -> Snapshot:
     from relevo.agents.store.reader import Snapshot
     from relevo.cli.render.terminal import warn
 

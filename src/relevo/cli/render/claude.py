@@ -1,10 +1,10 @@
-"""Claude Code's sessions and their verdicts, for people."""
+"""Prints Claude Code's sessions and the verdict on each."""
 
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from relevo.cli.render.terminal import COLOURS, Span, count_rest, echo, say, show_decision
+from relevo.cli.render.terminal import COLOURS, Span, echo, say, show_decision, show_omitted
 from relevo.schemas.claude import ListedSession, SessionCheck
 from relevo.schemas.duration import format_duration
 from relevo.schemas.outcome import Outcome
@@ -28,8 +28,8 @@ def show_sessions(sessions: Sequence[ListedSession], folder: Path) -> None:
         figures = f"{each.id[:_SHORT_ID_CHARS]:<{_SHORT_ID_CHARS}}  {_age(each):>7}  {each.context_tokens:>9,}  "
         title: Span = (one_line(each.name or each.summary.goal, room), "bold" if each.name else "")
         say((f"{action:<13}", COLOURS[action]), "  ", title, prefix=figures, hang=" " * len(header))
-        if remarks := _remarks(each):
-            say((remarks, "dim"), prefix=" " * (len(header) - 15))
+        if problems := _problems(each):
+            say((problems, "dim"), prefix=" " * (len(header) - 15))
 
 
 def show_check(check: SessionCheck) -> None:
@@ -41,7 +41,9 @@ def show_check(check: SessionCheck) -> None:
     for warning in check.warnings:
         say(warning, prefix=("  warning: ", "yellow"), hang="    ")
     changed: list[list[Span]] = [[(name, "red"), (f"  {why}", "dim")] for name, why in check.how_changed.items()]
-    _section(f"Changed: {len(changed):,} of {count(len(changed) + len(check.unchanged), 'file')} compared", changed)
+    _show_section(
+        f"Changed: {len(changed):,} of {count(len(changed) + len(check.unchanged), 'file')} compared", changed
+    )
     if check.unchanged and not changed:
         echo()
         say(("Unchanged: ", "bold"), f"{count(len(check.unchanged), 'file')}, still as the agent saw them")
@@ -50,20 +52,20 @@ def show_check(check: SessionCheck) -> None:
         say(("Subagents that never finished", "bold"))
     for outcome in check.unfinished_subagents[:_MAX_LISTED]:
         _show_subagent(outcome)
-    count_rest(len(check.unfinished_subagents), _MAX_LISTED)
-    _section("Not verified", [[item] for item in check.not_verified])
+    show_omitted(len(check.unfinished_subagents), _MAX_LISTED)
+    _show_section("Not verified", [[item] for item in check.not_verified])
     echo()
     say((_how_to_run(check), "bold"))
     echo(check.command)
 
 
-def _section(title: str, items: Sequence[Sequence[Span]]) -> None:
+def _show_section(title: str, items: Sequence[Sequence[Span]]) -> None:
     if items:
         echo()
         say((title, "bold"))
     for spans in items[:_MAX_LISTED]:
         say(*spans, prefix="  ", hang="    ")
-    count_rest(len(items), _MAX_LISTED)
+    show_omitted(len(items), _MAX_LISTED)
 
 
 def _show_subagent(outcome: Outcome) -> None:
@@ -83,12 +85,12 @@ def _how_to_run(check: SessionCheck) -> str:
     return "Run:"
 
 
-def _remarks(session: ListedSession) -> str:
-    remarks = [f"{count(len(session.changed), 'file')} changed"] if session.changed else []
-    remarks += [reason.code.replace("_", " ") for reason in session.decision.reasons if reason.code.startswith("too_")]
+def _problems(session: ListedSession) -> str:
+    problems = [f"{count(len(session.changed), 'file')} changed"] if session.changed else []
+    problems += [reason.code.replace("_", " ") for reason in session.decision.reasons if reason.code.startswith("too_")]
     if session.unfinished_subagents:
-        remarks.append(count(len(session.unfinished_subagents), "unfinished subagent"))
-    return ", ".join(remarks)
+        problems.append(count(len(session.unfinished_subagents), "unfinished subagent"))
+    return ", ".join(problems)
 
 
 def _age(session: ListedSession) -> str:

@@ -1,8 +1,8 @@
-"""A comparison on a terminal: each figure, with its interval under it."""
+"""Prints a comparison: each figure, with its interval under it."""
 
 from collections.abc import Iterable, Mapping
 
-from relevo.cli.render.terminal import Span, echo, say
+from relevo.cli.render.terminal import echo, say
 from relevo.schemas.comparison import METRICS, Comparison, Difference, Interval, Standings
 from relevo.schemas.text import count
 
@@ -29,24 +29,24 @@ def show_comparison(comparison: Comparison) -> None:
     say(("Means per run, over their 95% intervals. Cost is in input tokens' worth.", "dim"))
     say(("An interval written a~b needs more runs, and may be too narrow.", "dim"))
     echo()
-    _table(comparison.policies, comparison.best)
+    _show_table(comparison.policies, comparison.best)
     if comparison.differences:
         echo()
         say((f"Minus {next(iter(comparison.policies))}, seed by seed", "bold"), ("  * is a clear difference", "dim"))
-        _table(comparison.differences)
+        _show_table(comparison.differences)
     echo()
     say((comparison.verdict[0], "bold"))
-    for sentence in [*comparison.verdict[1:], *_remarks(comparison)]:
+    for sentence in [*comparison.verdict[1:], *_notes(comparison)]:
         say(sentence, prefix="- ")
     for sweep in comparison.sweeps:
         for point in sweep.points:
             echo()
             say((", ".join(f"{k}={v}" for k, v in {sweep.key: point.value, **sweep.given}.items()), "bold"))
-            _table(point.policies, point.best)
+            _show_table(point.policies, point.best)
             say(point.verdict[0])
 
 
-def _remarks(comparison: Comparison) -> Iterable[str]:
+def _notes(comparison: Comparison) -> Iterable[str]:
     if broken := _violations(comparison):
         yield f"Invariants broken per run: {broken}. `relevo run` with that policy shows them."
     figures = [row[m] for row in comparison.policies.values() for m in METRICS if METRICS[m].unit != "share"]
@@ -59,24 +59,22 @@ def _violations(standings: Standings) -> str:
     return ", ".join(f"{name} {_digits(mean)}" for name, mean in means.items() if mean)
 
 
-def _table(rows: Mapping[str, Mapping[str, Interval]], best: Iterable[str] = ()) -> None:
-    _row("", [(heading, "dim") for heading in _HEADINGS.values()])
+def _show_table(rows: Mapping[str, Mapping[str, Interval]], best: Iterable[str] = ()) -> None:
+    _show_row("", [(heading, "dim") for heading in _HEADINGS.values()])
     for name, figures in rows.items():
-        label = (name, "green" if name in best else "")
+        style = "green" if name in best else ""
         means, ranges = zip(*(_cell(metric, figures[metric]) for metric in _HEADINGS), strict=True)
         if len(name) > _NAME_WIDTH or not name.isascii():
-            say(label)
-            label = ("", "")
-        _row(label, means)
+            say((name, style))
+            name = ""
+        _show_row(name, means, style)
         if any(text for text, _ in ranges):
-            _row("", ranges)
+            _show_row("", ranges)
 
 
-def _row(label: Span, cells: Iterable[tuple[str, str]]) -> None:
-    spans: list[Span] = [" " * (_NAME_WIDTH - len(label if isinstance(label, str) else label[0]))]
-    for text, style in cells:
-        spans.append((" " + text.rjust(_CELL_WIDTH - 1), style))
-    say(*spans, prefix=label)
+def _show_row(name: str, cells: Iterable[tuple[str, str]], name_style: str = "") -> None:
+    spans = [(" " + text.rjust(_CELL_WIDTH - 1), style) for text, style in cells]
+    say(" " * (_NAME_WIDTH - len(name)), *spans, prefix=(name, name_style))
 
 
 def _cell(metric: str, figure: Interval) -> tuple[tuple[str, str], tuple[str, str]]:
@@ -85,17 +83,20 @@ def _cell(metric: str, figure: Interval) -> tuple[tuple[str, str], tuple[str, st
     scale, unit = next(((scale, unit) for scale, unit in scales if size >= scale), scales[-1])
     mean, style = _digits(figure.mean / scale) + unit, ""
     if isinstance(figure, Difference):
-        mean, style = "*" * figure.clear + "+" * (figure.mean > 0) + mean, "bold" if figure.clear else ""
+        if figure.mean > 0:
+            mean = "+" + mean
+        if figure.clear:
+            mean, style = "*" + mean, "bold"
     if figure.low is None or figure.high is None or figure.low == figure.high:
         return (mean, style), ("", "")
-    return (mean, style), (
-        f"{_digits(figure.low / scale)}{'~' if figure.rough else '..'}{_digits(figure.high / scale)}",
-        "dim",
-    )
+    separator = "~" if figure.rough else ".."
+    return (mean, style), (_digits(figure.low / scale) + separator + _digits(figure.high / scale), "dim")
 
 
 def _digits(value: float) -> str:
     """About three digits."""
     if value == 0:
         return "0"
-    return f"{value:.{0 if abs(value) >= 99.95 else 1 if abs(value) >= 1 else 2}f}"
+    if abs(value) >= 99.95:
+        return f"{value:.0f}"
+    return f"{value:.1f}" if abs(value) >= 1 else f"{value:.2f}"

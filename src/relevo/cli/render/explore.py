@@ -1,4 +1,4 @@
-"""An exploration, told: what it covered, and then what broke."""
+"""Prints an exploration: what it covered, and then what broke."""
 
 from relevo.cli.render.terminal import Span, echo, say
 from relevo.schemas.exploration import Coverage, Exploration, Failure

@@ -1,9 +1,9 @@
-"""A run, told round by round to someone who has read nothing else."""
+"""Prints a run, round by round."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from relevo.cli.render.terminal import Span, coloured, echo, say
+from relevo.cli.render.terminal import COLOURS, Span, coloured, echo, say
 from relevo.schemas.decision import Decision
 from relevo.schemas.duration import format_duration
 from relevo.schemas.outcome import Error, Outcome
@@ -18,7 +18,7 @@ _ACTIONS = {
     "fork": "forks its session",
     "fresh_summary": "starts from a fresh summary",
 }
-_MISHAPS = {
+_ERROR_PHRASES = {
     "timeout": "timed out",
     "crash": "crashed",
     "rate_limit": "was rate-limited",
@@ -32,55 +32,58 @@ _MISHAPS = {
 _SUMMARY_STYLES = {"Confirmed": "green", "Decided": "green", "Unverified": "yellow", "Discarded": "red"}
 
 
-def tell(run: Run, faults: Sequence[str] = ()) -> None:
+def show_run(run: Run, faults: Sequence[str] = ()) -> None:
     say((run.name or "run", "bold"), (f"  simulated, policy {run.policy}, seed {run.seed}", "dim"))
     if faults:
         say(("Injecting " + ", ".join(faults), "dim"))
     for each in run.rounds:
         echo()
-        _tell_round(each)
+        _show_round(each)
     echo()
     say(("Summary", "bold"))
-    show_summary(run.summary, "  ")
+    _show_summary(run.summary)
     echo()
-    _tell_result(run)
+    _show_result(run)
 
 
-def show_summary(summary: Summary, indent: str = "") -> None:
-    for line in summary.text.split("\n") if summary.text else ["Nothing is known."]:
+def _show_summary(summary: Summary) -> None:
+    for line in (summary.text or "Nothing is known.").split("\n"):
         label, _, rest = line.partition(" ")
-        say((label, _SUMMARY_STYLES.get(label, "")), f" {rest}", prefix=indent, hang=indent + "    ")
+        say((label, _SUMMARY_STYLES.get(label, "")), f" {rest}", prefix="  ", hang=" " * 6)
 
 
-def show_outcome(outcome: Outcome, lead: str = "  ", trunk: str = "  ") -> None:
-    """An outcome and its children as a tree. `lead` starts its first line, and `trunk` the lines under it."""
-    name = outcome.task.rpartition("/")[2] if lead.strip() else outcome.task
+def show_outcome(outcome: Outcome, lead: str = "  ", indent: str = "  ") -> None:
+    """An outcome and its children as a tree. `lead` starts its first line, and `indent` the lines under it."""
+    is_root = not lead.strip()
+    name = outcome.task if is_root else outcome.task.rpartition("/")[2]
     attempt = f" (attempt {outcome.attempt})" if outcome.attempt > 1 else ""
-    hang = trunk + ("│ " if outcome.children else "  ")
+    hang = indent + ("│ " if outcome.children else "  ")
     head: list[Span] = [(name, "bold"), (attempt, "dim"), " ", coloured(outcome.status)]
     say(*head, f": {_findings(outcome)}", prefix=(lead, "dim"), hang=(hang, "dim"))
     if error := outcome.error:
         if not any(child.error and child.error.message == error.message for child in outcome.children):
             say((error.message, "dim"), prefix=(hang, "dim"), hang=(hang, "dim"))
-        if not error.retryable and not lead.strip():
+        if not error.retryable and is_root:
             say((_why_not_retried(error), "red"), prefix=(hang, "dim"), hang=(hang, "dim"))
-    shown, rest = _most_telling(outcome.children)
+    shown, rest = _failures_first(outcome.children)
     for place, child in enumerate(shown, 1):
-        is_last = place == len(shown) and not rest
-        show_outcome(child, trunk + ("└─ " if is_last else "├─ "), trunk + ("   " if is_last else "│  "))
+        if place == len(shown) and not rest:
+            show_outcome(child, indent + "└─ ", indent + "   ")
+        else:
+            show_outcome(child, indent + "├─ ", indent + "│  ")
     if rest:
-        say((rest, "dim"), prefix=(trunk + "└─ ", "dim"))
+        say((rest, "dim"), prefix=(indent + "└─ ", "dim"))
 
 
-def _tell_round(each: Round) -> None:
+def _show_round(each: Round) -> None:
     say((f"Round {each.round}", "bold"), (f"  at {format_duration(each.t)}", "dim"))
     decisions = defaultdict(list)
     for decision in each.decisions:
         decisions[decision.task.partition("/")[0]].append(decision)
-    shown, rest = _most_telling(each.outcomes)
+    shown, rest = _failures_first(each.outcomes)
     for outcome in shown:
         for decision in decisions[outcome.task][:_MAX_LISTED]:
-            _tell_decision(decision)
+            _show_decision(decision)
         show_outcome(outcome)
     if rest:
         say((rest, "dim"), prefix="  ")
@@ -90,8 +93,8 @@ def _tell_round(each: Round) -> None:
         say((f"and {len(each.events) - _MAX_LISTED:,} more events", "dim"), prefix=("  ~ ", "blue"))
 
 
-def _tell_decision(decision: Decision) -> None:
-    colour = coloured(decision.action)[1]
+def _show_decision(decision: Decision) -> None:
+    colour = COLOURS[decision.action]
     how = "one after another" if decision.action == "resume" else "apart"
     branches = f", to try {_listing(decision.branches)} {how}" if decision.branches else ""
     say((decision.task, "bold"), " ", (_ACTIONS[decision.action], colour), branches, prefix=("  > ", colour))
@@ -100,28 +103,26 @@ def _tell_decision(decision: Decision) -> None:
 
 
 def _findings(outcome: Outcome) -> str:
-    parts = [
-        f"{verb} {_listing(keys)}"
-        for verb, keys in [
-            ("confirmed", [claim.key for claim in outcome.confirmed if claim.kind == "finding"]),
-            ("supposed", [claim.key for claim in outcome.hypotheses]),
-            ("decided", [claim.key for claim in outcome.confirmed if claim.kind == "decision"]),
-        ]
-        if keys
-    ] or ["confirmed nothing"]
-    gap = f"did not reach {_listing(outcome.pending)}" if outcome.pending else ""
-    return "; ".join(filter(None, [*parts, ": ".join(filter(None, [gap, _mishap(outcome)]))]))
+    keys_by_verb = {
+        "confirmed": [claim.key for claim in outcome.confirmed if claim.kind == "finding"],
+        "supposed": [claim.key for claim in outcome.hypotheses],
+        "decided": [claim.key for claim in outcome.confirmed if claim.kind == "decision"],
+    }
+    parts = [f"{verb} {_listing(keys)}" for verb, keys in keys_by_verb.items() if keys]
+    found = "; ".join(parts) or "confirmed nothing"
+    problems = []
+    if outcome.pending:
+        problems.append(f"did not reach {_listing(outcome.pending)}")
+    if outcome.error:
+        problems.append(f"{_what_failed(outcome.error, outcome.task)} {_ERROR_PHRASES[outcome.error.kind]}")
+    return f"{found}; {': '.join(problems)}" if problems else found
 
 
-def _mishap(outcome: Outcome) -> str:
-    if outcome.error is None:
-        return ""
-    where = outcome.error.where
-    is_own = where.task == outcome.task
-    subject = (
-        f"tool {where.tool}{'' if is_own else f' in {where.task}'}" if where.tool else "it" if is_own else where.task
-    )
-    return f"{subject} {_MISHAPS[outcome.error.kind]}"
+def _what_failed(error: Error, task: str) -> str:
+    where = error.where
+    if where.task == task:
+        return f"tool {where.tool}" if where.tool else "it"
+    return f"tool {where.tool} in {where.task}" if where.tool else where.task
 
 
 def _why_not_retried(error: Error) -> str:
@@ -130,7 +131,7 @@ def _why_not_retried(error: Error) -> str:
     return "Not retried: another attempt would meet the same."
 
 
-def _most_telling(outcomes: Sequence[Outcome]) -> tuple[Sequence[Outcome], str]:
+def _failures_first(outcomes: Sequence[Outcome]) -> tuple[Sequence[Outcome], str]:
     """As many outcomes as a person will read, failures first, and a count of the rest."""
     if len(outcomes) <= _MAX_LISTED:
         return outcomes, ""
@@ -147,15 +148,14 @@ def _listing(keys: Sequence[str]) -> str:
     return listed(shown)
 
 
-def _tell_result(run: Run) -> None:
+def _show_result(run: Run) -> None:
     metrics = run.metrics
-    soundness: Span = (" and correct", "green") if metrics.correct else (" but not correct", "red")
+    correctness: Span = (" and correct", "green") if metrics.correct else (" but not correct", "red")
     stopped = {"max_rounds": "; stopped at max_rounds", "stuck": "; it got stuck", None: ""}[run.stopped]
     time = f", in {format_duration(metrics.seconds)} and {count(len(run.rounds), 'round')}{stopped}"
-    say(coloured(run.status), soundness if run.status == "complete" else "", time, prefix=("Result  ", "bold"))
-    calls = (
-        f"{count(metrics.tool_calls, 'tool call')} ({metrics.wasted_calls} wasted, {metrics.repeated_calls} repeated)"
-    )
+    say(coloured(run.status), correctness if run.status == "complete" else "", time, prefix=("Result  ", "bold"))
+    calls = count(metrics.tool_calls, "tool call")
+    calls += f" ({metrics.wasted_calls} wasted, {metrics.repeated_calls} repeated)"
     cost = f"{metrics.cost:,.0f} input tokens' worth" if metrics.tokens else "no tokens were counted"
     say(f"{calls}; {cost}", prefix=("Cost    ", "bold"))
     if run.ok:

@@ -1,10 +1,10 @@
-"""A store's sessions, told to a person."""
+"""Prints a store's sessions, and what a flag did to them."""
 
 import shlex
 
 from relevo.agents.store.views import ClaimView, Detail, Flagged, Overview, SessionView
 from relevo.cli.render.run import show_outcome
-from relevo.cli.render.terminal import Span, coloured, count_rest, echo, say
+from relevo.cli.render.terminal import COLOURS, Span, echo, say, show_omitted
 from relevo.schemas.duration import format_duration
 from relevo.schemas.text import count, one_line
 
@@ -13,7 +13,7 @@ _MAX_LISTED = 20
 _KINDS = {"finding": ("confirmed", "green"), "hypothesis": ("unverified", "yellow"), "decision": ("decided", "green")}
 
 
-def tell_overview(overview: Overview, store: str) -> None:
+def show_overview(overview: Overview, store: str) -> None:
     world = "a simulated run" if overview.simulated else "a real run"
     going = ", going on now" if overview.running else ""
     say((store, "bold"), (f"  {world}{going}, {count(len(overview.sessions), 'session')}", "dim"))
@@ -22,11 +22,8 @@ def tell_overview(overview: Overview, store: str) -> None:
     say(prefix=(f"{'SESSION':{width}}  {'AGE':>7}  {'TOKENS':>7}  CONTEXT", "dim"))
     for view in overview.sessions:
         age = format_duration(view.age // 1)
-        say(
-            *_verdict(view),
-            prefix=f"{view.name:{width}}  {age:>7}  {view.context_tokens:>7,}  ",
-            hang=" " * (width + 20),
-        )
+        figures = f"{view.name:{width}}  {age:>7}  {view.context_tokens:>7,}  "
+        say(*_verdict(view), prefix=figures, hang=" " * (width + 20))
     for effect in overview.unsettled:
         echo()
         say((f"{effect.status.capitalize()} effect", "red"), f" {effect.tool} in {effect.task}: {effect.reason}.")
@@ -35,7 +32,7 @@ def tell_overview(overview: Overview, store: str) -> None:
         echo("  " + one_line(shlex.join(["relevo", "session", "resolve", effect.key, "--store", store])))
 
 
-def tell_detail(detail: Detail) -> None:
+def show_detail(detail: Detail) -> None:
     fork = f"a fork of {detail.parent}, " if detail.parent else ""
     size = count(detail.context_tokens, "token")
     say((detail.name, "bold"), (f"  {fork}idle for {format_duration(detail.age // 1)}, {size}", "dim"))
@@ -46,7 +43,7 @@ def tell_detail(detail: Detail) -> None:
         echo()
         say(("Claims", "bold"))
     for claim in detail.claims:
-        _tell_claim(claim)
+        _show_claim(claim)
     if detail.outcomes:
         echo()
         say(("How its tasks last ended", "bold"))
@@ -54,12 +51,12 @@ def tell_detail(detail: Detail) -> None:
         show_outcome(outcome)
 
 
-def tell_flagged(flagged: Flagged) -> None:
+def show_flagged(flagged: Flagged) -> None:
     for flag in flagged.flags:
         say(f"Recorded that {flag}")
     for claim in flagged.retracted[:_MAX_LISTED]:
-        _tell_claim(claim)
-    count_rest(len(flagged.retracted), _MAX_LISTED)
+        _show_claim(claim)
+    show_omitted(len(flagged.retracted), _MAX_LISTED)
     if not flagged.retracted:
         say(("No standing claim rested on that.", "dim"))
     if names := flagged.invalidated:
@@ -74,10 +71,10 @@ def _verdict(view: SessionView) -> list[Span]:
     if view.valid:
         return [running, ("valid", "green")]
     causes = "; ".join(reason.detail for reason in view.decision.reasons)
-    return [running, ("invalid", coloured(view.decision.action)[1]), f": {causes}"]
+    return [running, ("invalid", COLOURS[view.decision.action]), f": {causes}"]
 
 
-def _tell_claim(claim: ClaimView) -> None:
+def _show_claim(claim: ClaimView) -> None:
     word, colour = _KINDS[claim.kind] if claim.state == "valid" else (claim.state, "red")
     reason = f" ({claim.reason})" if claim.reason else ""
     say((claim.key, "bold"), f": {claim.text}" if claim.text else "", (reason, "dim"), prefix=(f"  {word:<12}", colour))

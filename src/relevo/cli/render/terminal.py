@@ -7,8 +7,9 @@ import os
 import shutil
 import sys
 import unicodedata
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from relevo.schemas.decision import Decision
+    from relevo.schemas.summary import Summary
 
+_Model = TypeVar("_Model", bound="BaseModel")
 Span = str | tuple[str, str]
 """Text, alone or with a style: a colour's name, `bold` or `dim`."""
 
@@ -36,17 +39,21 @@ _MIN_ROOM = 20
 
 def say(*spans: Span, prefix: Span = "", hang: Span | None = None) -> None:
     """Prints one paragraph after `prefix`, wrapped to the terminal. Later lines start with `hang`, or with spaces."""
-    hang = " " * _width(_text(prefix)) if hang is None else hang
+    used = _width(_text(prefix))
+    if hang is None:
+        hang = " " * used
+    indent = _width(_text(hang))
     columns = min(shutil.get_terminal_size().columns, _MAX_WIDTH)
-    line, used, lines = _paint(prefix), _width(_text(prefix)), []
+    columns = max(columns, indent + _MIN_ROOM)
+    lines, line = [], _paint(prefix)
     is_empty, gap = True, ""
     for word, style in _words(spans):
         if word.isspace():
             gap += word
             continue
-        if gap and not is_empty and used + len(gap) + _width(word) > max(columns, _width(_text(hang)) + _MIN_ROOM):
+        if gap and not is_empty and used + len(gap) + _width(word) > columns:
             lines.append(line)
-            line, used, gap = _paint(hang), _width(_text(hang)), ""
+            line, used, gap = _paint(hang), indent, ""
         line += gap + _paint((word, style))
         used += len(gap) + _width(word)
         is_empty, gap = False, ""
@@ -63,12 +70,19 @@ def print_json(model: BaseModel) -> None:
     click.echo(json.dumps(model.model_dump(mode="json"), indent=2))
 
 
+def print_result(result: _Model, show: Callable[[_Model], None], as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        show(result)
+
+
 def warn(messages: Iterable[str]) -> None:
     for message in messages:
         click.echo(f"warning: {one_line(message)}", err=True)
 
 
-def count_rest(total: int, shown: int) -> None:
+def show_omitted(total: int, shown: int) -> None:
     """Ends a list that stops after `shown` items by saying how many it left out, if any."""
     if total > shown:
         say((f"and {total - shown:,} more; --json has them all", "dim"), prefix="  ")
@@ -77,6 +91,11 @@ def count_rest(total: int, shown: int) -> None:
 def coloured(word: str) -> Span:
     """A status or an action in its colour."""
     return word, COLOURS.get(word, "")
+
+
+def show_handover(summary: Summary) -> None:
+    """Unwrapped and unstyled, since a model may be the reader."""
+    echo(summary.text or "Nothing is known.")
 
 
 def show_decision(decision: Decision) -> None:
@@ -91,15 +110,19 @@ def _words(spans: Iterable[Span]) -> Iterator[tuple[str, str]]:
             if place:
                 yield " ", ""
             if word:
-                yield word, "" if isinstance(span, str) else span[1]
+                yield word, _style(span)
 
 
 def _text(span: Span) -> str:
     return span if isinstance(span, str) else span[0]
 
 
+def _style(span: Span) -> str:
+    return "" if isinstance(span, str) else span[1]
+
+
 def _paint(span: Span) -> str:
-    text, style = one_line(_text(span)), "" if isinstance(span, str) else span[1]
+    text, style = one_line(_text(span)), _style(span)
     if not style or not text or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return text
     if style in ("bold", "dim"):
@@ -111,3 +134,18 @@ def _width(text: str) -> int:
     if text.isascii():
         return len(text)
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+@contextmanager
+def progress(total: int | None, label: str) -> Iterator[Callable[[int], None]]:
+    """Yields a function that moves the bar on by so many. The bar is on stderr, and only if that is a terminal."""
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(one_line(label, 30), total=total)
+        yield lambda done: bar.advance(task, done)
