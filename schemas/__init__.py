@@ -1,1 +1,1 @@
-"""Models of all that crosses a boundary. Nothing here knows how a run works."""
+"""The models of all input and output. Their docstrings are published in the JSON schemas."""

@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Metric(NamedTuple):
+    """How one figure of a run is shown."""
+
     label: str
     unit: Literal["share", "seconds", "number"]
     """A share is the fraction of runs, from 0 to 1, and higher is better. Of the others, lower is better."""
@@ -25,6 +27,8 @@ METRICS = {
 
 
 class _Documented(BaseModel):
+    """A model whose attribute docstrings go into its JSON schema."""
+
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 

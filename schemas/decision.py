@@ -15,7 +15,6 @@ FlagKind = Literal["file_changed", "hypothesis_refuted", "decision_reverted"]
 DEFAULT_MAX_AGE_S = 7 * 86400.0
 DEFAULT_MAX_CONTEXT_TOKENS = 150_000
 
-
 Factor = Annotated[float, Field(ge=0, le=10**6)]
 
 

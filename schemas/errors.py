@@ -4,6 +4,9 @@ import difflib
 import unicodedata
 from collections.abc import Iterable
 
+KeyPath = tuple[str | int, ...]
+"""The keys and list indexes that lead to a part of a document."""
+
 _MAX_LISTED = 12
 _MAX_COMPARED = 2000
 
@@ -13,9 +16,9 @@ class InputError(ValueError):
 
 
 class NestedInputError(InputError):
-    """Bad input at a path into a document, which whoever holds the document can turn into a line number."""
+    """Bad input at `path` in a document. The code that holds the document turns the path into a line number."""
 
-    def __init__(self, message: str, path: tuple[str | int, ...] = ()) -> None:
+    def __init__(self, message: str, path: KeyPath = ()) -> None:
         super().__init__(message)
         self.path = path
 
@@ -25,7 +28,8 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
     name, choices = str(name)[:200], list(known)
     problem = f"unknown {what} {name!r}"
     folded = {_fold(choice): choice for choice in choices[:_MAX_COMPARED]}
-    if close := difflib.get_close_matches(_fold(name), folded, n=1):
+    close = difflib.get_close_matches(_fold(name), folded, n=1)
+    if close:
         return f"{problem}; did you mean {folded[close[0]]!r}?"
     if not choices:
         return f"{problem}; there are none to choose from"

@@ -32,7 +32,10 @@ class Failure(BaseModel):
     @property
     def cause(self) -> list[str]:
         """All that was done to the run."""
-        return [*self.faults, *self.events, *(["shuffled ties"] if self.shuffle else [])]
+        cause = self.faults + self.events
+        if self.shuffle:
+            cause.append("shuffled ties")
+        return cause
 
     def __str__(self) -> str:
         lines = [f"{self.invariant}: {self.detail}", f"  by: {'; '.join(self.cause) or 'no fault at all'}"]
@@ -88,6 +91,8 @@ class Exploration(BaseModel):
         return not self.failures and not self.stopped
 
     def __str__(self) -> str:
-        stopped = f", and then it stopped ({self.stopped})" if self.stopped else ""
-        head = f"{count(len(self.failures), 'failure')} in {count(self.runs, 'run')} with seed {self.seed}{stopped}"
-        return "\n\n".join([head, *map(str, self.failures), *(f"warning: {one_line(w)}" for w in self.warnings)])
+        head = f"{count(len(self.failures), 'failure')} in {count(self.runs, 'run')} with seed {self.seed}"
+        if self.stopped:
+            head += f", and then it stopped ({self.stopped})"
+        warnings = [f"warning: {one_line(warning)}" for warning in self.warnings]
+        return "\n\n".join([head, *map(str, self.failures), *warnings])

@@ -61,9 +61,8 @@ class Fault(Strict):
 
     def __str__(self) -> str:
         options = self.model_dump(include=set(_OPTIONS), exclude_defaults=True)
-        return f"{self.task}:{self.kind}@{self.at}" + "".join(
-            f",{key}={str(value).removesuffix('.0')}" for key, value in options.items()
-        )
+        suffixes = [f",{key}={str(value).removesuffix('.0')}" for key, value in options.items()]
+        return f"{self.task}:{self.kind}@{self.at}" + "".join(suffixes)
 
 
 def _fields(spec: str) -> dict[str, Any]:

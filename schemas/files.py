@@ -2,11 +2,12 @@
 
 import codecs
 import os
-import stat
+from functools import partial
 
 from relevo.schemas.errors import InputError
 
-_MARKS = [
+_CHUNK_BYTES = 2**20
+_BYTE_ORDER_MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
@@ -17,22 +18,24 @@ _MARKS = [
 def read_text(path: str | os.PathLike[str], max_bytes: int) -> str:
     """A file's text with LF line ends. UTF-8, UTF-16 and UTF-32 are told apart; anything else is Windows-1252."""
     too_large = InputError(f"{os.fspath(path)}:1: larger than the limit of {max_bytes // 2**20} MiB; split the file")
+    data = bytearray()
     try:
         with open(path, "rb") as file:
-            status = os.fstat(file.fileno())
-            if stat.S_ISREG(status.st_mode) and status.st_size > max_bytes:
+            if os.fstat(file.fileno()).st_size > max_bytes:
                 raise too_large
-            data = file.read(max_bytes + 1)
+            # A pipe has no size, and `read(max_bytes)` would allocate all of `max_bytes` first.
+            for chunk in iter(partial(file.read, _CHUNK_BYTES), b""):
+                data += chunk
+                if len(data) > max_bytes:
+                    raise too_large
     except OSError as error:
         raise InputError(f"{os.fspath(path)}: cannot read it ({error.strerror}); check the path") from None
-    if len(data) > max_bytes:
-        raise too_large
     text = _decode(data).lstrip("\ufeff").rstrip("\x00\x1a")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _decode(data: bytes) -> str:
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
+def _decode(data: bytearray) -> str:
+    encoding = next((encoding for mark, encoding in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
     if encoding is None and b"\0" in data[:2]:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
     if encoding:

@@ -70,8 +70,9 @@ class Script(Strict):
     @cached_property
     def all_keys(self) -> tuple[str, ...]:
         """The keys that its steps and its subtasks write."""
-        own = [key for step in self.steps if (key := step.key)]
-        return tuple(dict.fromkeys(own + [key for subtask in self.subtasks for key in subtask.all_keys]))
+        own = [step.key for step in self.steps if step.key]
+        below = [key for subtask in self.subtasks for key in subtask.all_keys]
+        return tuple(dict.fromkeys(own + below))
 
     @model_validator(mode="after")
     def _has_one_kind_of_work(self) -> Self:

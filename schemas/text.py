@@ -1,4 +1,4 @@
-"""Keeps other people's text as text: in JSON, in a summary and on a terminal."""
+"""Making any text safe for JSON, a summary or a terminal, and wording counts and lists."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,9 @@ def one_line(text: str, limit: int | None = None) -> str:
     """`text` on one line of at most `limit` characters, with its control codes spelt out."""
     if not text.isprintable():
         text = _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], _BREAKS.sub(" ", text))
-    return text if limit is None or len(text) <= limit else text[: limit - 3] + "..."
+    if limit is not None and len(text) > limit:
+        return text[: limit - 3] + "..."
+    return text
 
 
 def count(number: int, noun: str) -> str:

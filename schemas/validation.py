@@ -7,7 +7,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
-from relevo.schemas.errors import InputError, NestedInputError, unknown
+from relevo.schemas.errors import InputError, KeyPath, NestedInputError, unknown
 
 _EXPECTED = {
     "list_type": "a list, such as [a, b]",
@@ -35,12 +35,15 @@ def explained(model: type[Any]) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        # A misspelt key also shows as a missing one, and the misspelling is the better clue.
-        # Likewise, a list whose only item is bad also shows as too short.
-        first = min(error.errors(), key=lambda details: (details["type"] == "too_short", details["type"] == "missing"))
+        first = min(error.errors(), key=_rank)
         cause = first.get("ctx", {}).get("error")
         path = (*first["loc"], *getattr(cause, "path", ()))
         raise NestedInputError(_explain(model, first), path) from None
+
+
+def _rank(details: ErrorDetails) -> int:
+    """Causes sort before their effects: a misspelt key also shows as missing, and a bad item as too short a list."""
+    return {"missing": 1, "too_short": 2}.get(details["type"], 0)
 
 
 def _explain(model: type[Any], details: ErrorDetails) -> str:
@@ -59,10 +62,13 @@ def _explain(model: type[Any], details: ErrorDetails) -> str:
         case kind if kind in _EXPECTED:
             return f"{name} should be {_EXPECTED[kind]}, not {repr(value)[:60]}"
     rule = details["msg"].removeprefix("Input ")
-    return f"{name}: {repr(value)[:60]} will not do; {'it ' if rule[0].islower() else ''}{rule[0].lower()}{rule[1:]}"
+    if rule[0].islower():
+        rule = f"it {rule}"
+    return f"{name}: {repr(value)[:60]} will not do; {rule[0].lower()}{rule[1:]}"
 
 
-def _keys_at(model: type[Any], path: tuple[str | int, ...]) -> list[str]:
+def _keys_at(model: type[Any], path: KeyPath) -> list[str]:
+    """The field names of the model that `path` leads to."""
     for part in path:
         if part in model.__pydantic_fields__:
             model = _model_in(model.__pydantic_fields__[part].annotation) or model
@@ -70,6 +76,7 @@ def _keys_at(model: type[Any], path: tuple[str | int, ...]) -> list[str]:
 
 
 def _model_in(annotation: Any) -> Any:
+    """The model inside a type such as `tuple[Step, ...]`, or None."""
     if hasattr(annotation, "__pydantic_fields__"):
         return annotation
     return next(filter(None, map(_model_in, get_args(annotation))), None)
