@@ -1,17 +1,20 @@
-"""What a schema cannot say of a scenario's tasks: that they can be ordered, and can see what they need."""
+"""The checks that a schema cannot make: a scenario's tasks can be ordered, and each can see the keys that it needs.
+
+A task sees the keys written by its own earlier steps, by the tasks that it comes `after`, and earlier in its session.
+It also sees all that its parent saw or wrote. One pass over the tasks, in the order that they run, checks every need.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from graphlib import TopologicalSorter
 
 from relevo.agents.runtime.task import check_order
-from relevo.schemas.errors import NestedInputError, unknown
+from relevo.schemas.errors import KeyPath, NestedInputError, unknown
 from relevo.schemas.scenario import Script
-
-Path = tuple[str | int, ...]
 
 
 def check_scripts(scripts: Sequence[Script]) -> None:
+    """Raises `NestedInputError` at the first problem."""
     _Visibility(scripts).check(scripts, ("tasks",), 0)
 
 
@@ -24,41 +27,42 @@ def walk(scripts: Sequence[Script], prefix: str = "") -> Iterator[tuple[str, Scr
 
 
 class _Visibility:
-    """Sets of keys are bits of an integer, so a long chain of tasks is not copied once for each of its links."""
+    """Tracks the keys that each task sees. A set of keys is a bit mask, which is cheap to copy along a long chain."""
 
     def __init__(self, scripts: Sequence[Script]) -> None:
         self._scripts = scripts
-        borrowed = (need for _, script in walk(scripts) for _, need in _borrowed(script))
-        self._bits = {key: place for place, key in enumerate(dict.fromkeys(borrowed))}
+        needs = (need for _, script in walk(scripts) for _, need in _outside_needs(script))
+        self._bits = {key: index for index, key in enumerate(dict.fromkeys(needs))}
 
-    def check(self, siblings: Sequence[Script], path: Path, inherited: int) -> int:
+    def check(self, siblings: Sequence[Script], path: KeyPath, inherited: int) -> int:
         """Checks tasks that start out seeing `inherited`. Returns the keys that they and their subtasks write."""
         try:
             check_order(siblings)
         except NestedInputError as error:
             raise NestedInputError(str(error), path + error.path) from None
-        handed_on: dict[str, int] = {}
+        passed_on: dict[str, int] = {}
         in_session: defaultdict[str, int] = defaultdict(int)
-        everything = 0
-        for place in _running_order(siblings):
-            script, before = siblings[place], 0
+        all_written = 0
+        for index in _running_order(siblings):
+            script = siblings[index]
+            before = 0
             for name in script.after:
-                before |= handed_on[name]
+                before |= passed_on[name]
             session = script.session or script.id
-            written = self._check_task(script, (*path, place), inherited | before | in_session[session])
-            handed_on[script.id] = before | written
+            written = self._check_task(script, (*path, index), inherited | before | in_session[session])
+            passed_on[script.id] = before | written
             in_session[session] |= before | written
-            everything |= written
-        return everything
+            all_written |= written
+        return all_written
 
-    def _check_task(self, script: Script, path: Path, visible: int) -> int:
-        for place, need in _borrowed(script):
-            if not visible >> self._bits[need] & 1:
-                raise NestedInputError(self._why_unseen(script, need), (*path, "steps", place, "needs"))
-        for place, branch in enumerate(script.alternatives):
+    def _check_task(self, script: Script, path: KeyPath, visible: int) -> int:
+        for index, need in _outside_needs(script):
+            if not visible & (1 << self._bits[need]):
+                raise NestedInputError(self._why_unseen(script, need), (*path, "steps", index, "needs"))
+        for index, branch in enumerate(script.alternatives):
             if branch.after or branch.session:
                 problem = f"alternatives cannot see each other; move this to the task {script.id!r}"
-                raise NestedInputError(problem, (*path, "alternatives", place, "after" if branch.after else "session"))
+                raise NestedInputError(problem, (*path, "alternatives", index, "after" if branch.after else "session"))
         written = 0
         for step in script.steps:
             if step.key in self._bits:
@@ -79,17 +83,17 @@ class _Visibility:
         )
 
 
-def _borrowed(script: Script) -> Iterator[tuple[int, str]]:
-    """Each need that no earlier step of the task meets, with the place of its step."""
+def _outside_needs(script: Script) -> Iterator[tuple[int, str]]:
+    """Each need that no earlier step of the task meets, with the index of its step."""
     own = set()
-    for place, step in enumerate(script.steps):
-        yield from ((place, need) for need in step.needs if need not in own)
+    for index, step in enumerate(script.steps):
+        yield from ((index, need) for need in step.needs if need not in own)
         own.add(step.key)
 
 
 def _running_order(siblings: Sequence[Script]) -> Iterator[int]:
-    places = {script.id: place for place, script in enumerate(siblings)}
-    sorter = TopologicalSorter({places[script.id]: [places[name] for name in script.after] for script in siblings})
+    indexes = {script.id: index for index, script in enumerate(siblings)}
+    sorter = TopologicalSorter({indexes[script.id]: [indexes[name] for name in script.after] for script in siblings})
     sorter.prepare()
     while ready := sorted(sorter.get_ready()):
         yield from ready

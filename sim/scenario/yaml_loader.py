@@ -1,23 +1,31 @@
 """Reading YAML or JSON as people save it, within limits, and finding the line of any part of it.
 
 Every scalar is read as text, and the schema says what it means. So `no` can be a key, and `1.10` keeps its zero.
+
+The loader builds values straight from the parser's events. PyYAML's usual tree of nodes takes several times the memory,
+and its C code overflows the stack on deep nesting before any limit can be checked. Line numbers are not kept: only an
+error needs one, so `Document.place` parses the text again.
 """
 
 import json
 import re
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import yaml
 
-from relevo.schemas.errors import InputError
+from relevo.schemas.errors import InputError, KeyPath
 from relevo.schemas.text import encodable
+
+try:
+    from yaml import CSafeLoader as SafeLoader
+except ImportError:  # PyYAML was built without libyaml.
+    from yaml import SafeLoader  # type: ignore[assignment]
 
 MAX_NODES = 2_000_000
 MAX_NESTING = 100
 MAX_TASKS = 200_000
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _SURROGATE_ESCAPES = re.compile(r"\\\\|(?:\\u[dD][89a-fA-F][0-9a-fA-F]{2})+")
 _RAW_IN_JSON_ONLY = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -32,142 +40,193 @@ _FIXES = {
 }
 
 
-@dataclass(slots=True)
-class _Open:
-    """A list or mapping whose end is still to come."""
-
-    value: Any
-    anchor: str | None
-    nodes_before: int
-    tasks_before: int
-    key: str | None = None
-    merged: Any = None
-    depth: int = 1
-
-
 class Document:
+    """A parsed text: its `data`, and the place of each part. `name` is what errors call it."""
+
     def __init__(self, name: str, text: str) -> None:
-        """`name` is what errors call it."""
         self._name = name
         self._text = _tidy(text)
         try:
             self.data = self._parse()
         except yaml.MarkedYAMLError as error:
-            fix = next((fix for sign, fix in _FIXES.items() if sign in (error.problem or "")), None)
-            begun = f", {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-            fix = fix or "check the brackets, quotes and indentation"
-            raise self._error(error.problem_mark, f"{error.problem}{begun}; {fix}") from None
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            raise InputError(f"{name}:{line}: {_explain(error)}") from None
         except yaml.reader.ReaderError:
             match = yaml.reader.Reader.NON_PRINTABLE.search(self._text)
             line = self._text.count("\n", 0, match.start() if match else 0) + 1
             raise InputError(f'{name}:{line}: a control character; remove it, or write it as in "\\x1b"') from None
 
-    def place(self, path: tuple[str | int, ...]) -> str:
-        """NAME:LINE of a part of the document, or of as much of the path as it spells out."""
-        line, trail = 0, list[Any]()  # The key or index reached in each open collection. None awaits a key.
-        for event in yaml.parse(self._text, _Loader):
-            if isinstance(event, yaml.CollectionEndEvent):
-                trail.pop()
-                if tuple(trail) == path[: len(trail)]:
-                    break
-            elif not isinstance(event, yaml.NodeEvent):
-                continue
-            else:
-                is_key = bool(trail) and trail[-1] is None
-                if is_key:
-                    trail[-1] = getattr(event, "value", "")
-                if tuple(trail) == path[: len(trail)] and (is_key or not trail or isinstance(trail[-1], int)):
-                    line = event.start_mark.line if event.start_mark else line
-                    if len(trail) == len(path):
-                        break
-                if isinstance(event, yaml.CollectionStartEvent):
-                    trail.append(0 if isinstance(event, yaml.SequenceStartEvent) else None)
-                if is_key or isinstance(event, yaml.CollectionStartEvent):
-                    continue
-            if trail:
-                trail[-1] = trail[-1] + 1 if isinstance(trail[-1], int) else None
-        return f"{self._name}:{line + 1}"
+    def place(self, path: KeyPath) -> str:
+        """NAME:LINE of the part at `path`, or of the nearest part above it that the text has."""
+        return f"{self._name}:{_Loader(self._name, self._text).find_line(path) + 1}"
 
     def _parse(self) -> Any:
         try:
-            return self._build()
+            return _Loader(self._name, self._text).get_single_data()
         except yaml.scanner.ScannerError as error:
             if "Unicode character escape" not in (error.problem or ""):
                 raise
         self._text = _SURROGATE_ESCAPES.sub(_join_surrogates, self._text)
-        return self._build()
+        return _Loader(self._name, self._text).get_single_data()
 
-    def _build(self) -> Any:
-        documents = _Open([], None, 0, 0)
-        stack, anchors, nodes, tasks = [documents], dict[str, tuple[Any, int, int, int]](), 0, 0
-        for event in yaml.parse(self._text, _Loader):
-            depth = 0
-            if isinstance(event, yaml.ScalarEvent):
-                nodes += 1
-                is_key = stack[-1].key is None and isinstance(stack[-1].value, dict)
-                tasks += is_key and event.value == "id"
-                value = None if event.value in _NULLS and not event.style and not is_key else encodable(event.value)
-                if event.anchor:
-                    anchors[event.anchor] = value, 1, 0, 0
-            elif isinstance(event, yaml.CollectionStartEvent):
-                if len(stack) == 1 and any(documents.value):
-                    raise self._error(event.start_mark, "a second document; keep one scenario in each file")
-                stack.append(
-                    _Open([] if isinstance(event, yaml.SequenceStartEvent) else {}, event.anchor, nodes, tasks)
-                )
-                nodes += 1
-                if len(stack) <= MAX_NESTING:
-                    continue
-            elif isinstance(event, yaml.CollectionEndEvent):
-                done = stack.pop()
-                value, depth = self._close(done, event), done.depth
-                if done.anchor:
-                    anchors[done.anchor] = value, nodes - done.nodes_before, tasks - done.tasks_before, depth
-            elif isinstance(event, yaml.AliasEvent):
-                if event.anchor not in anchors:
-                    problem = f"*{event.anchor} names no finished anchor; define it above, or put the text in quotes"
-                    raise self._error(event.start_mark, problem)
-                value, more_nodes, more_tasks, depth = anchors[event.anchor]
-                nodes, tasks = nodes + more_nodes, tasks + more_tasks
+
+class _Anchor(NamedTuple):
+    """A value with an `&name`, and what each alias of it counts toward the limits."""
+
+    value: Any
+    nodes: int
+    tasks: int
+    levels: int
+
+
+class _Loader(SafeLoader):
+    """Reads one text, once. A method that reads a node takes its first event, and its `depth`: 1 for the root."""
+
+    def __init__(self, name: str, text: str) -> None:
+        super().__init__(text)
+        self._name = name
+        self._anchors: dict[str, _Anchor] = {}
+        self._nodes = self._tasks = self._deepest = 0
+        self._event: Any = None  # The last one read. An error is reported at its line.
+
+    def get_single_data(self) -> Any:
+        """The first document that is not empty."""
+        documents: list[Any] = []
+        for event in self._roots():
+            if isinstance(event, yaml.CollectionStartEvent) and any(documents):
+                raise self._error("a second document; keep one scenario in each file")
+            documents.append(self._read(event, 1))
+        return next((document for document in documents if document is not None), None)
+
+    def find_line(self, path: KeyPath) -> int:
+        """The line, from 0, of the last key or list item of `path` that the text has. Aliases are not followed."""
+        line = 0
+        node: Any = None
+        label: str | int
+        for node in self._roots():
+            line = node.start_mark.line
+            if not path or isinstance(node, yaml.CollectionStartEvent):
+                break
+        for part in path:
+            if not isinstance(node, yaml.CollectionStartEvent):
+                break
+            is_mapping = isinstance(node, yaml.MappingStartEvent)
+            for index, first in enumerate(self._children()):
+                label, node = index, first
+                if is_mapping:
+                    label, node = getattr(first, "value", ""), self._next()
+                if label == part:
+                    line = first.start_mark.line
+                    break
+                self._skip(node)
             else:
-                continue
-            if len(stack) + depth > MAX_NESTING:
-                raise self._error(event.start_mark, f"nested more than {MAX_NESTING} levels deep; flatten it")
-            if nodes > MAX_NODES or tasks > MAX_TASKS:
-                limit = f"{MAX_TASKS:,} tasks" if tasks > MAX_TASKS else f"{MAX_NODES:,} nodes"
-                raise self._error(event.start_mark, f"more than {limit}, with aliases expanded; split the scenario")
-            self._add(stack[-1], value, depth, event)
-        return next((document for document in documents.value if document is not None), None)
+                break
+        return line
 
-    def _add(self, parent: _Open, value: Any, depth: int, event: yaml.Event) -> None:
-        if depth >= parent.depth:
-            parent.depth = depth + 1
-        if isinstance(parent.value, list):
-            parent.value.append(value)
-        elif parent.key == "<<":
-            parent.merged, parent.key = value, None
-        elif parent.key is not None:
-            parent.value[parent.key], parent.key = value, None
-        elif not isinstance(value, str):
-            raise self._error(event.start_mark, "a key must be text; put it in quotes")
-        elif value in parent.value:
-            raise self._error(event.start_mark, f"duplicate key {value[:80]!r}; keep one of the two")
+    def _next(self) -> Any:
+        self._event = self.get_event()
+        return self._event
+
+    def _roots(self) -> Iterator[Any]:
+        """The first event of each document."""
+        return (event for event in iter(self._next, None) if isinstance(event, yaml.NodeEvent))
+
+    def _children(self) -> Iterator[Any]:
+        """The first event of each child of the open collection. The caller reads the rest of that child."""
+        while not isinstance(self._next(), yaml.CollectionEndEvent):
+            yield self._event
+
+    def _skip(self, event: Any) -> None:
+        if isinstance(event, yaml.CollectionStartEvent):
+            for child in self._children():
+                self._skip(child)
+
+    def _read(self, event: Any, depth: int, is_key: bool = False) -> Any:
+        if event.anchor is None:
+            value = self._build(event, depth, is_key)
+        elif isinstance(event, yaml.AliasEvent):
+            value = self._expand_alias(event.anchor, depth)
         else:
-            parent.key = value
+            value = self._build_anchor(event, depth, is_key)
+        if is_key and value == "id":
+            self._tasks += 1
+        if self._nodes > MAX_NODES or self._tasks > MAX_TASKS:
+            limit = f"{MAX_TASKS:,} tasks" if self._tasks > MAX_TASKS else f"{MAX_NODES:,} nodes"
+            raise self._error(f"more than {limit}, with aliases expanded; split the scenario")
+        return value
 
-    def _close(self, done: _Open, event: yaml.Event) -> Any:
-        if isinstance(done.value, list):
-            return done.value
-        merged: dict[str, Any] = {}
-        for other in reversed(done.merged if isinstance(done.merged, list) else [done.merged or {}]):
-            if not isinstance(other, dict):
-                raise self._error(event.start_mark, "<< merges keys and values; give it an alias of a mapping")
-            merged |= other
+    def _build(self, event: Any, depth: int, is_key: bool) -> Any:
+        self._nodes += 1
+        if isinstance(event, yaml.ScalarEvent):
+            if event.value in _NULLS and not event.style and not is_key:
+                return None
+            return encodable(event.value)
+        self._reach(depth + 1)
+        if isinstance(event, yaml.SequenceStartEvent):
+            return [self._read(child, depth + 1) for child in self._children()]
+        return self._build_mapping(depth)
+
+    def _build_mapping(self, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        bases = None
+        for event in self._children():
+            key = self._read(event, depth + 1, is_key=True)
+            if not isinstance(key, str):
+                raise self._error("a key must be text; put it in quotes")
+            if key in own:
+                raise self._error(f"duplicate key {key[:80]!r}; keep one of the two")
+            value = self._read(self._next(), depth + 1)
+            if key == "<<":
+                bases = value
+            else:
+                own[key] = value
+        if bases:
+            own = self._merge(bases) | own
         # A key with no value, as when all its lines are commented out, takes its default.
-        return {key: value for key, value in (merged | done.value).items() if value is not None}
+        return {key: value for key, value in own.items() if value is not None}
 
-    def _error(self, mark: Any, problem: str) -> InputError:
-        return InputError(f"{self._name}:{mark.line + 1 if mark else 1}: {problem}")
+    def _merge(self, bases: Any) -> dict[str, Any]:
+        """The keys that `<<` brings in. An earlier base wins over a later one."""
+        merged: dict[str, Any] = {}
+        for base in reversed(bases if isinstance(bases, list) else [bases]):
+            if not isinstance(base, dict):
+                raise self._error("<< merges keys and values; give it an alias of a mapping")
+            merged |= base
+        return merged
+
+    def _build_anchor(self, event: Any, depth: int, is_key: bool) -> Any:
+        nodes, tasks, deepest = self._nodes, self._tasks, self._deepest
+        self._deepest = depth
+        value = self._build(event, depth, is_key)
+        self._anchors[event.anchor] = _Anchor(value, self._nodes - nodes, self._tasks - tasks, self._deepest - depth)
+        self._reach(deepest)
+        return value
+
+    def _expand_alias(self, name: str, depth: int) -> Any:
+        if name not in self._anchors:
+            raise self._error(f"*{name} names no finished anchor; define it above, or put the text in quotes")
+        anchor = self._anchors[name]
+        self._nodes += anchor.nodes
+        self._tasks += anchor.tasks
+        self._reach(depth + anchor.levels)
+        return anchor.value
+
+    def _reach(self, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise self._error(f"nested more than {MAX_NESTING} levels deep; flatten it")
+        self._deepest = max(self._deepest, depth)
+
+    def _error(self, problem: str) -> InputError:
+        return InputError(f"{self._name}:{self._event.start_mark.line + 1}: {problem}")
+
+
+def _explain(error: yaml.MarkedYAMLError) -> str:
+    """A syntax error's cause and its likeliest fix."""
+    problem = error.problem or ""
+    fix = next((fix for sign, fix in _FIXES.items() if sign in problem), "check the brackets, quotes and indentation")
+    if error.context_mark:
+        problem += f", {error.context} from line {error.context_mark.line + 1}"
+    return f"{problem}; {fix}"
 
 
 def _tidy(text: str) -> str:
