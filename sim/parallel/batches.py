@@ -1,25 +1,32 @@
-"""Doing batches of runs here, in worker processes or on a cluster, with the same results in the same order."""
+"""Running batches here, in worker processes or on a cluster, with the same results in the same order.
 
+A pool and a cluster are each a `concurrent.futures.Executor`. A batch is drawn from `waiting` only when a worker will
+soon need it, and stays in `unfinished` until its result is yielded. So if the executor fails, no batch is lost.
+"""
+
+import multiprocessing
 import os
-import pickle
 import signal
 import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, redirect_stdout, suppress
+from concurrent.futures import BrokenExecutor, Executor, Future
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import Any, Protocol, TypeVar
+from functools import partial
+from itertools import chain, islice
+from typing import Any, TypeVar
 
 from relevo.agents.runtime.task import Task
 from relevo.agents.user_code import is_reference
 from relevo.schemas.decision import Policy
 from relevo.schemas.errors import InputError
 from relevo.sim.clock.gc import rarer_collections
-from relevo.sim.parallel.dask import cluster
-from relevo.sim.parallel.workers import Unsendable, pool
+from relevo.sim.parallel.dask import cluster, cluster_job
+from relevo.sim.parallel.pool import process_pool, run_in_worker
+from relevo.sim.parallel.sending import MAX_TRIES, Unsendable, keeps_dying, pickled
 from relevo.sim.scenario.plan import Plan, Target, load_plan
 
 B = TypeVar("B")
@@ -28,14 +35,6 @@ R = TypeVar("R")
 MAX_JOBS = 512
 _WORTH_A_POOL_S = 1.0
 _BATCHES_PER_WORKER = 3
-
-
-class Workers(Protocol):
-    @property
-    def size(self) -> int: ...
-
-    def submit(self, batch: Any) -> Callable[[], Any]:
-        """Starts a batch, and returns a function that waits for its result."""
 
 
 def run_batches(
@@ -49,25 +48,63 @@ def run_batches(
     """
     check_workers(jobs, scheduler)
     waiting = iter(batches)
-    if scheduler is None:
-        size = jobs or _usable_cores()
-        until = time.monotonic() + (0 if jobs else _WORTH_A_POOL_S)
-        while size > 1 and time.monotonic() < until and (first := list(islice(waiting, 1))):
-            yield run_here(work, first[0])
     unfinished: deque[B] = deque()
-    try:
-        if scheduler is not None:
-            yield from _spread(cluster(_pickled(work), scheduler), waiting, unfinished)
-        elif size > 1:
-            yield from _spread(pool(_pickled(work), size), waiting, unfinished)
-    except Unsendable as error:
-        if scheduler is not None:
-            raise InputError(
-                f"{scheduler}: the workers cannot load this work ({error}); "
-                "name tasks, policies and checks as file.py:name, in files that every worker can read"
-            ) from None
-    for left in (unfinished, waiting):
-        yield from (run_here(work, batch) for batch in left)
+    if scheduler is not None:
+        with cluster(scheduler) as (executor, size):
+            yield from _spread(executor, size, cluster_job(pickled(work)), waiting, unfinished)
+        return
+    if jobs is None:
+        deadline = time.monotonic() + _WORTH_A_POOL_S
+        for batch in waiting:
+            yield run_here(work, batch)
+            if time.monotonic() >= deadline:
+                break
+    size = jobs or _usable_cores()
+    if size > 1 and not multiprocessing.current_process().daemon:  # A daemon process may not have children.
+        with suppress(Unsendable):
+            yield from _run_in_pool(size, partial(run_in_worker, pickled(work)), waiting, unfinished)
+    for batch in chain(unfinished, waiting):
+        yield run_here(work, batch)
+
+
+def _run_in_pool(size: int, job: Callable[[B], R], waiting: Iterator[B], unfinished: deque[B]) -> Iterator[R]:
+    """Starts a pool if there is a batch left, and a new one whenever a worker's death breaks it."""
+    for first in waiting:
+        unfinished.append(first)
+        with suppress(BrokenExecutor), process_pool(size) as executor:
+            yield from _spread(executor, size, job, waiting, unfinished)
+        yield from _retry_one_by_one(job, unfinished)
+
+
+def _spread(
+    executor: Executor, size: int, job: Callable[[B], R], waiting: Iterator[B], unfinished: deque[B]
+) -> Iterator[R]:
+    """Keeps `size` workers busy, and yields their results in order."""
+    futures: deque[Future[R]] = deque()
+    while True:
+        unfinished.extend(islice(waiting, size * _BATCHES_PER_WORKER - len(unfinished)))
+        if not unfinished:
+            return
+        for batch in islice(unfinished, len(futures), None):
+            futures.append(executor.submit(job, batch))
+        yield futures.popleft().result()
+        unfinished.popleft()
+
+
+def _retry_one_by_one(job: Callable[[B], R], unfinished: deque[B]) -> Iterator[R]:
+    """A broken pool fails all its batches. Only by running them alone can we tell which one kills workers."""
+    deaths = 0
+    while unfinished:
+        try:
+            with process_pool(1) as executor:
+                while unfinished:
+                    yield executor.submit(job, unfinished[0]).result()
+                    unfinished.popleft()
+                    deaths = 0
+        except BrokenExecutor:
+            deaths += 1
+            if deaths == MAX_TRIES:
+                raise keeps_dying("jobs") from None
 
 
 def check_workers(jobs: int | None, scheduler: str | None) -> None:
@@ -94,7 +131,7 @@ def portable_policy(policy: str | Policy) -> str | Policy:
 
 
 def anchored(name: str) -> str:
-    """`file.py:name` as it reads from any folder. Any other name is left as it is."""
+    """`file.py:name` with an absolute path. Any other name is left as it is."""
     return os.path.join(os.getcwd(), name) if is_reference(name) else name
 
 
@@ -116,53 +153,32 @@ def _reload(target: Target) -> Callable[[], Sequence[Task]] | None:
     return load_plan(target).make_tasks
 
 
-def _spread(opening: AbstractContextManager[Workers], waiting: Iterator[B], unfinished: deque[B]) -> Iterator[Any]:
-    results: deque[Callable[[], Any]] = deque()
-    with opening as workers:
-        while True:
-            for batch in islice(waiting, workers.size * _BATCHES_PER_WORKER - len(results)):
-                unfinished.append(batch)
-                results.append(workers.submit(batch))
-            if not results:
-                return
-            result = results.popleft()()
-            unfinished.popleft()
-            yield result
-
-
 def run_here(work: Callable[[B], R], batch: B) -> R:
-    """Does a batch in this process."""
-    with redirect_stdout(sys.stderr), _insisting_on_ctrl_c(), rarer_collections():
+    """Runs a batch in this process."""
+    with redirect_stdout(sys.stderr), _reraise_ctrl_c(), rarer_collections():
         return work(batch)
 
 
 @contextmanager
-def _insisting_on_ctrl_c() -> Iterator[None]:
-    """A Ctrl-C that lands in an agent may be swallowed there, or come out as some other error."""
+def _reraise_ctrl_c() -> Iterator[None]:
+    """Raises KeyboardInterrupt after a Ctrl-C, even if an agent caught it or turned it into another error."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
         return
-    heard = []
+    received = []
 
-    def hear(number: int, _: object) -> None:
-        heard.append(number)
+    def on_sigint(number: int, _: object) -> None:
+        received.append(number)
         raise KeyboardInterrupt
 
-    signal.signal(signal.SIGINT, hear)
+    signal.signal(signal.SIGINT, on_sigint)
     try:
         yield
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        if heard:
+        if received:
             raise KeyboardInterrupt
-
-
-def _pickled(work: object) -> bytes:
-    try:
-        return pickle.dumps(work)
-    except Exception as error:  # An object may refuse in any way that it likes.
-        raise Unsendable(str(error)) from None
 
 
 def _usable_cores() -> int:

@@ -4,50 +4,46 @@ import sys
 import threading
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Executor
 from contextlib import contextmanager, redirect_stdout
 from functools import lru_cache, partial
 from typing import Any
 
 from relevo.agents.user_code import forget_loaded_files
 from relevo.schemas.errors import InputError
-from relevo.sim.parallel.workers import keeps_dying, unpickled
+from relevo.sim.parallel.sending import Unsendable, keeps_dying, unpickled
 
 CONNECT_TIMEOUT_S = 5
 _FIRST_WORKER_TIMEOUT_S = 60
 _ONE_AT_A_TIME = threading.Lock()
 
 
-class Cluster:
-    def __init__(self, client: Any, work: bytes, address: str) -> None:
-        self.size: int = max(1, len(client.nthreads()))
-        self._client = client
-        self._work = work
-        self._visit = uuid.uuid4().hex
-        self._address = address
-
-    def submit(self, batch: Any) -> Callable[[], Any]:
-        return partial(self._result, self._client.submit(_perform_alone, self._work, self._visit, batch, pure=False))
-
-    def _result(self, future: Any) -> Any:
-        from distributed import CancelledError, KilledWorker
-
-        try:
-            return future.result()
-        except KilledWorker:
-            raise keeps_dying(self._address) from None
-        except (CancelledError, OSError):
-            raise InputError(f"{self._address}: the scheduler went away; start it again, or use --jobs") from None
-
-
 @contextmanager
-def cluster(work: bytes, address: str) -> Iterator[Cluster]:
-    """A connection to a scheduler. Closing it withdraws the batches that have not started."""
+def cluster(address: str) -> Iterator[tuple[Executor, int]]:
+    """A scheduler's executor and its number of workers. Leaving withdraws the batches that have not started."""
     with _connect(address) as client:
+        from distributed import KilledWorker
+
         try:
             client.wait_for_workers(1, timeout=_FIRST_WORKER_TIMEOUT_S)
         except TimeoutError:
             raise InputError(f"{address}: the cluster has no workers; start one with `dask worker {address}`") from None
-        yield Cluster(client, work, address)
+        try:
+            yield client.get_executor(pure=False), max(1, len(client.nthreads()))
+        except Unsendable as error:
+            raise InputError(
+                f"{address}: the workers cannot load this work ({error}); "
+                "name tasks, policies and checks as file.py:name, in files that every worker can read"
+            ) from None
+        except KilledWorker:
+            raise keeps_dying(address) from None
+        except (CancelledError, OSError):
+            raise InputError(f"{address}: the scheduler went away; start it again, or use --jobs") from None
+
+
+def cluster_job(work: bytes) -> Callable[[Any], Any]:
+    """The function that runs one batch of `work` in a dask worker."""
+    return partial(_run_alone, work, uuid.uuid4().hex)
 
 
 def _connect(address: str) -> Any:
@@ -66,14 +62,14 @@ def _connect(address: str) -> Any:
         ) from None
 
 
-def _perform_alone(work: bytes, visit: str, batch: Any) -> Any:
+def _run_alone(work: bytes, command_id: str, batch: Any) -> Any:
     """A worker's threads share the user's module and its state, so they take turns."""
     with _ONE_AT_A_TIME, redirect_stdout(sys.stderr):
-        return _loaded_anew(work, visit)(batch)
+        return _load_for_command(work, command_id)(batch)
 
 
 @lru_cache(maxsize=1)
-def _loaded_anew(work: bytes, visit: str) -> Any:
+def _load_for_command(work: bytes, command_id: str) -> Any:
     """A cluster outlives a command, and the user's file may have been edited since the last one."""
     forget_loaded_files()
     return unpickled(work)

@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import pickle
 import pty
 import signal
 import socket
@@ -11,6 +10,7 @@ import subprocess
 import sys
 import time
 from functools import partial
+from subprocess import PIPE
 
 import pytest
 
@@ -18,7 +18,7 @@ import relevo
 from relevo import InputError
 from relevo.agents.user_code import load_object
 from relevo.sim.parallel import dask as cluster
-from relevo.sim.parallel.batches import run_batches, run_here
+from relevo.sim.parallel import run_batches, run_here
 
 AGENTS = """
 import os, pathlib, signal, anyio, relevo
@@ -87,9 +87,15 @@ def test_batches_are_drawn_only_as_needed_and_come_back_in_order():
     assert next(numbers) <= 27
 
 
-def test_a_batch_that_kills_every_worker_ends_in_a_clear_error():
+@pytest.mark.parametrize("leave", [os._exit, sys.exit])
+def test_a_batch_that_kills_every_worker_ends_in_a_clear_error(leave):
     with pytest.raises(InputError, match="a worker died 3 times"):
-        list(run_batches(os._exit, [1], jobs=2))
+        list(run_batches(leave, [0], jobs=2))
+
+
+def test_deaths_on_different_batches_do_not_add_up(tmp_path):
+    commands = [f"mkdir '{tmp_path}/{n}' 2>/dev/null && kill -9 $PPID; exit {n}" for n in range(4)]
+    assert list(map(os.waitstatus_to_exitcode, run_batches(os.system, commands, jobs=2))) == [0, 1, 2, 3]
 
 
 def test_bad_input_in_a_worker_stays_bad_input():
@@ -124,26 +130,27 @@ def test_no_worker_outlives_the_command_and_ctrl_c_reports_what_has_finished(min
     hear_ctrl_c = partial(signal.signal, signal.SIGINT, signal.default_int_handler)
     with (
         open("stderr", "w") as stderr,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, preexec_fn=hear_ctrl_c) as process,
+        subprocess.Popen(command, stdout=PIPE, stderr=stderr, preexec_fn=hear_ctrl_c, process_group=0) as process,
     ):
         try:
             wait_until(lambda: len(pids(tmp_path)) >= 4)  # Itself, one for the single faults, and two more.
-            process.send_signal(how)
+            send = os.killpg if how == signal.SIGINT else os.kill  # A terminal signals the whole group.
+            send(process.pid, how)
             output = process.communicate(timeout=120)[0]
         finally:
             process.kill()
     wait_until(lambda: not any(map(is_alive, pids(tmp_path))))
+    assert (tmp_path / "stderr").read_text().replace("chatter", "").strip() in ("", "Interrupted.")
     if how == signal.SIGINT:
         result = json.loads(output)
         assert (process.returncode, result["stopped"], result["single_faults"]) == (130, "interrupted", 22)
         assert result["failures"][0]["faults"] == ["agent:crash@b"]
-        assert "Traceback" not in (tmp_path / "stderr").read_text()
 
 
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not(cli):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "relevo", "explore", "valid-pause", "--runs", "7", "--json"]
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=theirs, env={**os.environ, "TERM": "xterm"})
+    done = subprocess.run(command, stdout=PIPE, stderr=theirs, env={**os.environ, "TERM": "xterm"})
     os.set_blocking(ours, False)
     shown = os.read(ours, 65536).decode(errors="replace")
     os.close(ours)
@@ -183,10 +190,11 @@ def test_a_scheduler_without_dask_says_what_to_install(cli, monkeypatch):
     assert done.exit_code == 2 and ".[dask]" in done.stderr
 
 
-def test_a_worker_whose_parent_has_stopped_listening_leaves_quietly():
-    command = [sys.executable, "-c", "from relevo.sim.parallel.workers import serve; serve()"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as worker:
-        worker.stdout.close()
-        worker.stdin.write(pickle.dumps(pickle.dumps(abs)) + pickle.dumps(-1))
-        worker.stdin.flush()
-        assert worker.stderr.read() == b""
+def test_a_main_script_runs_once_and_modules_in_its_folder_do_not_break_the_workers(tmp_path):
+    (tmp_path / "random.py").write_text("raise SystemExit('not the standard module')")
+    (tmp_path / "main.py").write_text(
+        "import os; from relevo.sim.parallel import run_batches\n"
+        "print(*run_batches(os.getenv, ['PYTHONSAFEPATH'], jobs=2), *run_batches(os.system, ['echo hi'], jobs=2))"
+    )
+    done = subprocess.run([sys.executable, "-P", "main.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == (f"{os.getenv('PYTHONSAFEPATH')} 0\n", "hi\n")
