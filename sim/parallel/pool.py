@@ -39,6 +39,7 @@ def process_pool(size: int) -> Iterator[Executor]:
     executor = ProcessPoolExecutor(
         size, initializer=_prepare_worker, initargs=(os.getpid(), dict(os.environ)), env=_SAFE_PATH | _NO_LEAK_CHECK
     )
+    calls = executor._call_queue
     try:
         # The first submit starts the workers. They inherit this thread's signal mask, and Ctrl-C cannot interrupt it.
         with ThreadPoolExecutor(1) as starter:
@@ -47,6 +48,7 @@ def process_pool(size: int) -> Iterator[Executor]:
         yield executor
     finally:
         executor.shutdown(kill_workers=True)
+        calls._reader.close()  # Otherwise a loky thread that was sending a large batch waits for ever.
 
 
 def run_in_worker(work: bytes, batch: Any) -> Any:

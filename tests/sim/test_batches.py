@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from functools import partial
 from subprocess import PIPE
@@ -91,6 +92,14 @@ def test_batches_are_drawn_only_as_needed_and_come_back_in_order():
 def test_a_batch_that_kills_every_worker_ends_in_a_clear_error(leave):
     with pytest.raises(InputError, match="a worker died 3 times"):
         list(run_batches(leave, [0], jobs=2))
+
+
+def test_stopping_early_while_large_batches_are_being_sent_leaves_no_thread():
+    before = set(threading.enumerate())
+    results = run_batches(time.sleep, [0.5, 999, 999, *[" " * 10**6] * 3], jobs=2)
+    next(results)
+    results.close()
+    wait_until(lambda: set(threading.enumerate()) <= before)
 
 
 def test_deaths_on_different_batches_do_not_add_up(tmp_path):
