@@ -1,19 +1,14 @@
-"""From whatever a subagent raised to a kind of error and the call to blame."""
+"""Telling what kind of failure an exception is."""
 
-import asyncio
-from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import NamedTuple, get_args
+from typing import get_args
 
-from relevo.agents.state.records import Call
-from relevo.agents.user_code import describe, origin
 from relevo.schemas.duration import parse_duration
 from relevo.schemas.errors import InputError, unknown
 from relevo.schemas.outcome import ErrorKind
 from relevo.schemas.text import encodable
 
-_MAX_LINKS = 100
-_MAX_DESCRIBED = 5
+_CANCELLATIONS = {("asyncio.exceptions", "CancelledError"), ("trio", "Cancelled")}
 
 
 class ToolError(Exception):
@@ -35,18 +30,12 @@ class EarlyReturn(BaseException):
     """Unwinds an agent as though its body had returned."""
 
 
-class Failure(NamedTuple):
-    kind: ErrorKind
-    message: str
-    call: Call | None = None
-    retry_after: float | None = None
-
-
 def leaves(error: BaseException) -> list[BaseException]:
     """The exceptions in a group, at any depth, or the one that is not a group."""
     found, stack = [], [error]
     while stack:
-        if isinstance(top := stack.pop(), BaseExceptionGroup):
+        top = stack.pop()
+        if isinstance(top, BaseExceptionGroup):
             stack += reversed(top.exceptions)
         else:
             found.append(top)
@@ -54,9 +43,8 @@ def leaves(error: BaseException) -> list[BaseException]:
 
 
 def is_cancellation(error: BaseException) -> bool:
-    return isinstance(error, asyncio.CancelledError) or f"{type(error).__module__}.{type(error).__name__}" == (
-        "trio.Cancelled"
-    )
+    """Judged by name, so that no event loop need be imported."""
+    return any((kind.__module__, kind.__name__) in _CANCELLATIONS for kind in type(error).__mro__)
 
 
 def kind_of(error: BaseException) -> ErrorKind:
@@ -70,39 +58,6 @@ def kind_of(error: BaseException) -> ErrorKind:
         return "timeout"
     if isinstance(error, EarlyReturn):
         return "incomplete"
-    return "cancelled" if is_cancellation(error) else "crash"
-
-
-def diagnose(error: BaseException, failed_calls: Sequence[tuple[BaseException, Call]]) -> Failure | None:
-    """What ended an attempt, given what each of its failed calls raised. None if it only returned early."""
-    raised = [leaf for leaf in leaves(error) if not isinstance(leaf, EarlyReturn)]
-    if not raised:
-        return None
-    raised = [leaf for leaf in raised if not is_cancellation(leaf)] or raised[:1]
-    callers = {id(leaf): call for failure, call in failed_calls for leaf in leaves(failure)}
-    traced = ((leaf, link) for leaf in raised for link in _chain(leaf) if id(link) in callers)
-    culprit, link = next(traced, (raised[0], raised[0]))
-    # A framework may wrap a tool's error in one of its own, which says less.
-    telling = link if kind_of(culprit) == "crash" else culprit
-    others = [leaf for leaf in raised if leaf is not culprit][:_MAX_DESCRIBED]
-    message = "; also ".join(map(_message, [culprit, *others]))
-    waits = [e.retry_after for e in (telling, *raised) if isinstance(e, ToolError) and e.retry_after is not None]
-    return Failure(kind_of(telling), message, callers.get(id(link)), max(waits, default=None))
-
-
-def _chain(error: BaseException) -> Iterator[BaseException]:
-    link: BaseException | None = error
-    for _ in range(_MAX_LINKS):
-        if link is None:
-            return
-        yield link
-        link = link.__cause__
-
-
-def _message(error: BaseException) -> str:
-    if isinstance(error, ToolError):
-        return error.message
     if is_cancellation(error):
-        return "a cancellation that nobody asked for"
-    place = origin(error)
-    return describe(error) + (f" ({place})" if place else "")
+        return "cancelled"
+    return "crash"

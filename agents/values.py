@@ -1,4 +1,4 @@
-"""A user's values, such as an effect's result, as JSON and back.
+"""A user's values, such as an effect's result, copied, or turned into JSON and back.
 
 Code that works on a retry should also work after a restart, so a value keeps its type wherever that is safe. What JSON
 lacks is written as `{"$": tag, "is": ...}`. Loading imports nothing and calls no constructor of the user's: an object
@@ -11,6 +11,7 @@ import math
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -47,6 +48,14 @@ _TAGS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 
 
+def detached(value: Any) -> Any:
+    """A deep copy of data. Any other object, such as a connection, is shared, and so is data that cannot be copied."""
+    if isinstance(value, list | tuple | dict | set | BaseModel) or dataclasses.is_dataclass(value):
+        with suppress(Exception):
+            return deepcopy(value)
+    return value
+
+
 def dump(value: object, lost: set[str], above: tuple[int, ...] = ()) -> Any:
     """`value` as JSON data. A part that cannot be kept becomes its repr, and its type's name is added to `lost`."""
     if _is_plain(value):
@@ -69,7 +78,10 @@ def load(data: Any) -> Any:
         return {key: load(part) for key, part in data.items()}
     content = load(data["is"])
     with suppress(Exception):  # Its class has gone, or has changed since.
-        return _rebuild(_loaded(data["class"]), content) if "class" in data else _TAGS[data["$"]][2](content)
+        if "class" in data:
+            return _rebuild(_loaded(data["class"]), content)
+        _, _, restore = _TAGS[data["$"]]
+        return restore(content)
     return content
 
 
@@ -83,7 +95,8 @@ def _is_plain(value: object) -> bool:
 
 def _take_apart(value: Any, inner: Callable[[object], Any]) -> Any:
     kind = type(value)
-    if (fields := _fields(value)) is not None:
+    fields = _fields(value)
+    if fields is not None:
         return {"$": "object", "class": f"{kind.__module__}:{kind.__qualname__}", "is": inner(fields)}
     if isinstance(value, list):
         return [inner(part) for part in value]

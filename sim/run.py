@@ -11,34 +11,23 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import anyio
 
-from relevo.agents.calls.faults import Injector
-from relevo.agents.policy.builtin import policy_name, resolve_policy
-from relevo.agents.runtime.coordinator import Coordinator
-from relevo.agents.runtime.result import build_run
-from relevo.agents.runtime.run import begin_run, open_store
-from relevo.agents.runtime.task import Task, names
-from relevo.agents.session.lifecycle import Lifecycle
-from relevo.agents.session.outcomes import abandon
-from relevo.agents.state.journal import History
-from relevo.agents.state.records import Ended, Noted, RunBegan
-from relevo.agents.state.state import State
-from relevo.agents.tracing.writer import TraceTarget, run_ended, tracing
-from relevo.schemas.decision import Action, Policy
+from relevo.agents.calls import FaultInjector
+from relevo.agents.runtime import ActiveRun, Host, Task, open_run
+from relevo.agents.session import abandon, ask, names, policy_name, resolve_policy, standing_claims
+from relevo.agents.state import Ended, Entry, Flag, Journal, Noted, RunBegan
+from relevo.agents.tracing import TraceTarget
+from relevo.schemas.decision import Action, Decision, Policy, Reason, Signals
 from relevo.schemas.errors import InputError
 from relevo.schemas.fault import Fault
 from relevo.schemas.run import Run, Violation
 from relevo.schemas.text import count, encodable
-from relevo.sim.checks import ground_truth as truth
-from relevo.sim.checks import invariants
-from relevo.sim.checks.expectations import unmet
-from relevo.sim.clock.gc import rarer_collections
-from relevo.sim.clock.loop import Stuck, VirtualLoop
-from relevo.sim.scenario.plan import Plan, Target, load_plan
-from relevo.sim.world.environment import World
+from relevo.sim.checks import check_invariants, score, unmet
+from relevo.sim.clock import Stuck, VirtualLoop, rarer_collections
+from relevo.sim.scenario import Plan, Target, load_plan
+from relevo.sim.world import World, scripted_tasks
 
 if TYPE_CHECKING:
-    from relevo.agents.store.recovery import Stored
-    from relevo.agents.store.writer import Keeper
+    from relevo.agents.store import StoredRun
 
 T = TypeVar("T")
 
@@ -58,8 +47,11 @@ class Options:
 
 
 class Simulated(NamedTuple):
+    """A finished run, with its records and the flags that reached each of them."""
+
     run: Run
-    history: History
+    journal: Journal
+    retractions: Mapping[Entry, tuple[Flag, ...]]
 
 
 def simulate(
@@ -89,109 +81,118 @@ def simulate(
     if not isinstance(settings or {}, Mapping):
         raise InputError(f'`settings` is a {type(settings).__name__}; give a dict, such as {{"policy.max_age": "1h"}}')
     plan = load_plan(target)
-    changes = {
-        "goal": goal and encodable(goal),
-        "constraints": (added := names(constraints)) and plan.settings.constraints + added,
-        "max_rounds": max_rounds,
-    }
-    plan = plan.with_settings({**(settings or {}), **{k: v for k, v in changes.items() if v not in (None, ())}})
+    changes = dict(settings or {})
+    if goal is not None:
+        changes["goal"] = encodable(goal)
+    if max_rounds is not None:
+        changes["max_rounds"] = max_rounds
+    added = names(constraints)
+    if added:
+        changes["constraints"] = plan.settings.constraints + added
+    plan = plan.with_settings(changes).adding(faults, events)
     with rarer_collections():
-        return run_plan(plan.adding(faults, events), Options(int(seed), policy, shuffle, trace=trace, store=store)).run
+        return run_plan(plan, Options(int(seed), policy, shuffle, trace=trace, store=store)).run
 
 
 def run_plan(plan: Plan, options: Options) -> Simulated:
-    def work() -> Simulated:
-        with open_store(options.store, plan.settings, simulated=True, trace=options.trace) as keeper:
-            return _Simulation(plan, options, keeper).run()
-
-    return _outside_any_loop(work)
+    return _outside_any_loop(lambda: _Simulation(plan, options).run())
 
 
 class _Simulation:
-    def __init__(self, plan: Plan, options: Options, keeper: "Keeper | None" = None) -> None:
-        self.settings = settings = plan.settings
-        self.options = options
-        self.keeper = keeper
-        start = _time_to_go_on(keeper.stored) if keeper else 0.0
-        self.loop = VirtualLoop(start, shuffle=random.Random(options.seed) if options.shuffle else None)
-        self.state = state = State(self.loop.time, settings.model.cache)
-        if keeper:
-            keeper.take_up(state, lambda error: self.coordinator.halt(error))
-        self.world = World(self.loop, state, settings, options.seed)
-        self.injector = Injector(state.journal, settings.faults)
-        self.tasks: Sequence[Task] = plan.tasks(self.world)
-        forced = {(task, n): action for (task, n), action in options.forced.items() if not 0 < n <= state.round}
-        self.lifecycle = Lifecycle(state, resolve_policy(options.policy, settings.policy), forced)
-        self.coordinator = Coordinator(
-            state,
-            self.lifecycle,
-            intercept=self.injector.intercept if settings.faults else None,
-            catch_up=keeper.catch_up if keeper else None,
-            after_round=self.world.after_round,
-        )
-        self.violations: list[Violation] = []
-        state.journal.on(Ended, self.loop.note_progress)
+    """One run: the coordinator in a simulated host, with the world acting between its rounds."""
+
+    def __init__(self, plan: Plan, options: Options) -> None:
+        self._plan = plan
+        self._options = options
+        self._loop = VirtualLoop(random.Random(options.seed) if options.shuffle else None)
+        self._world = World(self._loop, plan.settings, options.seed)
+        self._injector = FaultInjector(plan.settings.faults)
+        self._forced = dict(options.forced)
+        """The forced decisions that have not been made yet."""
+        self._violations: list[Violation] = []
+        tasks = plan.python_tasks()
+        self._is_scripted = tasks is None
+        self._loop.may_use_threads = not self._is_scripted
+        self._tasks: Sequence[Task] = scripted_tasks(plan.scripts, self._world) if tasks is None else tasks
+        self._policy = resolve_policy(options.policy, plan.settings.policy)
 
     def run(self) -> Simulated:
+        options = self._options
+        name = policy_name(options.policy)
+        host = Host(self._start_clock, self._decide, name, stages=[self._injector], seed=options.seed)
         try:
-            with tracing(self.state, self.options.trace) as warnings, rarer_collections():
-                begin_run(self.state, self.settings, policy_name(self.options.policy), self.options.seed)
-                stopped = self._play()
-                for message in self._warnings():
-                    self.state.journal.write(Noted("warning", {"message": message}))
-                result = self._judge(build_run(self.state, self.coordinator.jobs, stopped))
-                self.state.journal.write(run_ended(result.run))
-            result.run.warnings += warnings
-            return result
+            with rarer_collections(), open_run(host, self._plan.settings, options.trace, options.store) as active:
+                stored_rounds = active.state.round
+                stopped = self._play(active)
+                for message in self._warnings(active, stored_rounds):
+                    active.state.write(Noted("warning", {"message": message}))
+                run = active.finish(self._judge(active, active.result(stopped)))
+                return Simulated(run, active.state.journal, active.state.ledger.retractions)
         finally:
-            self.state.journal.seal()
-            self.loop.close()
-            self.state.close()
+            self._loop.close()
 
-    def _play(self) -> Literal["max_rounds", "stuck"] | None:
+    def _start_clock(self, stored: "StoredRun | None") -> Callable[[], float]:
+        if stored:
+            self._loop.start_at(_time_to_go_on(stored))
+        return self._loop.time
+
+    def _decide(self, task: str, signals: Signals) -> Decision:
+        action = self._forced.pop((task, self._world.state.round), None)
+        if action:
+            return Decision(action=action, reasons=[Reason(code="forced", detail="the policy was overruled")])
+        return ask(self._policy, signals)
+
+    def _play(self, active: ActiveRun) -> Literal["max_rounds", "stuck"] | None:
+        state = active.state
+        self._loop.progress = state.journal.of(Ended)
         try:
-            finished = self.loop.run(self._main())
+            self._loop.run(self._main(active))
         except Stuck as stuck:
-            running = [job.path for job in self.state.progress.jobs.values() if job.running]
+            running = [task.path for task in state.tasks.by_path.values() if task.running]
             detail = f"{stuck}; still running: {', '.join(running[:5]) or 'nothing'}"
-            self.violations.append(Violation(invariant="terminates", detail=detail))
-            abandon(self.state, "timeout", f"it never ended: {stuck}")
+            self._violations.append(Violation(invariant="terminates", detail=detail))
+            abandon(state, "timeout", f"it never ended: {stuck}")
             return "stuck"
         except KeyboardInterrupt:
-            abandon(self.state, "cancelled", "the run was stopped")
+            abandon(state, "cancelled", "the run was stopped")
             raise
-        if orphans := self.loop.unfinished():
+        orphans = self._loop.unfinished()
+        if orphans:
             first = getattr(orphans[0].get_coro(), "__qualname__", "one")
             detail = f"{count(len(orphans), 'background task')} outlived the run, starting with {first}"
-            self.violations.append(Violation(invariant="no_orphans", detail=detail))
-        return None if finished else "max_rounds"
+            self._violations.append(Violation(invariant="no_orphans", detail=detail))
+        return active.coordinator.stopped
 
-    async def _main(self) -> bool:
-        self.world.begin()
-        await self.world.after_round(self.state.round)
-        return await self.coordinator.run(self.tasks, self.settings.max_rounds)
+    async def _main(self, active: ActiveRun) -> None:
+        state, coordinator = active.state, active.coordinator
+        self._world.begin(state, self._tasks)
+        await self._world.after_round(state.round)
+        coordinator.begin(self._tasks)
+        while coordinator.prepare_round():
+            await coordinator.run_round()
+            await self._world.after_round(state.round)
 
-    def _warnings(self) -> list[str]:
-        found = [*self.injector.warnings(), *self.world.warnings(), *self.lifecycle.warnings()]
-        if self.keeper is None:
-            return found
-        history, name = self.state.journal.history, self.settings.name
-        if (first := history.of(RunBegan)[0].name) != name:
+    def _warnings(self, active: ActiveRun, stored_rounds: int) -> list[str]:
+        journal, name = active.state.journal, self._plan.settings.name
+        found = [*self._injector.warnings(journal), *self._world.warnings(is_scripted=self._is_scripted)]
+        for task, number in self._forced:
+            if not 0 < number <= stored_rounds:
+                found.append(f"no decision was made for {task} in round {number}, so none was forced")
+        first = journal.of(RunBegan)[0].name
+        if first != name:
             found.append(f"the store began with {first!r}; a task of {name!r} with the same id counts as the same task")
-        given = {note.fields["message"] for note in history.of(Noted) if note.event == "warning"}
+        given = {note.fields["message"] for note in journal.of(Noted) if note.event == "warning"}
         return [message for message in found if message not in given]
 
-    def _judge(self, run: Run) -> Simulated:
-        if self.keeper:
-            self.keeper.complete(run)
-        history = self.state.journal.history
-        truth.score(run, history)
-        run.violations = self.violations + invariants.check(history, run)
-        run.unmet = list(unmet(self.settings.expect, run, history))
-        return Simulated(run, history)
+    def _judge(self, active: ActiveRun, run: Run) -> Run:
+        state = active.state
+        score(run, state.journal, lambda: standing_claims(state, state.tasks.top_level()).values())
+        run.violations = self._violations + check_invariants(state.journal, run)
+        run.unmet = list(unmet(self._plan.settings.expect, run, state.journal))
+        return run
 
 
-def _time_to_go_on(stored: "Stored") -> float:
+def _time_to_go_on(stored: "StoredRun") -> float:
     """The last stored time or, if the process was killed during a pause, the end of that pause."""
     paused_until = 0.0
     for note in stored.notes("world.pause"):

@@ -11,8 +11,8 @@ import sys
 import pytest
 from kit import ROOT
 
-from relevo.agents.policy.rules import RULES
-from relevo.agents.tracing.writer import EVENTS
+from relevo.agents.policy import RULES
+from relevo.agents.tracing import EVENTS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?:.*\n)*?)```$', re.MULTILINE)

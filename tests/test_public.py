@@ -37,7 +37,9 @@ def shape(value):
         return arguments(value)
     if issubclass(value, BaseModel):
         return list(value.model_fields)
-    members = {name: member for name, member in vars(value).items() if name == "__init__" or not name.startswith("_")}
+    ours = [kind for kind in reversed(value.__mro__) if kind.__module__.startswith("relevo")]
+    members = {name: member for kind in ours for name, member in vars(kind).items()}
+    members = {name: member for name, member in members.items() if name == "__init__" or not name.startswith("_")}
     if hasattr(value, "__pydantic_fields__"):
         return list(value.__pydantic_fields__)
     return {name: arguments(member) if inspect.isfunction(member) else "attribute" for name, member in members.items()}

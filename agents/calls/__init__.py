@@ -1,1 +1,20 @@
-"""The call pipeline."""
+"""The one pipeline that every tool call and model request goes through."""
+
+from relevo.agents.calls.faults import FaultInjector, glob, strike
+from relevo.agents.calls.idempotency import Idempotency
+from relevo.agents.calls.invocation import Invocation, Stage, StageFactory
+from relevo.agents.calls.pipeline import Pipeline
+from relevo.agents.calls.scope import AttemptScope, EventLoop
+
+__all__ = [
+    "AttemptScope",
+    "EventLoop",
+    "FaultInjector",
+    "Idempotency",
+    "Invocation",
+    "Pipeline",
+    "Stage",
+    "StageFactory",
+    "glob",
+    "strike",
+]

@@ -1,85 +1,95 @@
-"""Calling a tool that changes the world: at most once, whatever is retried."""
+"""The stage that runs an effect at most once, whatever is retried.
 
-from collections.abc import Sequence
-from typing import Any
+| The effect with this key | The call                                                       |
+|--------------------------|----------------------------------------------------------------|
+| is new, or did not run   | runs                                                           |
+| is running               | waits for it, and then looks again                             |
+| is done                  | gets the stored result, unless a premise has been retracted    |
+| is unknown               | is refused, until a person has resolved it                     |
+"""
 
 import anyio
 import anyio.lowlevel
 
 from relevo.agents.calls.idempotency_key import effect_key
+from relevo.agents.calls.invocation import Invocation, Stage
 from relevo.agents.errors import ToolError
-from relevo.agents.runtime.attempt import Attempt, Tool
-from relevo.agents.state.copies import detached
-from relevo.agents.state.effects import Effect
-from relevo.agents.state.ledger import explain
-from relevo.agents.state.records import Entry, Noted, Returned
+from relevo.agents.state import EffectState, Noted, Started, State, explain
+from relevo.agents.values import detached
 
 
-async def call_effect(
-    attempt: Attempt,
-    tool: str,
-    fn: Tool,
-    args: tuple[Any, ...],
-    key: str | None,
-    source: str | None,
-    premises: Sequence[Entry],
-    timeout_s: float | None,
-) -> Any:
-    """Runs an effect, or returns the result that it had if it has run."""
-    coordinator = attempt.coordinator
-    # An effect that was begun under cancellation would count as unknown, though it never had a chance to run.
-    await anyio.lowlevel.checkpoint_if_cancelled()
-    is_named, key = key is not None, key or effect_key(attempt.job.path, tool, source, fn, args)
-    while running := coordinator.running_effects.get(key):
-        with attempt.tethered():
-            await running.wait()
-    effect = coordinator.state.effects.by_key.get(key)
-    if effect and effect.status != "not_done":
-        if not is_named:
-            _warn_if_merged(attempt, effect)
-        return await _repeat(attempt, effect, tool, source)
-    if not is_named and effect is None:
-        _warn_if_reworded(attempt, tool)
-    call = attempt.begin_call(tool, source, premises, key)
-    if flag := coordinator.state.effects.by_key[key].fallen_premise():
-        _warn(attempt, f"ran the effect {tool}, though {explain(flag)}; check its premises with ctx.retracted first")
-    coordinator.running_effects[key] = anyio.Event()
-    try:
-        return await attempt.run_call(call, fn, args, timeout_s)
-    finally:
-        coordinator.running_effects.pop(key).set()
+class Idempotency(Stage):
+    """Guards one attempt's effects. All attempts share `running`, which has an event for each effect under way."""
 
+    def __init__(self, state: State, started: Started, running: dict[str, anyio.Event]) -> None:
+        self.stale_effect: ToolError | None = None
+        """An error that ends the attempt, even if the agent catches it."""
+        self._state = state
+        self._started = started
+        self._running = running
 
-async def _repeat(attempt: Attempt, effect: Effect, tool: str, source: str | None) -> Any:
-    refusal = None
-    if effect.status == "unknown":
-        refusal = ToolError("incomplete", f"{tool} may have run already; it is not run again until that is resolved")
-    elif flag := effect.fallen_premise():
-        refusal = attempt.verdict = ToolError("stale_effect", f"{tool} has run, but since then {explain(flag)}")
-    call = attempt.begin_call(tool, source, (), effect.key, replayed=True)
-    attempt.coordinator.write(Returned(call, refusal.kind if refusal else None))
-    if refusal is None:
-        return detached(effect.result)
-    attempt.failed_calls.append((refusal, call))
-    await anyio.lowlevel.checkpoint()
-    raise refusal
+    async def admit(self, call: Invocation) -> None:
+        # An effect that was begun under cancellation would count as unknown, though it never had a chance to run.
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        if isinstance(call.effect, str):
+            key = call.effect
+        else:
+            key = effect_key(self._started.task, call.tool, call.source, call.fn, call.args)
+        call.effect_key = key
+        while key in self._running:
+            await self._running[key].wait()
+        effect = self._state.effects.by_key.get(key)
+        if effect and effect.status != "not_done":
+            self._repeat(call, effect)
+        elif effect is None and call.effect is True:
+            self._warn_if_reworded(call.tool)
 
+    async def before(self, call: Invocation) -> None:
+        if call.refusal:
+            await anyio.lowlevel.checkpoint()  # Or an agent that retries in a loop would never let go.
+            raise call.refusal
+        assert call.effect_key
+        effects = self._state.effects
+        self._running[call.effect_key] = anyio.Event()
+        flag = effects.retracted_premise(effects.by_key[call.effect_key])
+        if flag:
+            fix = "check its premises with ctx.retracted first"
+            self._warn(f"ran the effect {call.tool}, though {explain(flag)}; {fix}")
 
-def _warn_if_reworded(attempt: Attempt, tool: str) -> None:
-    path, number = attempt.job.path, attempt.started.attempt
-    earlier = attempt.coordinator.state.effects.by_task[path].values() if number > 1 else ()
-    if any(e.call.tool == tool and e.status == "done" and e.last_asked_in < number for e in earlier):
-        fix = 'if the two calls mean the same, give both one key with effect="..."'
-        _warn(attempt, f"retried the effect {tool} with new arguments, so it ran again; {fix}")
+    def close(self, call: Invocation) -> None:
+        if not call.is_repeat and call.effect_key in self._running:
+            self._running.pop(call.effect_key).set()
 
+    def _repeat(self, call: Invocation, effect: EffectState) -> None:
+        call.is_repeat = True
+        call.premises = ()
+        if call.effect is True:
+            self._warn_if_merged(effect)
+        flag = self._state.effects.retracted_premise(effect)
+        if effect.status == "unknown":
+            why = f"{call.tool} may have run already; it is not run again until that is resolved"
+            call.refusal = ToolError("incomplete", why)
+        elif flag:
+            why = f"{call.tool} has run, but since then {explain(flag)}"
+            call.refusal = self.stale_effect = ToolError("stale_effect", why)
+        else:
+            call.answer(detached(effect.result))
 
-def _warn_if_merged(attempt: Attempt, effect: Effect) -> None:
-    """A key cannot see all that two calls may differ in, so a second call in one attempt may be new work."""
-    if effect.status == "done" and effect.last_asked_in == attempt.started.attempt:
-        fix = 'if they are different work, give each its own key with effect="..."'
-        _warn(attempt, f"made two calls of the effect {effect.call.tool} that look alike, so only one ran; {fix}")
+    def _warn_if_reworded(self, tool: str) -> None:
+        attempt = self._started.attempt
+        if attempt == 1:
+            return
+        earlier = self._state.effects.by_task.get(self._started.task, {}).values()
+        if any(e.call.tool == tool and e.status == "done" and e.last_asked_in < attempt for e in earlier):
+            fix = 'if the two calls mean the same, give both one key with effect="..."'
+            self._warn(f"retried the effect {tool} with new arguments, so it ran again; {fix}")
 
+    def _warn_if_merged(self, effect: EffectState) -> None:
+        """A key cannot see all that two calls may differ in, so a second call in one attempt may be new work."""
+        if effect.status == "done" and effect.last_asked_in == self._started.attempt:
+            fix = 'if they are different work, give each its own key with effect="..."'
+            self._warn(f"made two calls of the effect {effect.call.tool} that look alike, so only one ran; {fix}")
 
-def _warn(attempt: Attempt, what: str) -> None:
-    path = attempt.job.path
-    attempt.coordinator.write(Noted("warning", {"task": path, "message": f"{path} {what}"}))
+    def _warn(self, what: str) -> None:
+        path = self._started.task
+        self._state.write(Noted("warning", {"task": path, "message": f"{path} {what}"}))

@@ -8,7 +8,7 @@ import hashlib
 import inspect
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 
 from pydantic_core import to_jsonable_python
@@ -18,7 +18,7 @@ from relevo.schemas.text import encodable
 _MAX_ARGUMENT_DEPTH = 20
 
 
-def effect_key(task: str, tool: str, source: str | None, fn: Callable[..., object], args: tuple[object, ...]) -> str:
+def effect_key(task: str, tool: str, source: str | None, fn: object, args: tuple[object, ...]) -> str:
     digest = hashlib.sha256(json.dumps(_canonical([source, _bound(fn), args], _MAX_ARGUMENT_DEPTH)).encode())
     return f"{task}:{tool}:{digest.hexdigest()[:16]}"
 

@@ -1,4 +1,4 @@
-"""The lifecycle engine: signals in, decision out, with no clock and no I/O.
+"""The table of rules behind the default policy.
 
 The first rule that matches picks the action, and the decision lists every rule that matched. Validity comes before
 convenience: a fork inherits its parent's poison, so each rule for a fresh summary stands above the rule for a fork.
@@ -12,6 +12,8 @@ from relevo.schemas.duration import format_duration
 
 
 class Rule(NamedTuple):
+    """One row of the table."""
+
     code: str
     action: Action
     when: str
@@ -53,9 +55,13 @@ RULES = (
 
 def apply_rules(signals: Signals, limits: Limits, rules: Iterable[Rule] = RULES) -> Decision:
     """The decision that `rules` come to. If none matches, the context is valid and the session resumes."""
-    matched = [(rule, detail) for rule in rules if (detail := rule.match(signals, limits))]
-    if not matched:
+    actions, reasons = [], []
+    for rule in rules:
+        detail = rule.match(signals, limits)
+        if detail:
+            actions.append(rule.action)
+            reasons.append(Reason(code=rule.code, detail=detail))
+    if not actions:
         detail = f"nothing against it; idle for {format_duration(signals.age)}, {signals.context_tokens:,} tokens"
         return Decision(action="resume", reasons=[Reason(code="context_valid", detail=detail)], branches=[])
-    reasons = [Reason(code=rule.code, detail=detail) for rule, detail in matched]
-    return Decision(action=matched[0][0].action, reasons=reasons, branches=[])
+    return Decision(action=actions[0], reasons=reasons, branches=[])

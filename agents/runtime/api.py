@@ -1,27 +1,25 @@
-"""All that a subagent can see and do."""
+"""What an agent is written against: the `Task` that describes it, and the `Context` that it is given."""
+
+from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import anyio.lowlevel
 
-from relevo.agents.calls.idempotency import call_effect
-from relevo.agents.runtime.attempt import Attempt
-from relevo.agents.runtime.task import Task, check_tasks, names
-from relevo.agents.session.summary import summarize_session
-from relevo.agents.state.copies import detached
-from relevo.agents.state.ledger import public
-from relevo.agents.state.records import Claim, Entry, Flag, Remembered, Scored, Spent
-from relevo.agents.state.sessions import claims_in
-from relevo.schemas import outcome
-from relevo.schemas.decision import Action, FlagKind
+from relevo.agents.calls import AttemptScope, Invocation, Pipeline
+from relevo.agents.runtime.scheduler import check_order
+from relevo.agents.session import Lifecycle, SessionHandle, names, summarize_session
+from relevo.agents.state import ClaimRecord, Scored, Started, TaskState
+from relevo.schemas.decision import Action
 from relevo.schemas.duration import parse_duration
-from relevo.schemas.errors import InputError, unknown
-from relevo.schemas.outcome import ClaimKind, Error, Outcome
+from relevo.schemas.errors import InputError
+from relevo.schemas.outcome import Error, Outcome
+from relevo.schemas.settings import DEFAULT_MAX_ATTEMPTS, DEFAULT_TIMEOUT_S, check_task_id
 from relevo.schemas.summary import Summary
 from relevo.schemas.text import encodable
 
@@ -31,24 +29,99 @@ _UNINTERRUPTED_CALLS = 100
 _CALLS_PER_CHECKPOINT = 4
 
 
-class Context:
+class Task:
+    """Work for one subagent: an async `body` that takes a `Context`, or competing `alternatives`.
+
+    `timeout` limits each attempt, and None lifts it. `expects` names the keys that must be held for the task to be
+    complete. `after` names the tasks beside it that must end first, and whose claims it is handed. `session` names the
+    session to go on in, if not its own.
+    """
+
+    __slots__ = ("after", "alternatives", "body", "expects", "id", "max_attempts", "session", "timeout")
+
+    _needs_every_subtask = False
+    """Whether an unfinished subtask keeps the task from being complete, even when it has all that it expects."""
+
+    def __init__(
+        self,
+        id: str,
+        body: Callable[[Context], Awaitable[object]] | None = None,
+        *,
+        timeout: float | str | timedelta | None = DEFAULT_TIMEOUT_S,
+        expects: Iterable[str] = (),
+        after: Iterable[str] = (),
+        session: str | None = None,
+        max_attempts: int = DEFAULT_MAX_ATTEMPTS,
+        alternatives: Iterable[Task] = (),
+    ) -> None:
+        self.id = check_task_id(id)
+        self.body = body
+        self.session = session and encodable(session)
+        self.max_attempts = max_attempts
+        try:
+            self.expects = names(expects)
+            self.after = names(after)
+            self.timeout = math.inf if timeout in (None, math.inf) else parse_duration(timeout)
+            self.alternatives = check_tasks(alternatives) if alternatives else ()
+            self._check()
+        except InputError as error:
+            raise InputError(f"task {id!r}: {error}") from None
+
+    def _check(self) -> None:
+        if (self.body is None) == (not self.alternatives):
+            raise InputError("give it either a body or alternatives")
+        if self.body is not None and not callable(self.body):
+            raise InputError("its body is not callable; pass the async function itself, without calling it")
+        if not isinstance(self.max_attempts, int) or self.max_attempts < 1 or self.timeout == 0:
+            raise InputError("it could never run; max_attempts must be 1 or more, and timeout above 0")
+        if any(branch.after or branch.session for branch in self.alternatives):
+            raise InputError("alternatives cannot see each other; move their after and session to this task")
+
+    def __repr__(self) -> str:
+        return f"Task({self.id!r})"
+
+
+def check_tasks(given: object) -> tuple[Task, ...]:
+    """`given` as tasks that can run side by side."""
+    if inspect.iscoroutine(given):
+        given.close()
+        raise InputError("expected a list of tasks, but found a coroutine; make the tasks in a plain function")
+    tasks = tuple(given) if isinstance(given, Iterable) else (given,)
+    for task in tasks:
+        if not isinstance(task, Task):
+            raise InputError(f"expected a list of tasks, but found a {type(task).__name__}; use relevo.Task(id, body)")
+    check_order(tasks)
+    return tasks
+
+
+class RunningAttempt(Protocol):
+    """What a context needs of its attempt."""
+
+    task: Task
+    task_state: TaskState
+    started: Started
+    scope: AttemptScope
+    pipeline: Pipeline
+
+    async def delegate(self, tasks: Sequence[Task]) -> list[Outcome]: ...
+
+
+class Context(SessionHandle):
     """A subagent's side of one attempt. What it records is in the ledger at once, and survives any failure after."""
 
-    __slots__ = ("_attempt", "_calls", "_job", "_session", "_started", "_state", "_write")
+    __slots__ = ("_attempt", "_calls", "_scope", "_started")
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, lifecycle: Lifecycle, attempt: RunningAttempt) -> None:
+        super().__init__(lifecycle, attempt.task_state, lifecycle.state.sessions.by_record[attempt.started.session])
         self._attempt = attempt
-        self._calls = 0
-        self._job = attempt.job
         self._started = attempt.started
-        self._session = attempt.started.session
-        self._state = attempt.coordinator.state
-        self._write = attempt.coordinator.write
+        self._scope = attempt.scope
+        self._calls = 0
 
     @property
     def task(self) -> str:
         """The task's path."""
-        return self._job.path
+        return self._task.path
 
     @property
     def attempt(self) -> int:
@@ -73,27 +146,17 @@ class Context:
     @property
     def is_branch(self) -> bool:
         """Whether the task is one of several alternatives, so that its `score` counts."""
-        return self._job.terms.branch
+        return self._task.spec.branch
 
     @property
     def last_error(self) -> Error | None:
         """What ended the attempt before this one."""
-        return self._job.outcome.error if self._job.outcome else None
+        return self._task.outcome.error if self._task.outcome else None
 
     @property
     def summary(self) -> Summary:
         """What the agent may rely on now, what is ruled out and what is left. `summary.text` goes in a prompt."""
-        return summarize_session(self._state, self._session, [self._job])
-
-    @property
-    def history(self) -> list[Any]:
-        """What `remember` has added to this session: kept by a resume, copied by a fork, dropped by a fresh summary."""
-        return self._session.history[:]
-
-    @property
-    def tokens(self) -> int:
-        """The size of the session's context."""
-        return self._session.tokens
+        return summarize_session(self._state, self._session, [self._task])
 
     async def call(
         self,
@@ -110,152 +173,75 @@ class Context:
         `source` is what it reads or edits. An `effect` runs at most once: a repeat returns the first result. `because`
         names the premises that the call is made on.
         """
-        attempt = self._attempt
         self._calls += 1
         if self._calls > _UNINTERRUPTED_CALLS and self._calls % _CALLS_PER_CHECKPOINT == 0:
             await anyio.lowlevel.checkpoint()  # Or no deadline could end a loop over a tool that never waits.
-        if attempt.is_over or not _is_async(fn):
+        if self._scope.is_over or not _is_async(fn):
             await anyio.lowlevel.checkpoint()  # Or an agent that retries in a loop would never let go.
-            self._check_running()
+            self._check_writable()
             raise TypeError(
                 f"the tool {name!r} is not an async function; run a blocking one as "
                 f"ctx.call({name!r}, anyio.to_thread.run_sync, fn, *args), and bind keywords with functools.partial"
             )
-        name, source = encodable(name), None if source is None else encodable(source)
-        premises = self._resolve(because) if because else ()
-        timeout_s = None if timeout is None else parse_duration(timeout)
-        result: T
+        call = Invocation(encodable(name), fn, args)
+        if source is not None:
+            call.source = encodable(source)
         if effect:
-            key = None if effect is True else encodable(effect)
-            result = await call_effect(attempt, name, fn, args, key, source, premises, timeout_s)
-        else:
-            result = await attempt.run_call(attempt.begin_call(name, source, premises), fn, args, timeout_s)
+            call.effect = effect is True or encodable(effect)
+        if because:
+            call.premises = self._premises(because)
+        if timeout is not None:
+            call.timeout_s = parse_duration(timeout)
+        result: T = await self._attempt.pipeline.run(call)
         return result
 
     async def delegate(self, tasks: Iterable[Task]) -> list[Outcome]:
         """Runs subtasks side by side and returns an outcome for each, in order. A subtask's failure never raises."""
         await anyio.lowlevel.checkpoint()
-        self._check_running()
-        with self._attempt.tethered():
-            return await self._attempt.coordinator.delegate(self._attempt, check_tasks(tasks))
-
-    def confirm(self, key: str, text: str = "", because: Iterable[str] | None = None) -> None:
-        """Records a finding. It rests on the sources and keys in `because`, or else on all the session's evidence."""
-        self._claim(key, "finding", text, because)
-
-    def suppose(self, key: str, text: str = "", because: Iterable[str] | None = None) -> None:
-        """Records a hypothesis, which every summary marks as unverified."""
-        self._claim(key, "hypothesis", text, because)
-
-    def decide(self, key: str, text: str = "", because: Iterable[str] | None = None) -> None:
-        """Records a decision."""
-        self._claim(key, "decision", text, because)
+        self._check_writable()
+        with self._scope.child_scope():
+            return await self._attempt.delegate(check_tasks(tasks))
 
     def drop(self, key: str, text: str = "", *, because: Iterable[str]) -> None:
         """Gives up on `key` without working on it, since a premise in `because` is discarded."""
-        self._check_running()
-        job = self._job
-        premises = [entry for name in names(because) if (entry := self._state.ledger.discarded(name, job.line))]
+        self._check_writable()
+        branch_path = self._task.branch_path
+        premises = list(filter(None, [self._state.ledger.discarded(name, branch_path) for name in names(because)]))
         if not premises:
             raise InputError(f"cannot drop {key!r}, as none of its premises is discarded; refute it instead")
-        self._write(Claim(job.path, self.attempt, None, job.line, encodable(key), "finding", encodable(text), premises))
-
-    def refute(self, key: str, why: str = "") -> None:
-        """Discards a claim as false, with all that rests on it."""
-        self._flag("hypothesis_refuted", key, why)
-
-    def revert(self, key: str, why: str = "") -> None:
-        """Discards a decision, with all that rests on it."""
-        self._flag("decision_reverted", key, why)
-
-    def changed(self, source: str, why: str = "") -> None:
-        """Makes all that rests on what has been seen of a source stale."""
-        self._flag("file_changed", source, why)
-
-    def knows(self, key: str) -> bool:
-        """Whether the agent holds a claim under `key`, so that a retry can skip the work."""
-        key = encodable(key)
-        return key in self._state.ledger.claims and self._believed(key) is not None
-
-    def get(self, key: str) -> outcome.Claim | None:
-        """The claim that the agent holds under `key`."""
-        claim = self._believed(encodable(key))
-        return public(claim) if claim else None
-
-    def retracted(self, key: str) -> Literal["stale", "discarded"] | None:
-        """Whether `key` is discarded in this run, or stale in this session."""
-        key = encodable(key)
-        claim = self._state.sessions.find(self._session, key)
-        if claim is not None and not claim.retractions:
-            return None
-        if self._state.ledger.discarded(key, self._job.line):
-            return "discarded"
-        return "stale" if claim else None
-
-    def spend(self, tokens: int) -> None:
-        """Counts a model request that adds `tokens` to the context."""
-        if self._attempt.is_over or type(tokens) is not int or tokens < 0:
-            self._check_running()
-            raise InputError(f"cannot spend {tokens!r} tokens; give a whole number from 0")
-        self._write(Spent(self._session, tokens))
-
-    def remember(self, item: Any) -> None:
-        """Adds an item, such as a message, to `history`. A store keeps it as JSON."""
-        self._check_running()
-        self._write(Remembered(self._session, detached(item)))
+        key, text = encodable(key), encodable(text)
+        self._state.write(ClaimRecord(self.task, self.attempt, None, branch_path, key, "finding", text, premises))
 
     def score(self, value: float) -> None:
         """Rates this branch. The complete branch with the highest score wins."""
-        self._check_running()
+        self._check_writable()
         if not math.isfinite(value):
             raise InputError(f"{value!r} cannot be a score; give a finite number")
-        self._write(Scored(self._job.path, float(value)))
+        self._state.write(Scored(self.task, float(value)))
 
-    def _believed(self, key: str) -> Claim | None:
+    def _believes(self, claim: ClaimRecord) -> bool:
         """What is in the context is believed, unless the agent has itself retracted it in this attempt."""
-        claim = self._state.sessions.find(self._session, key)
-        if claim is not None:
-            for flag in claim.retractions:
-                if flag.by == self._job.path and flag.id > self._started.id:
-                    return None
-        return claim
+        flags = self._state.ledger.retractions.get(claim, ())
+        return not any(flag.by == self.task and flag.id > self._started.id for flag in flags)
 
-    def _claim(self, key: str, kind: ClaimKind, text: str, because: Iterable[str] | None) -> None:
-        if self._attempt.is_over:
-            self._check_running()
-        job, session = self._job, self._session
-        premises = self._state.sessions.evidence(session) if because is None else self._resolve(because)
-        self._write(Claim(job.path, job.attempts, session, job.line, encodable(key), kind, encodable(text), premises))
-
-    def _flag(self, kind: FlagKind, target: str, why: str) -> None:
-        self._check_running()
-        target = encodable(target)
-        line = "" if kind == "file_changed" else self._state.ledger.line_for_flag(target, self._job.line)
-        self._write(Flag(kind, target, encodable(why), line, by=self._job.path))
-
-    def _resolve(self, because: Iterable[str]) -> tuple[Entry, ...]:
-        session, sessions = self._session, self._state.sessions
-        premises: list[Entry] = []
-        for name in (because,) if isinstance(because, str) else because:
-            premises.append(
-                session.observations.get(name) or sessions.find(session, name) or self._resolve_elsewhere(name)
-            )
-        return tuple(premises)
-
-    def _resolve_elsewhere(self, name: str) -> Entry:
-        """A fresh summary drops observations and retracted claims, but an agent may still name them."""
-        if encodable(name) != name:
-            return self._resolve([encodable(name)])[0]
-        ledger = self._state.ledger
-        source = ledger.sources.get(name)
-        if entry := (source and source.latest) or ledger.retracted_entry(name, self._job.line):
-            return entry
-        known = [*self._session.observations, *(claim.key for claim in claims_in(self._session))]
-        raise InputError(f"`because` names an {unknown('source or key', name, known)}")
-
-    def _check_running(self) -> None:
-        if self._attempt.is_over:
+    def _check_writable(self) -> None:
+        if self._scope.is_over:
             raise RuntimeError(f"this attempt of {self.task} has ended; await all of its work before the body returns")
+
+
+async def begin_call(
+    ctx: Context, name: str, *args: object, source: str | None = None, effect: bool | str = False
+) -> Invocation:
+    """Begins a call whose tool a framework runs. If it `is_answered`, the tool must not run. Otherwise `end_call`."""
+    ctx._check_writable()
+    call = Invocation(encodable(name), None, args, source and encodable(source))
+    call.effect = encodable(effect) if isinstance(effect, str) else effect
+    await ctx._attempt.pipeline.begin(call)
+    return call
+
+
+async def end_call(ctx: Context, call: Invocation, result: object = None, error: BaseException | None = None) -> None:
+    await ctx._attempt.pipeline.end(call, result, error)
 
 
 def _is_async(fn: Any) -> bool:
@@ -264,5 +250,4 @@ def _is_async(fn: Any) -> bool:
         return True
     if isinstance(fn, partial):
         return _is_async(fn.func)
-    candidates = (fn, inspect.unwrap(fn), type(fn).__call__) if callable(fn) else ()
-    return any(map(inspect.iscoroutinefunction, candidates))
+    return callable(fn) and any(map(inspect.iscoroutinefunction, (fn, inspect.unwrap(fn), type(fn).__call__)))

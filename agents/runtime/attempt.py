@@ -1,207 +1,204 @@
-"""One attempt at a task while it runs, and the calls that it has in flight."""
+"""Running attempts so that each ends in exactly one outcome, and none takes its siblings down.
+
+Whatever an agent raises is caught, and becomes its outcome's error. Whatever else is raised, by the policy, by the
+store or by Ctrl-C, is nobody's failure: it halts the run, after every running attempt has had its outcome.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+import inspect
+from collections.abc import Awaitable, Sequence
+from operator import attrgetter
+from typing import Protocol
 
 import anyio
 
-from relevo.agents.errors import ToolError, is_cancellation, kind_of
-from relevo.agents.runtime.task import Task
-from relevo.agents.session.sources import look, version_of
-from relevo.agents.state.copies import detached
-from relevo.agents.state.effects import NEVER_RAN
-from relevo.agents.state.records import Call, Entry, Flag, Returned, Started
-from relevo.agents.state.tasks import Job
-from relevo.agents.user_code import describe
+from relevo.agents.calls import AttemptScope, EventLoop, Idempotency, Pipeline
+from relevo.agents.errors import leaves
+from relevo.agents.runtime.api import Context, Task
+from relevo.agents.runtime.branches import settle
+from relevo.agents.runtime.host import Host
+from relevo.agents.runtime.scheduler import earliest_start
+from relevo.agents.session import Failure, Lifecycle, conclude, diagnose
+from relevo.agents.state import Call, Ended, Entry, Started, State, TaskState
 from relevo.schemas.duration import format_duration
-from relevo.schemas.outcome import ErrorKind
+from relevo.schemas.outcome import Outcome
 
-if TYPE_CHECKING:
-    from relevo.agents.runtime.coordinator import Coordinator
 
-Tool = Callable[..., Awaitable[Any]]
+class Supervisor(Protocol):
+    """What an attempt needs of its coordinator."""
+
+    state: State
+    host: Host
+    lifecycle: Lifecycle
+    loop: EventLoop
+    running_effects: dict[str, anyio.Event]
+
+    def start(self, attempt: Attempt) -> Started: ...
+
+    async def delegate(self, parent: Attempt, tasks: Sequence[Task]) -> list[Outcome]: ...
+
+    def halt(self, error: BaseException) -> None: ...
 
 
 class Attempt:
+    """One try at a task. A subtask's attempt has a `parent`, and is handed the claims in `handed_down`."""
+
     __slots__ = (
-        "aborted",
-        "calls",
+        "_effects",
+        "_supervisor",
         "children",
-        "coordinator",
-        "cut_short",
-        "deadline",
-        "failed_calls",
         "handed_down",
-        "host",
-        "is_over",
-        "job",
         "parent",
+        "pipeline",
         "scope",
         "started",
         "task",
-        "tethers",
-        "verdict",
+        "task_state",
     )
 
     started: Started
-    host: object
-    """The task of the event loop that runs the body."""
+    pipeline: Pipeline
+    scope: AttemptScope
 
     def __init__(
         self,
-        coordinator: Coordinator,
+        supervisor: Supervisor,
         task: Task,
-        job: Job,
+        task_state: TaskState,
         parent: Attempt | None = None,
         handed_down: Sequence[Entry] = (),
     ) -> None:
-        self.coordinator = coordinator
         self.task = task
-        self.job = job
+        self.task_state = task_state
         self.parent = parent
         self.handed_down = handed_down
-        self.scope = anyio.CancelScope()
-        self.deadline = math.inf
-        self.calls = 0
-        self.children: dict[Job, bool] = {}
+        self.scope = AttemptScope(supervisor.loop, task_state.path, task.timeout, parent.scope if parent else None)
+        self.children: dict[TaskState, bool] = {}
         """The subtasks that it has delegated to, and whether it is waiting for each."""
-        self.failed_calls: list[tuple[BaseException, Call]] = []
-        self.cut_short: list[Call] = []
-        """The calls, here or below, that were cancelled since it last made progress."""
-        self.tethers: dict[anyio.CancelScope, anyio.Event] = {}
-        self.verdict: ToolError | None = None
-        """An error that stands even if the agent catches it."""
-        self.aborted = False
-        self.is_over = False
+        self._supervisor = supervisor
 
-    def abort(self) -> None:
-        """Cancels it from above."""
-        self.aborted = True
-        self.scope.cancel()
-
-    def expired(self) -> Attempt | None:
-        """The attempt whose deadline has passed: this one, or one above it."""
-        if self.coordinator.loop_time() >= self.deadline or (self.scope.cancel_called and not self.aborted):
-            return self
-        return self.parent.expired() if self.parent else None
-
-    def oldest_cut_short(self) -> Call | None:
-        return min(self.cut_short, key=lambda call: call.id, default=None)
-
-    def begin_call(
-        self,
-        tool: str,
-        source: str | None,
-        premises: Sequence[Entry],
-        effect: str | None = None,
-        replayed: bool = False,
-    ) -> Call:
-        coordinator, started = self.coordinator, self.started
-        version = None
-        if source is not None and coordinator.versions is not None:
-            version = look(coordinator.state, coordinator.versions, source)
-        if self.cut_short and not self.scope.cancel_called:
-            self.cut_short.clear()
-        self.calls += not replayed
-        return coordinator.write(
-            Call(
-                started.task,
-                started.attempt,
-                started.session,
-                self.calls,
-                tool,
-                source,
-                version,
-                premises,
-                effect,
-                replayed,
-            )
-        )
-
-    async def run_call(self, call: Call, fn: Tool, args: tuple[Any, ...], timeout_s: float | None) -> Any:
-        """Runs the tool of a call that has begun, and records how it ended."""
-        coordinator = self.coordinator
-        if coordinator.intercept is not None:
-            fn = coordinator.intercept(call, fn)
+    async def run(self) -> None:
+        """Waits for its turn, runs the body, and records the outcome. It raises nothing."""
+        raised = None
         try:
-            if timeout_s is None and coordinator.current_task() == self.host:
-                result = await fn(*args)
-            else:
-                with self.tethered(), _time_limit(call.tool, timeout_s):
-                    result = await fn(*args)
-        except SystemExit as error:
-            # Left as it is, asyncio would let it out of any task that the agent started, and stop the loop.
-            crash = ToolError("crash", describe(error))
-            self._fail(call, crash)
-            raise crash from error
+            with self.scope.cancel_scope:
+                backoff_s = earliest_start(self.task_state) - self._supervisor.state.now()
+                if self.parent is None and backoff_s > 0:  # A subtask waits only as long as its parent does.
+                    await anyio.sleep(backoff_s)
+                if self.scope.is_aborted:
+                    return
+                self._start()
+                try:
+                    await self._work()
+                except BaseException as error:
+                    raised = error
+            await self.scope.close()
+            if self.task_state.running:
+                self._finish(raised)
         except BaseException as error:
-            self._fail(call, error)
-            raise
-        if call.effect is None and not self.is_over:
-            coordinator.write(Returned(call))
-        else:
-            self._end(call, None, result)
-        return result
+            self._supervisor.halt(error)
+            if self.task_state.running:
+                self._supervisor.state.transaction.abort(error)  # A store must not end a parent before its subtask.
+        finally:
+            del raised  # Its traceback holds this frame, and through it the whole run.
 
-    @contextmanager
-    def tethered(self) -> Iterator[None]:
-        """Ties work to this attempt, though it may run in a task that the attempt's cancellation does not reach."""
-        with anyio.CancelScope() as scope:
-            self.tethers[scope] = anyio.Event()
-            try:
-                yield
-            finally:
-                self.tethers.pop(scope).set()
-        if scope.cancelled_caught:
-            raise ToolError("cancelled", "its attempt has ended")
+    async def delegate(self, tasks: Sequence[Task]) -> list[Outcome]:
+        return await self._supervisor.delegate(self, tasks)
 
-    async def reel_in(self) -> None:
-        """Cancels whatever the body left running, and waits for it to end."""
-        while self.tethers:
-            for scope in self.tethers:
-                scope.cancel()
-            for ended in list(self.tethers.values()):
-                await ended.wait()
+    def _start(self) -> None:
+        supervisor = self._supervisor
+        state, host = supervisor.state, supervisor.host
+        self.started = started = supervisor.start(self)
+        self._effects = Idempotency(state, started, supervisor.running_effects)
+        stages = list(filter(None, [make_stage(state, started) for make_stage in host.stages]))
+        self.pipeline = Pipeline(state, started, self.scope, host.versions, self._effects, stages)
+        self.scope.start()
 
-    def _fail(self, call: Call, error: BaseException) -> None:
-        kind = kind_of(error)
-        if kind == "cancelled" and (self.scope.cancel_called or self.is_over or _is_being_cancelled(error)):
-            self.cut_short.append(call)
-            kind = "timeout" if self.expired() else kind
-        else:
-            self.failed_calls.append((error, call))
-        self._end(call, kind)
+    def _work(self) -> Awaitable[object]:
+        if self.task.body is None:
+            return self.delegate(self._branches_to_run())
+        work = self.task.body(Context(self._supervisor.lifecycle, self))
+        if not inspect.isawaitable(work):
+            raise TypeError("a task's body must be async; define it with `async def body(ctx)`")
+        return work
 
-    def _end(self, call: Call, error: ErrorKind | None, result: Any = None) -> None:
-        coordinator = self.coordinator
-        if call not in self.job.in_flight:
-            return  # The run was abandoned around it.
-        if call.effect is None:
-            coordinator.write(Returned(call, error))
-            return
-        version = None
+    def _branches_to_run(self) -> Sequence[Task]:
+        winner = self.task_state.winner
+        if winner is None:
+            return self.task.alternatives
+        return [task for task in self.task.alternatives if winner.path == f"{self.task_state.path}/{task.id}"]
+
+    def _finish(self, raised: BaseException | None) -> None:
+        state, scope = self._supervisor.state, self.scope
+        for leaf in leaves(raised) if raised else ():
+            if isinstance(leaf, KeyboardInterrupt):
+                self._supervisor.halt(leaf)
+        self.pipeline.cancel_driven_calls()
+        with state.transaction:
+            state.write(Ended(self._outcome(raised), interrupted=scope.is_aborted and self.parent is None))
+        if self.parent and scope.is_aborted:
+            self.parent.pipeline.cancelled_calls += self.pipeline.cancelled_calls
+        self.pipeline.failed_calls.clear()
+
+    def _outcome(self, raised: BaseException | None) -> Outcome:
+        supervisor, task, children = self._supervisor, self.task, list(self.children)
+        failure = self._failure(raised)
+        if task.alternatives and not self.scope.is_aborted and settle(supervisor.lifecycle, self.started, children):
+            failure = None
+        needs_every_child = task._needs_every_subtask or not task.expects or bool(task.alternatives)
+        outcome = conclude(supervisor.state, self.task_state, failure, children, needs_every_child=needs_every_child)
+        if outcome.error and failure is None and self.scope.cancel_scope.cancel_called:
+            # It swallowed its cancellation, and returned with its work unfinished.
+            return conclude(supervisor.state, self.task_state, self._cancellation(), children)
+        return outcome
+
+    def _failure(self, raised: BaseException | None) -> Failure | None:
+        if self._effects.stale_effect:
+            return diagnose(self._effects.stale_effect, self.pipeline.failed_calls)
+        failure = diagnose(raised, self.pipeline.failed_calls) if raised else None
+        if failure is None:
+            return None
+        if self.scope.cancel_scope.cancel_called and (failure.kind == "cancelled" or self.scope.is_aborted):
+            return self._cancellation()
+        return failure._replace(call=failure.call or self._oldest_cancelled_call())
+
+    def _cancellation(self) -> Failure:
+        call, expired = self._oldest_cancelled_call(), self.scope.expired()
+        if expired:
+            limit = format_duration(expired.timeout_s)
+            return Failure("timeout", f"{expired.path} ran past its limit of {limit}", call)
+        if self.parent:
+            return Failure("cancelled", f"{self.parent.task_state.path} stopped waiting for it", call)
+        return Failure("cancelled", "the run was stopped", call)
+
+    def _oldest_cancelled_call(self) -> Call | None:
+        return min(self.pipeline.cancelled_calls, key=attrgetter("id"), default=None)
+
+
+async def run_side_by_side(attempts: Sequence[Attempt]) -> None:
+    """Returns, or lets a cancellation through, only when every attempt has ended.
+
+    The attempts run behind a shield and are cancelled one by one. If their common scope were cancelled instead, anyio
+    would walk all of them again each time that one ends.
+    """
+    all_ended = anyio.Event()
+
+    async def run_all() -> None:
+        with anyio.CancelScope(shield=True):
+            async with anyio.create_task_group() as group:
+                for attempt in attempts:
+                    group.start_soon(attempt.run, name=attempt.task_state.path)
+        all_ended.set()
+
+    interruption = None
+    async with anyio.create_task_group() as group:
+        group.start_soon(run_all, name="round")
         try:
-            if call.source is not None and error not in NEVER_RAN:
-                version = version_of(coordinator.versions, call.source)
-                if version is None or version != call.version:
-                    why = f"by {call.tool} in {call.task}"
-                    coordinator.write(Flag("file_changed", call.source, why, spares=call.task))
-        finally:  # The effect has run, whatever a user's `versions` raises.
-            coordinator.write(Returned(call, error, detached(result), version))
-
-
-def _is_being_cancelled(error: BaseException) -> bool:
-    """Whether a cancellation comes from a scope around the call, and not from the tool."""
-    return is_cancellation(error) and anyio.current_effective_deadline() == -math.inf
-
-
-@contextmanager
-def _time_limit(tool: str, seconds: float | None) -> Iterator[None]:
-    with anyio.move_on_after(seconds) as scope:
-        yield
-    if scope.cancelled_caught:
-        raise TimeoutError(f"{tool} took over {format_duration(seconds or 0)}")
+            await all_ended.wait()
+        except BaseException as error:
+            interruption = error
+            for attempt in attempts:
+                attempt.scope.abort()
+    if interruption:
+        raise interruption

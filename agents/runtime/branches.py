@@ -1,15 +1,15 @@
-"""Trying a task's alternatives, and choosing among them."""
+"""Choosing among a task's alternatives."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
-from relevo.agents.runtime.attempt import Attempt
-from relevo.agents.session.handover import hand_up
-from relevo.agents.state.ledger import discarding
-from relevo.agents.state.records import Settled
-from relevo.agents.state.tasks import Job
+from relevo.agents.session import Lifecycle, hand_up
+from relevo.agents.state import Settled, Started, State, TaskState
 
 
 class _Rank(NamedTuple):
+    """What a complete branch is judged by, the weightiest first."""
+
     delivers: bool
     """It holds all that its parent expects."""
     stands: bool
@@ -17,45 +17,40 @@ class _Rank(NamedTuple):
     score: float
 
 
-async def run_branches(attempt: Attempt) -> None:
-    """Runs each alternative in a fork or, if the policy said to resume, one after another in the task's session."""
-    job = attempt.job
-    tasks = [task for task in attempt.task.alternatives if not job.winner or job.winner.path == f"{job.path}/{task.id}"]
-    await attempt.coordinator.delegate(attempt, tasks, branches=True)
-
-
-def settle(attempt: Attempt) -> bool:
-    """Lets the best complete branch join its parent's line. Returns whether the task has a complete winner."""
-    job, coordinator = attempt.job, attempt.coordinator
-    if job.winner:
-        return job.winner.is_complete
-    ranks = {child: _rank(attempt, child) for child in attempt.children if child.is_complete}
+def settle(lifecycle: Lifecycle, started: Started, branches: Collection[TaskState]) -> bool:
+    """Lets the best complete branch join its parent. Returns whether the task has a complete winner."""
+    state = lifecycle.state
+    task = state.tasks.by_path[started.task]
+    if task.winner:
+        return task.winner.is_complete
+    ranks = {branch: _rank(state, task, branch) for branch in branches if branch.is_complete}
     if not ranks:
         return False
     winner = max(ranks, key=ranks.__getitem__)
-    losers = {child.path: _why_it_lost(child, winner, ranks) for child in attempt.children if child is not winner}
-    coordinator.write(Settled(job.path, job.line, winner.path, losers))
-    hand_up(coordinator.state, attempt.started, [winner])
+    losers = {branch.path: _why_it_lost(branch, winner, ranks) for branch in branches if branch is not winner}
+    state.write(Settled(task.path, task.branch_path, winner.path, losers))
+    hand_up(lifecycle, started, [winner])
     return True
 
 
-def _rank(parent: Attempt, branch: Job) -> _Rank:
-    sessions, family = parent.coordinator.state.sessions, branch.family()
-    found = [sessions.find(sessions.by_name[branch.terms.session], key) for key in parent.task.expects]
-    flags = [discarding(claim) for member in family for claim in member.claims.values()]
-    paths = {member.path for member in family}
+def _rank(state: State, parent: TaskState, branch: TaskState) -> _Rank:
+    session, subtree = state.sessions.by_name[branch.spec.session], branch.subtree()
+    expected = [state.sessions.find(session, key) for key in parent.spec.expects]
+    flags = [state.ledger.discarded_by(claim) for member in subtree for claim in member.claims.values()]
+    paths = {member.path for member in subtree}
     return _Rank(
-        delivers=all(claim and not discarding(claim) for claim in found),
+        delivers=all(claim and not state.ledger.discarded_by(claim) for claim in expected),
         stands=not flags or any(flag is None or flag.by in paths for flag in flags),
         score=branch.score,
     )
 
 
-def _why_it_lost(loser: Job, winner: Job, ranks: dict[Job, _Rank]) -> str:
+def _why_it_lost(loser: TaskState, winner: TaskState, ranks: dict[TaskState, _Rank]) -> str:
     rank, best = ranks.get(loser), ranks[winner]
     if rank is None:
         error = loser.outcome and loser.outcome.error
-        return f"did not finish{f' ({error.kind})' if error else ''}, and {winner.path} did"
+        kind = f" ({error.kind})" if error else ""
+        return f"did not finish{kind}, and {winner.path} did"
     if rank.delivers != best.delivers:
         return f"lost to {winner.path}, as it lacks a key that the task expects"
     if rank.stands != best.stands:

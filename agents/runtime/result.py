@@ -3,63 +3,77 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from relevo.agents.session.summary import summarize_run
-from relevo.agents.state.ledger import explain
-from relevo.agents.state.records import Decided, Ended, Flag, Noted, Record, Reopened, RoundBegan, RunBegan, Settled
-from relevo.agents.state.state import State
-from relevo.agents.state.tasks import Job
+from relevo.agents.session import summarize_run
+from relevo.agents.state import (
+    Decided,
+    Ended,
+    Flag,
+    Noted,
+    Record,
+    Reopened,
+    RoundBegan,
+    RunBegan,
+    Settled,
+    State,
+    TaskState,
+    explain,
+)
 from relevo.schemas.outcome import Status
 from relevo.schemas.run import Metrics, Round, Run
 
 
-def build_run(state: State, jobs: Sequence[Job], stopped: Literal["max_rounds", "stuck"] | None) -> Run:
-    """The run so far, of the given top-level tasks."""
-    records = state.journal.history.of_any(RoundBegan, Decided, Ended, Flag, Settled, Reopened, Noted)
-    began = state.journal.history.of(RunBegan)[-1]
-    summary = summarize_run(state, jobs)
+def build_run(state: State, tasks: Sequence[TaskState], stopped: Literal["max_rounds", "stuck"] | None) -> Run:
+    """The run so far. Its status is that of `tasks`, and the rest also covers any earlier tasks in its store."""
+    began = state.journal.of(RunBegan)[-1]
     metrics = Metrics(
-        tool_calls=state.progress.tool_calls,
-        repeated_calls=state.progress.repeated_calls,
-        tokens=state.meter.tokens,
-        cost=round(state.meter.cost, 3),
-        seconds=round(state.journal.now(), 6),
+        tool_calls=state.tasks.tool_calls,
+        repeated_calls=state.tasks.repeated_calls,
+        tokens=state.sessions.tokens,
+        cost=round(state.sessions.cost, 3),
+        seconds=round(state.now(), 6),
     )
+    warnings = [note.fields["message"] for note in state.journal.of(Noted) if note.event == "warning"]
     return Run(
         name=began.name,
         policy=began.policy,
         seed=began.seed,
-        status=_status(state, jobs),
+        status=_status(state, tasks),
         stopped=stopped,
-        rounds=_rounds(state, records),
-        summary=summary,
+        rounds=_rounds(state),
+        summary=summarize_run(state, state.tasks.top_level()),
         metrics=metrics,
-        warnings=list({r.fields["message"]: None for r in records if isinstance(r, Noted) and r.event == "warning"}),
+        warnings=list(dict.fromkeys(warnings)),
     )
 
 
-def _status(state: State, jobs: Sequence[Job]) -> Status:
-    left_stale = {member for job in state.progress.gone_stale if any(job.stale_claims()) for member in job.ancestry()}
-    if all(job.is_complete and job not in left_stale for job in jobs):
+def _status(state: State, tasks: Sequence[TaskState]) -> Status:
+    left_stale = {member for task in state.tasks.gone_stale() for member in task.ancestry()}
+    if all(task.is_complete and task not in left_stale for task in tasks):
         return "complete"
-    claims = (claim for job in jobs for member in job.family(open_branches=True) for claim in member.claims.values())
-    return "partial" if any(not c.retractions and c.kind != "hypothesis" for c in claims) else "failed"
+    members = (member for task in tasks for member in task.subtree(open_branches=True))
+    claims = (claim for member in members for claim in member.claims.values())
+    if any(claim.kind != "hypothesis" and claim not in state.ledger.retractions for claim in claims):
+        return "partial"
+    return "failed"
 
 
-def _rounds(state: State, records: Sequence[Record]) -> list[Round]:
+def _rounds(state: State) -> list[Round]:
     rounds: list[Round] = []
-    for record in records:
+    for record in state.journal.of_any(RoundBegan, Decided, Ended, Flag, Settled, Reopened, Noted):
         if isinstance(record, RoundBegan):
             rounds.append(Round(round=record.number, t=round(record.t, 6), decisions=[], outcomes=[], events=[]))
+        elif not rounds:
+            continue
         elif isinstance(record, Ended):
             if "/" not in record.outcome.task:
                 rounds[-1].outcomes.append(record.outcome)
         elif isinstance(record, Decided):
             rounds[-1].decisions.append(record.decision)
-        elif rounds and (words := _in_words(record)):
+        elif words := _in_words(record):
             rounds[-1].events.append(words)
-    jobs = state.progress.jobs
+    tasks = state.tasks.by_path
     for each in rounds:
-        each.outcomes.sort(key=lambda outcome: jobs[outcome.task].place)
+        each.outcomes.sort(key=lambda outcome: tasks[outcome.task].index)
     return rounds
 
 
@@ -67,8 +81,10 @@ def _in_words(record: Record) -> str | None:
     match record:
         case Flag():
             return explain(record)
+        case Settled() if record.losers and record.branch_path:
+            return f"{record.winner} wins"
         case Settled() if record.losers:
-            return f"{record.winner} wins, and joins the main line" if not record.line else f"{record.winner} wins"
+            return f"{record.winner} wins, and joins the main line"
         case Reopened():
             return f"{record.task} reopens: {record.why}"
         case Noted() if record.event != "warning":

@@ -1,21 +1,21 @@
-"""Running real agents, on the real clock."""
+"""Wiring a run together: its state, store, trace and coordinator. Both clocks come through `open_run`."""
+
+from __future__ import annotations
 
 import os
-import time
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
 
-from relevo.agents.policy.builtin import policy_name, resolve_policy
+from relevo.agents.runtime.api import Task, check_tasks
 from relevo.agents.runtime.coordinator import Coordinator
+from relevo.agents.runtime.host import Host, start_real_clock
 from relevo.agents.runtime.result import build_run
-from relevo.agents.runtime.task import Task, check_tasks, names
-from relevo.agents.session.lifecycle import Lifecycle
-from relevo.agents.session.sources import Versions, file_version
-from relevo.agents.state.records import Constraint, RunBegan
-from relevo.agents.state.state import State
-from relevo.agents.tracing.writer import TraceTarget, run_ended, tracing
-from relevo.schemas.decision import Policy
+from relevo.agents.session import Versions, ask, begin_run, file_version, names, policy_name, resolve_policy
+from relevo.agents.state import Noted, RunBegan, State
+from relevo.agents.tracing import TraceTarget, tracing
+from relevo.schemas.decision import Limits, Policy
 from relevo.schemas.errors import InputError
 from relevo.schemas.run import Run
 from relevo.schemas.settings import DEFAULT_MAX_ROUNDS, Settings
@@ -23,7 +23,7 @@ from relevo.schemas.text import encodable
 from relevo.schemas.validation import explained
 
 if TYPE_CHECKING:
-    from relevo.agents.store.writer import Keeper
+    from relevo.agents.store import StoreWriter
 
 
 async def coordinate(
@@ -48,40 +48,63 @@ async def coordinate(
     with explained(Settings):
         settings = Settings(goal=encodable(goal), constraints=names(constraints), max_rounds=max_rounds)
     decide = resolve_policy(policy, settings.policy)
-    with open_store(store, settings, simulated=False, hashes_files=versions is file_version, trace=trace) as keeper:
-        began_at = time.time() - (keeper.stored.time_now() if keeper else 0)
-        state = State(lambda: time.time() - began_at)
-        catch_up = keeper.catch_up if keeper else None
-        coordinator = Coordinator(state, Lifecycle(state, decide, {}), versions=versions, catch_up=catch_up)
-        if keeper:
-            keeper.take_up(state, coordinator.halt)
-        with tracing(state, trace) as warnings:
-            begin_run(state, settings, policy_name(policy), None)
-            finished = await coordinator.run(tasks, settings.max_rounds)
-            run = build_run(state, coordinator.jobs, None if finished else "max_rounds")
-            if keeper:
-                keeper.complete(run)
-            state.journal.write(run_ended(run))
-    run.warnings += warnings
-    return run
+    host = Host(start_real_clock, lambda _, signals: ask(decide, signals), policy_name(policy), versions)
+    with open_run(host, settings, trace, store) as active:
+        coordinator = active.coordinator
+        coordinator.begin(tasks)
+        while coordinator.prepare_round():
+            await coordinator.run_round()
+        return active.finish(active.result(coordinator.stopped))
 
 
-def open_store(
-    path: str | os.PathLike[str] | None, settings: Settings, **how: Any
-) -> "AbstractContextManager[Keeper | None]":
-    """The keeper of the store at `path`. A run without one does not pay for importing SQLite."""
-    if path is None:
-        return nullcontext()
+@dataclass(frozen=True)
+class ActiveRun:
+    """A run that is wired up. Its owner drives the coordinator's rounds, and then takes the `result` to `finish`."""
+
+    state: State
+    coordinator: Coordinator
+    store: StoreWriter | None
+    trace_warnings: list[str]
+
+    def result(self, stopped: Literal["max_rounds", "stuck"] | None) -> Run:
+        run = build_run(self.state, list(self.coordinator.tasks), stopped)
+        if self.store:
+            run.warnings += self.store.warnings()
+        return run
+
+    def finish(self, run: Run) -> Run:
+        """Writes the record that closes a trace."""
+        if self.state.sinks:
+            fields = run.model_dump(include={"status", "stopped", "metrics", "violations", "unmet"})
+            self.state.write(Noted("run.end", fields))
+        run.warnings += self.trace_warnings
+        return run
+
+
+@contextmanager
+def open_run(
+    host: Host, settings: Settings, trace: TraceTarget | None, store: str | os.PathLike[str] | None
+) -> Iterator[ActiveRun]:
+    """Begins a run, or brings a stored one back. After the block nothing more is written to it."""
+    with ExitStack() as stack:
+        writer = None
+        if store is not None:
+            how = {"simulated": host.seed is not None, "hashes_files": host.versions is file_version, "trace": trace}
+            writer = stack.enter_context(open_store(store, settings.policy, **how))
+        state = State(host.start_clock(writer.stored if writer else None), settings.model.cache)
+        stack.callback(state.seal)
+        coordinator = Coordinator(state, host, settings.max_rounds, writer.apply_requests if writer else lambda: None)
+        if writer:
+            writer.attach(state, coordinator.halt)
+        trace_warnings = stack.enter_context(tracing(state, trace))
+        began = RunBegan(settings.name, settings.goal, encodable(host.policy_name), host.seed)
+        begin_run(state, began, settings.constraints)
+        yield ActiveRun(state, coordinator, writer, trace_warnings)
+
+
+def open_store(path: str | os.PathLike[str], limits: Limits, **how: Any) -> AbstractContextManager[StoreWriter]:
     if os.name != "posix":
         raise InputError(f"{path}: a store needs the file locks of Linux or macOS; on Windows, run under WSL")
-    from relevo.agents.store.writer import keeping
+    from relevo.agents.store import open_writer  # A run without a store does not pay for importing SQLite.
 
-    return keeping(path, settings.policy, **how)
-
-
-def begin_run(state: State, settings: Settings, policy: str, seed: int | None) -> None:
-    """Writes what a run is, and the constraints that its journal does not have yet."""
-    state.journal.write(RunBegan(settings.name, settings.goal, encodable(policy), seed))
-    for text in settings.constraints:
-        if text not in state.ledger.constraints:
-            state.journal.write(Constraint(text))
+    return open_writer(path, limits, **how)

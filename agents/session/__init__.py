@@ -1,1 +1,43 @@
-"""The verbs of a session."""
+"""The verbs of a session: observe, claim, flag, decide, fork and summarise. All are synchronous."""
+
+from relevo.agents.session.decisions import ask, decide, decide_on, policy_name, resolve_policy, with_causes
+from relevo.agents.session.failure import Failure, diagnose
+from relevo.agents.session.handle import SessionHandle, names
+from relevo.agents.session.handover import Handover, hand_up
+from relevo.agents.session.lifecycle import Lifecycle, begin_run
+from relevo.agents.session.outcomes import abandon, conclude, latest_outcome
+from relevo.agents.session.sources import Versions, check_all_versions, check_version, file_version, version_of
+from relevo.agents.session.standalone import StandaloneSession
+from relevo.agents.session.summary import public, standing_claims, summarize_run, summarize_session
+from relevo.agents.session.summary_text import with_text
+
+__all__ = [
+    "Failure",
+    "Handover",
+    "Lifecycle",
+    "SessionHandle",
+    "StandaloneSession",
+    "Versions",
+    "abandon",
+    "ask",
+    "begin_run",
+    "check_all_versions",
+    "check_version",
+    "conclude",
+    "decide",
+    "decide_on",
+    "diagnose",
+    "file_version",
+    "hand_up",
+    "latest_outcome",
+    "names",
+    "policy_name",
+    "public",
+    "resolve_policy",
+    "standing_claims",
+    "summarize_run",
+    "summarize_session",
+    "version_of",
+    "with_causes",
+    "with_text",
+]

@@ -1,39 +1,63 @@
 """What a task is handed by its subtasks, and by the tasks that it comes after."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
-from relevo.agents.state.provenance import is_claim
-from relevo.agents.state.records import Entry, Started
-from relevo.agents.state.state import State
-from relevo.agents.state.tasks import Job
+from relevo.agents.session.lifecycle import Lifecycle
+from relevo.agents.state import Ended, Entry, Group, Started, TaskState, is_claim
 
 
-def hand_up(state: State, parent: Started, children: Iterable[Job]) -> None:
+def hand_up(lifecycle: Lifecycle, parent: Started, children: Iterable[TaskState]) -> None:
     """Tells a parent's attempt what its subtasks have found. A branch keeps its findings until it has won."""
-    winner = state.progress.jobs[parent.task].winner
-    joined = [child for child in children if not child.terms.branch or child is winner]
-    state.sessions.brief(parent.session, [claim for child in joined for claim in child.valid_claims()])
+    state = lifecycle.state
+    winner = state.tasks.by_path[parent.task].winner
+    joined = [child for child in children if not child.spec.branch or child is winner]
+    claims = [claim for child in joined for claim in state.tasks.valid_claims(child)]
+    lifecycle.add_to_context(state.sessions.by_record[parent.session], claims)
 
 
-def claims_before(state: State, job: Job) -> list[Entry]:
-    """The valid claims of all the tasks before `job`, at any distance, packed in groups."""
-    jobs = state.progress.jobs
-    direct = [jobs[path] for path in job.terms.after]
-    stack = direct[:]
-    while stack:
-        top = stack[-1]
-        earlier = [jobs[path] for path in top.terms.after]
-        if top.handover is not None:
-            stack.pop()
-        elif missing := [other for other in earlier if other.handover is None]:
-            stack += missing
-        else:
-            top.handover = state.groups.of([*_handovers(state, earlier), *top.valid_claims()])
-            for other in earlier:
-                other.handed_to.append(top)
-    return _handovers(state, direct)
+class Handover:
+    """Passes claims along `after`.
 
+    Each task's group holds its own claims and the groups of the tasks just before it. So a chain of N tasks needs N
+    groups, and not N copies of all that came before. A group is cached until its task, or one before it, ends again.
+    """
 
-def _handovers(state: State, jobs: list[Job]) -> list[Entry]:
-    groups: list[Entry] = [job.handover for job in jobs if job.handover and job.handover.because]
-    return state.groups.sift(groups, is_claim) if any(group.retractions for group in groups) else groups
+    def __init__(self, lifecycle: Lifecycle) -> None:
+        self._state = lifecycle.state
+        self._packer = lifecycle.packer
+        self._groups: dict[str, Group] = {}
+        self._used_by: defaultdict[str, list[str]] = defaultdict(list)
+        self._endings_read = 0
+
+    def claims_before(self, task: TaskState) -> list[Entry]:
+        """The valid claims of all the tasks before `task`, at any distance."""
+        self._drop_outdated()
+        tasks = self._state.tasks
+        stack = list(task.spec.after)
+        while stack:
+            top = tasks.by_path[stack[-1]]
+            missing = [path for path in top.spec.after if path not in self._groups]
+            if top.path in self._groups:
+                stack.pop()
+            elif missing:
+                stack += missing
+            else:
+                self._groups[top.path] = self._packer.pack([*self._groups_before(top), *tasks.valid_claims(top)])
+                for path in top.spec.after:
+                    self._used_by[path].append(top.path)
+        return self._groups_before(task)
+
+    def _groups_before(self, task: TaskState) -> list[Entry]:
+        groups: list[Entry] = [self._groups[path] for path in task.spec.after if self._groups[path].because]
+        if self._state.ledger.retractions.keys().isdisjoint(groups):
+            return groups
+        return self._packer.filter_valid(groups, is_claim)
+
+    def _drop_outdated(self) -> None:
+        endings = self._state.journal.of(Ended)
+        outdated = [ended.outcome.task for ended in endings[self._endings_read :]]
+        self._endings_read = len(endings)
+        for path in outdated:
+            self._groups.pop(path, None)
+            outdated += self._used_by.pop(path, ())

@@ -1,72 +1,82 @@
-"""Asking the policy about a session, and carrying out its answer."""
+"""How a session begins: empty, as a fork, or from a fresh summary. Resuming one needs nothing done."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
-from relevo.agents.policy.builtin import ask
-from relevo.agents.state.ledger import explain
-from relevo.agents.state.records import Decided, Flag, Session, Started
-from relevo.agents.state.state import State
-from relevo.agents.state.tasks import Job
-from relevo.schemas.decision import Action, Decision, Policy, Reason
-from relevo.schemas.text import encodable
+from relevo.agents.state import (
+    Briefed,
+    Constraint,
+    Entry,
+    Group,
+    Packer,
+    RunBegan,
+    SessionOpened,
+    SessionState,
+    State,
+    is_claim,
+    is_evidence,
+)
+
+_MAX_LOOSE_ENTRIES = 8
+
+
+def begin_run(state: State, began: RunBegan, constraints: Iterable[str]) -> None:
+    """Writes what a run is, and the constraints that its journal does not have yet."""
+    state.write(began)
+    for text in constraints:
+        if text not in state.ledger.constraints:
+            state.write(Constraint(text))
 
 
 class Lifecycle:
-    def __init__(self, state: State, policy: Policy, forced: Mapping[tuple[str, int], Action]) -> None:
-        """`forced` overrules the policy for a task's path in a round."""
-        self._state = state
-        self._policy = policy
-        self._forced = forced
-        self._unused = dict.fromkeys(forced)
+    """Opens sessions, and passes entries from one to another."""
 
-    def warnings(self) -> list[str]:
-        return [f"no decision was made for {task} in round {n}, so none was forced" for task, n in self._unused]
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.packer = Packer(state.write, state.ledger.retractions)
+        self._prefixes: dict[SessionState, tuple[Group, int]] = {}
+        """A group of a session's first entries, and how many those are. The next group need hold only the rest."""
 
-    def prepare(self, job: Job, branches: Sequence[str]) -> tuple[Session, Action | None]:
-        """The session for a task's next attempt, which is about to try `branches`, and how it was come by."""
-        sessions, name = self._state.sessions, job.terms.session
-        session = sessions.by_name.get(name)
-        if job.terms.branch and job.attempts == 0 and job.parent and job.parent.running:
-            return self._branch_off(job, job.parent.running, branches)
-        if session is None and not branches:
-            return sessions.open(name), None
-        action = self._decide(job, session, branches)
-        if session is None:
-            return sessions.open(name), action
-        if action == "fresh_summary":
-            return sessions.refresh(session), action
-        return (sessions.fork(session, name) if action == "fork" and not branches else session), action
+    def open(self, name: str, parent: SessionState | None = None) -> SessionState:
+        record = self.state.write(SessionOpened(name, parent.record if parent else None))
+        return self.state.sessions.by_record[record]
 
-    def _branch_off(self, job: Job, parent: Started, branches: Sequence[str]) -> tuple[Session, Action]:
-        """The parent's decision covers a branch's first attempt, unless a flag has reached the parent since."""
-        sessions, trunk, name = self._state.sessions, parent.session, job.terms.session
-        if name == trunk.name:
-            return trunk, "resume"
-        fork = sessions.fork(trunk, name)
-        is_overtaken = any(flag.id > parent.id for flag in trunk.retractions)
-        if is_overtaken and self._decide(job, trunk, branches) == "fresh_summary":
-            return sessions.refresh(fork), "fresh_summary"
-        return fork, "fork"
+    def fork(self, parent: SessionState, name: str) -> SessionState:
+        """A session that shares all that `parent` holds now, valid or not, and nothing after."""
+        session = self.open(name, parent)
+        self.add_to_context(session, [self._pack(parent)])
+        return session
 
-    def _decide(self, job: Job, session: Session | None, branches: Sequence[str]) -> Action:
-        signals = self._state.sessions.signals(session, len(branches), self._state.meter.cache)
-        if action := self._forced.get((job.path, self._state.round)):
-            self._unused.pop((job.path, self._state.round), None)
-            answer = Decision(action=action, reasons=[Reason(code="forced", detail="the policy was overruled")])
-        else:
-            answer = ask(self._policy, signals)
-        reasons = with_causes(answer.reasons, session.retractions if session else ())
-        decision = Decision(task=job.path, action=answer.action, reasons=reasons, branches=list(branches))
-        self._state.journal.write(Decided(decision, signals))
-        return decision.action
+    def refresh(self, old: SessionState) -> SessionState:
+        """A session in the place of `old`, with its valid claims and none of its tool output or history."""
+        claims = self.valid_claims(old)
+        session = self.open(old.name)
+        self.add_to_context(session, claims)
+        return session
 
+    def add_to_context(self, session: SessionState, entries: Sequence[Entry]) -> None:
+        if entries:
+            self.state.write(Briefed(session.record, self.packer.pack(entries)))
 
-def with_causes(reasons: Iterable[Reason], flags: Sequence[Flag]) -> list[Reason]:
-    """Reasons that say which source changed or which claim fell, where a policy knew only that one had."""
-    causes: dict[str, str] = {flag.kind: explain(flag) for flag in reversed(flags)}
-    return [
-        reason
-        if reason.code not in causes and reason.detail.isascii()
-        else Reason(code=reason.code, detail=causes.get(reason.code) or encodable(reason.detail))
-        for reason in reasons
-    ]
+    def valid_claims(self, session: SessionState) -> list[Entry]:
+        """The session's valid claims, packed for handing on."""
+        if not session.entries:
+            return []
+        return self.packer.filter_valid([self._pack(session)], is_claim)
+
+    def evidence(self, session: SessionState) -> list[Entry]:
+        """What a claim rests on unless it says otherwise: the session's valid observations and findings."""
+        entries = self._entries(session)
+        if len(entries) > _MAX_LOOSE_ENTRIES:
+            entries = [self._pack(session)]
+        return self.packer.filter_valid(entries, is_evidence)
+
+    def _entries(self, session: SessionState) -> list[Entry]:
+        if session not in self._prefixes:
+            return session.entries[:]
+        prefix, length = self._prefixes[session]
+        return [prefix, *session.entries[length:]]
+
+    def _pack(self, session: SessionState) -> Group:
+        prefix = self.packer.pack(self._entries(session))
+        self._prefixes[session] = prefix, len(session.entries)
+        return prefix

@@ -1,12 +1,18 @@
-"""Reading an attempt's outcome off the ledger. It needs nothing from the agent, which may be dead."""
+"""Reading an attempt's outcome off the ledger. It needs nothing from the agent, which may be dead.
+
+An outcome holds the valid claims of the task and of all below it. Its error is the first of these that applies:
+
+1. what the attempt raised;
+2. the error of a subtask that has not finished, unless the task has every key that it expects and needs no more;
+3. `incomplete`, if a key that the task expects is neither held nor discarded.
+"""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
-from relevo.agents.errors import Failure
-from relevo.agents.state.ledger import public
-from relevo.agents.state.records import Call, Claim, Ended, Returned
-from relevo.agents.state.state import State
-from relevo.agents.state.tasks import Job
+from relevo.agents.session.failure import Failure
+from relevo.agents.session.summary import public
+from relevo.agents.state import Call, ClaimRecord, Ended, Returned, State, TaskState
 from relevo.schemas.outcome import Error, ErrorKind, Outcome, Where
 from relevo.schemas.text import one_line
 
@@ -15,111 +21,128 @@ _MAX_KEYS_NAMED = 5
 
 
 def conclude(
-    state: State, job: Job, failure: Failure | None, children: Sequence[Job], *, needs_every_child: bool = True
+    state: State,
+    task: TaskState,
+    failure: Failure | None,
+    children: Sequence[TaskState],
+    *,
+    needs_every_child: bool = True,
+    open_branches: bool = True,
 ) -> Outcome:
     """The outcome of a task's running attempt, which delegated to `children` and returned unless it has a failure."""
-    if failure is None and len(children) < len(job.children):
-        children = [*children, *_left_short(state, job, set(children))]
-    outcome = _holdings(state, job, children)
+    if failure is None and len(children) < len(task.children):
+        children = [*children, *_skipped_children(state, task, set(children))]
+    outcome = _without_error(state, task, children, open_branches)
     unfinished = [child for child in children if not child.is_complete and not child.lost]
-    is_missing_keys = bool(outcome.pending) and not set(job.terms.expects).isdisjoint(outcome.pending)
+    is_missing_keys = bool(outcome.pending) and not set(task.spec.expects).isdisjoint(outcome.pending)
+    error = None
     if failure:
-        error = _error(job, failure, outcome.pending)
-        if wait_s := _rate_limited_for(state, unfinished):
+        error = _error(task, failure, outcome.pending)
+        wait_s = _rate_limited_for(state, unfinished)
+        if wait_s:
             error.retry_after = max(wait_s, error.retry_after or 0)
-    elif unfinished and (needs_every_child or is_missing_keys) and (inherited := _child_error(state, unfinished)):
-        error = inherited
-    elif is_missing_keys:
-        error = _error(job, Failure("incomplete", f"it returned without {_some(outcome.pending)}"), outcome.pending)
-    else:
+    elif unfinished and (needs_every_child or is_missing_keys):
+        error = _child_error(state, unfinished)
+    if error is None and is_missing_keys:
+        error = _error(task, Failure("incomplete", f"it returned without {_some(outcome.pending)}"), outcome.pending)
+    if error is None:
         outcome.status = "complete"
         return outcome
-    error.unknown_effects = state.progress.unknown_effects(job)
-    error.retryable &= not error.unknown_effects
+    error.unknown_effects = state.tasks.unknown_effects(task)
+    if error.unknown_effects:
+        error.retryable = False
     outcome.error = error
     return outcome
 
 
-def latest_outcome(state: State, job: Job) -> Outcome | None:
+def latest_outcome(state: State, task: TaskState) -> Outcome | None:
     """A task's last outcome, without any claim that has been retracted since."""
-    if job.outcome is None or not state.ledger.retracted:
-        return job.outcome
-    now = _holdings(state, job, [])
-    return job.outcome.model_copy(update={"confirmed": now.confirmed, "hypotheses": now.hypotheses})
+    if task.outcome is None or not state.ledger.retraction_log:
+        return task.outcome
+    now = _without_error(state, task, [], open_branches=True)
+    return task.outcome.model_copy(update={"confirmed": now.confirmed, "hypotheses": now.hypotheses})
 
 
 def abandon(state: State, kind: ErrorKind, message: str) -> None:
     """Ends every attempt that is still running and never will return, innermost first."""
-    blamed: dict[Job, Call] = {}
-    for job in reversed([job for job in state.progress.jobs.values() if job.running]):
-        calls = [*job.in_flight, *(blamed[child] for child in job.children if child in blamed)]
-        for call in list(job.in_flight):
-            state.journal.write(Returned(call, kind))
-        if calls:
-            blamed[job] = min(calls, key=lambda call: call.id)
-        outcome = conclude(state, job, Failure(kind, message, blamed.get(job)), job.children)
-        state.journal.write(Ended(outcome, interrupted=True))
+    blamed: dict[TaskState, Call] = {}
+    running = [task for task in state.tasks.by_path.values() if task.running]
+    with state.transaction:
+        for task in reversed(running):
+            calls = [*task.in_flight, *(blamed[child] for child in task.children if child in blamed)]
+            for call in list(task.in_flight):
+                state.write(Returned(call, kind))
+            if calls:
+                blamed[task] = min(calls, key=attrgetter("id"))
+            outcome = conclude(state, task, Failure(kind, message, blamed.get(task)), task.children)
+            state.write(Ended(outcome, interrupted=True))
 
 
-def _holdings(state: State, job: Job, children: Sequence[Job]) -> Outcome:
-    family = job.family(open_branches=True)
-    held: dict[str, Claim] = {}
-    for member in family:
+def _without_error(state: State, task: TaskState, children: Sequence[TaskState], open_branches: bool) -> Outcome:
+    held: dict[str, ClaimRecord] = {}
+    retracted = state.ledger.retractions
+    for member in task.subtree(open_branches=open_branches):
         for key, claim in member.claims.items():
-            if not claim.retractions and (key not in held or held[key].kind == "hypothesis"):
+            if claim not in retracted and (key not in held or held[key].kind == "hypothesis"):
                 held[key] = claim
-    results = [outcome for child in children if (outcome := latest_outcome(state, child))]
     confirmed = [public(claim) for claim in held.values() if claim.kind != "hypothesis"]
     return Outcome(
-        task=job.path,
-        attempt=job.attempts,
+        task=task.path,
+        attempt=task.attempts,
         status="partial" if confirmed else "failed",
         confirmed=confirmed,
         hypotheses=[public(claim) for claim in held.values() if claim.kind == "hypothesis"],
-        pending=_pending(state, job, children, held),
+        pending=_pending(state, task, children, held),
         error=None,
-        children=results,
+        children=list(filter(None, [latest_outcome(state, child) for child in children])),
     )
 
 
-def _pending(state: State, job: Job, children: Sequence[Job], held: dict[str, Claim]) -> list[str]:
-    wanted = [key for key in job.terms.expects if key not in held]
-    if state.ledger.retracted:
-        wanted += [claim.key for member in job.family() for claim in member.stale_claims()]
+def _pending(state: State, task: TaskState, children: Sequence[TaskState], held: dict[str, ClaimRecord]) -> list[str]:
+    wanted = [key for key in task.spec.expects if key not in held]
+    if state.ledger.retraction_log:
+        wanted += [claim.key for member in task.subtree() for claim in state.tasks.stale_claims(member)]
     for child in children:
         if not child.lost:
-            wanted += child.outcome.pending if child.outcome else child.terms.expects
-    return [key for key in dict.fromkeys(wanted) if key not in held and not _is_settled(state, job, key)]
+            wanted += child.outcome.pending if child.outcome else child.spec.expects
+    return [key for key in dict.fromkeys(wanted) if key not in held and not _is_answered(state, task, key)]
 
 
-def _is_settled(state: State, job: Job, key: str) -> bool:
-    claim = state.sessions.find(state.sessions.by_name[job.terms.session], key)
-    return bool((claim and not claim.retractions) or state.ledger.discarded(key, job.line))
+def _is_answered(state: State, task: TaskState, key: str) -> bool:
+    """Whether the task's session holds the key, or the key is discarded."""
+    claim = state.sessions.find(state.sessions.by_name[task.spec.session], key)
+    if claim and claim not in state.ledger.retractions:
+        return True
+    return state.ledger.discarded(key, task.branch_path) is not None
 
 
-def _left_short(state: State, job: Job, delegated: set[Job]) -> list[Job]:
-    """The subtasks of earlier attempts that this one passed over, though they lack keys that nobody has supplied."""
-    passed_over = [child for child in job.children if child not in delegated and not child.terms.branch]
+def _skipped_children(state: State, task: TaskState, delegated: set[TaskState]) -> list[TaskState]:
+    """The subtasks of earlier attempts that this one did not delegate to, though they still lack keys."""
+    skipped = [child for child in task.children if child not in delegated and not child.spec.branch]
     return [
         child
-        for child in passed_over
-        if child.outcome and not all(_is_settled(state, job, key) for key in child.outcome.pending)
+        for child in skipped
+        if child.outcome and not all(_is_answered(state, task, key) for key in child.outcome.pending)
     ]
 
 
-def _rate_limited_for(state: State, children: Sequence[Job]) -> float:
+def _rate_limited_for(state: State, children: Sequence[TaskState]) -> float:
     """What is left of the longest `retry_after` among subtasks, which wait only as long as their parent does."""
-    ends = [c.not_before for c in children if c.outcome and c.outcome.error and c.outcome.error.retry_after]
-    return max(0, round(max(ends, default=0) - state.journal.now(), 6))
+    failures = [child.last_failure for child in children if child.last_failure]
+    ends = [failure.t + failure.retry_after for failure in failures if failure.retry_after]
+    return max(0, round(max(ends, default=0) - state.now(), 6))
 
 
-def _error(job: Job, failure: Failure, pending: Sequence[str]) -> Error:
-    if call := failure.call:
+def _error(task: TaskState, failure: Failure, pending: Sequence[str]) -> Error:
+    call = failure.call
+    if call:
         where = Where(task=call.task, tool=call.tool, call=call.number)
-        attempted = f"calling {call.tool}" + (f" on {call.source}" if call.source else "") + f" in {call.task}"
+        source = f" on {call.source}" if call.source else ""
+        attempted = f"calling {call.tool}{source} in {call.task}"
     else:
-        where = Where(task=job.path)
-        attempted = f"working on {job.path}" + (f", to reach {_some(pending[:1])}" if pending else "")
+        where = Where(task=task.path)
+        aim = f", to reach {_some(pending[:1])}" if pending else ""
+        attempted = f"working on {task.path}{aim}"
     return Error(
         kind=failure.kind,
         message=failure.message,
@@ -130,16 +153,18 @@ def _error(job: Job, failure: Failure, pending: Sequence[str]) -> Error:
     )
 
 
-def _child_error(state: State, unfinished: Sequence[Job]) -> Error | None:
-    """The first unfinished child's error. It is worth a retry if any of them is, once they can all go."""
+def _child_error(state: State, unfinished: Sequence[TaskState]) -> Error | None:
+    """The first unfinished child's error. It is retryable if any of theirs is, after the longest of their waits."""
     errors = [child.outcome.error for child in unfinished if child.outcome and child.outcome.error]
     if not errors:
         return None
     waits = [error.retry_after for error in errors if error.retry_after is not None]
-    retryable = any(state.progress.has_more_to_do(child) for child in unfinished)
+    retryable = any(map(state.tasks.needs_attempt, unfinished))
     return errors[0].model_copy(update={"retryable": retryable, "retry_after": max(waits, default=None)})
 
 
 def _some(keys: Sequence[str]) -> str:
-    more = f" and {len(keys) - _MAX_KEYS_NAMED} more" if len(keys) > _MAX_KEYS_NAMED else ""
-    return ", ".join(one_line(key, 80) for key in keys[:_MAX_KEYS_NAMED]) + more
+    named = ", ".join(one_line(key, 80) for key in keys[:_MAX_KEYS_NAMED])
+    if len(keys) > _MAX_KEYS_NAMED:
+        return f"{named} and {len(keys) - _MAX_KEYS_NAMED} more"
+    return named

@@ -6,8 +6,7 @@ import os
 import stat
 from collections.abc import Callable
 
-from relevo.agents.state.records import Flag
-from relevo.agents.state.state import State
+from relevo.agents.state import Flag, State
 from relevo.schemas.errors import InputError
 from relevo.schemas.text import encodable
 
@@ -41,16 +40,14 @@ def version_of(versions: Versions | None, source: str) -> str | None:
     return None if found is None else encodable(found)
 
 
-def look(state: State, versions: Versions, source: str) -> str | None:
-    """A source's version now. If that is not the version last seen, what was seen of it is flagged."""
-    version = version_of(versions, source)
+def check_version(state: State, source: str, version: str | None) -> None:
+    """Flags a source if `version`, which it has now, is not the version that was last seen."""
     known = state.ledger.sources.get(source)
-    if known and known.watching and None not in (version, known.version) and version != known.version:
-        state.journal.write(Flag("file_changed", source))
-    return version
+    if known and known.observations and None not in (version, known.version) and version != known.version:
+        state.write(Flag("file_changed", source))
 
 
-def look_at_all(state: State, versions: Versions) -> None:
-    for name, source in state.ledger.versioned.items():
-        if source.watching:
-            look(state, versions, name)
+def check_all_versions(state: State, versions: Versions) -> None:
+    for name, source in list(state.ledger.versioned.items()):
+        if source.observations:
+            check_version(state, name, version_of(versions, name))

@@ -1,67 +1,72 @@
-"""The append-only list of all that has happened in a run.
+"""The append-only list of all that has happened in a run, and the sinks that copy it elsewhere."""
 
-Every other piece of state is built by following it. So nothing waits for a return value, and a store brings a run
-back by writing the same records again.
-"""
-
+import threading
 from collections import defaultdict
-from collections.abc import Callable
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from relevo.agents.state.records import Record
 
 R = TypeVar("R", bound=Record)
 
 
-class History:
+class Journal:
     """Records in the order written, and by kind."""
 
     def __init__(self) -> None:
         self.records: list[Record] = []
-        self.by_kind: defaultdict[type, list[Any]] = defaultdict(list)
+        self._by_kind: defaultdict[type, list[Any]] = defaultdict(list)
+
+    def append(self, record: Record, t: float) -> None:
+        record.id = len(self.records)
+        record.t = t
+        self.records.append(record)
+        self._by_kind[type(record)].append(record)
 
     def of(self, kind: type[R]) -> list[R]:
-        return self.by_kind[kind]
+        return self._by_kind[kind]
 
     def of_any(self, *kinds: type[Record]) -> list[Record]:
-        records = [record for kind in kinds for record in self.by_kind[kind]]
+        records = [record for kind in kinds for record in self._by_kind[kind]]
         return sorted(records, key=attrgetter("id"))
 
 
-class Journal:
-    """Numbers and dates each record, and shows it to its followers in the order that they signed up."""
+class Sink(Protocol):
+    """Where records go once they have been applied: a store or a trace. A sink writes no records itself."""
 
-    def __init__(self, now: Callable[[], float]) -> None:
-        self.now = now
-        self.history = History()
-        self.records = self.history.records
-        self._by_kind = self.history.by_kind
-        self._followers: defaultdict[type, list[Callable[[Any], object]]] = defaultdict(list)
+    def write(self, record: Record) -> None:
+        """Takes the next record."""
 
-    def on(self, kind: type[R], follower: Callable[[R], object]) -> None:
-        """Has `follower` called with each new record of a kind. It must not write records itself."""
-        self._followers[kind].append(follower)
+    def commit(self) -> None:
+        """The records so far make whole steps, so a later process could go on from them."""
 
-    def write(self, record: R) -> R:
-        kind, records = type(record), self.records
-        record.id = len(records)
-        record.t = self.now()
-        records.append(record)
-        self._by_kind[kind].append(record)
-        for follower in self._followers[kind]:
-            follower(record)
-        return record
+    def abort(self, error: BaseException) -> None:
+        """The records since the last commit are half a step, which `error` has interrupted."""
 
-    def restore(self, record: Record, t: float) -> None:
-        """Writes a record again, under the date that it had."""
-        now, self.now = self.now, lambda: t
+
+class Transaction:
+    """A block whose records are committed together, or not at all. It may be nested, and keeps other threads out."""
+
+    def __init__(self, sinks: list[Sink]) -> None:
+        self.lock = threading.RLock()
+        self.depth = 0
+        self._sinks = sinks
+
+    def __enter__(self) -> None:
+        self.lock.acquire()
+        self.depth += 1
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         try:
-            self.write(record)
+            self.depth -= 1
+            if error is not None:
+                self.abort(error)
+            elif self.depth == 0:
+                for sink in self._sinks:
+                    sink.commit()
         finally:
-            self.now = now
+            self.lock.release()
 
-    def seal(self) -> None:
-        """Ends the run. What is written by agents that could not be stopped goes nowhere."""
-        self.records, self._by_kind = [], defaultdict(list)
-        self._followers.clear()
+    def abort(self, error: BaseException) -> None:
+        for sink in self._sinks:
+            sink.abort(error)

@@ -1,66 +1,27 @@
 """Sharing entries without copying them.
 
 A task is handed the claims of all the tasks before it, and a claim rests by default on all that its session has seen.
-As lists, both would grow with the square of a run's length. As groups that hold earlier groups, they grow in step
-with it. Groups nest as deep as a run is long, so nothing here recurses.
+As lists, both would grow with the square of a run's length. So entries are packed in groups, which hold earlier groups,
+and grow in step with the run. A group is retracted as soon as any member is, so a valid one needs no inspection.
+
+Groups nest as deep as a run is long, so nothing here recurses. The two classes hold caches only.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
-from relevo.agents.state.journal import Journal
-from relevo.agents.state.records import Call, Claim, Entry, Group
+from relevo.agents.state.records import Call, ClaimRecord, Entry, Group
 
-Sieve = Callable[[Entry], bool]
+Predicate = Callable[[Entry], bool]
 
-_WIDE = 8
+_MANY_SUBGROUPS = 8
 
 
 def is_claim(entry: Entry) -> bool:
-    return isinstance(entry, Claim)
+    return isinstance(entry, ClaimRecord)
 
 
 def is_evidence(entry: Entry) -> bool:
-    return isinstance(entry, Call) or (isinstance(entry, Claim) and entry.kind == "finding")
-
-
-class Groups:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
-        self._sifted: dict[Sieve, dict[Group, Group]] = {is_claim: {}, is_evidence: {}}
-
-    def of(self, entries: Sequence[Entry]) -> Group:
-        if len(entries) == 1 and isinstance(entries[0], Group):
-            return entries[0]
-        return self._journal.write(Group(entries))
-
-    def sift(self, entries: Iterable[Entry], sieve: Sieve) -> list[Entry]:
-        """The valid entries that pass the sieve. A group stays whole if all of it passes."""
-        kept: list[Entry] = []
-        for entry in entries:
-            if isinstance(entry, Group):
-                if (sifted := self._sift_group(entry, sieve)).because:
-                    kept.append(sifted)
-            elif not entry.retractions and sieve(entry):
-                kept.append(entry)
-        return kept
-
-    def _sift_group(self, root: Group, sieve: Sieve) -> Group:
-        done = self._sifted[sieve]
-
-        def is_due(group: Group) -> bool:
-            return group not in done or bool(done[group].retractions)
-
-        stack = [root]
-        while stack:
-            group = stack[-1]
-            if not is_due(group):
-                stack.pop()
-            elif below := [part for part in group.because if isinstance(part, Group) and is_due(part)]:
-                stack += below
-            else:
-                kept = self.sift(group.because, sieve)
-                done[group] = group if kept == list(group.because) else self.of(kept)
-        return done[root]
+    return isinstance(entry, Call) or (isinstance(entry, ClaimRecord) and entry.kind == "finding")
 
 
 def unpack(entries: Iterable[Entry]) -> Iterator[Entry]:
@@ -76,25 +37,84 @@ def unpack(entries: Iterable[Entry]) -> Iterator[Entry]:
                 yield entry
 
 
-def search(root: Group, key: str, oldest: int) -> Claim | None:
-    """The nearest claim under `key` in a group. None of them was written before the record numbered `oldest`."""
-    found, queue, seen = None, [root], {root}
-    for group in queue:
-        index = _index(group)
-        if found := index.get(key):
-            break
-        if key not in index:
-            below = [g for g in group.because if isinstance(g, Group) and g.id > oldest and g not in seen]
-            seen.update(below)
-            queue += below
-    _index(root)[key] = found  # The next task along a chain stops here.
-    return found
+class Packer:
+    """Makes groups, which it writes with `write`, and filters them without unpacking what has not changed."""
+
+    def __init__(self, write: Callable[[Group], Group], retracted: Container[Entry]) -> None:
+        self._write = write
+        self._retracted = retracted
+        self._filtered: dict[Predicate, dict[Group, Group]] = {is_claim: {}, is_evidence: {}}
+
+    def pack(self, entries: Sequence[Entry]) -> Group:
+        if len(entries) == 1 and isinstance(entries[0], Group):
+            return entries[0]
+        return self._write(Group(entries))
+
+    def filter_valid(self, entries: Iterable[Entry], wanted: Predicate) -> list[Entry]:
+        """The entries that are valid and wanted. A group stays whole if all of it is."""
+        kept: list[Entry] = []
+        for entry in entries:
+            if isinstance(entry, Group):
+                filtered = self._filter_group(entry, wanted)
+                if filtered.because:
+                    kept.append(filtered)
+            elif entry not in self._retracted and wanted(entry):
+                kept.append(entry)
+        return kept
+
+    def _filter_group(self, root: Group, wanted: Predicate) -> Group:
+        """Works from the innermost groups out. A cached result holds until something in it is retracted."""
+        cache = self._filtered[wanted]
+
+        def is_cached(group: Group) -> bool:
+            return group in cache and cache[group] not in self._retracted
+
+        stack = [root]
+        while stack:
+            group = stack[-1]
+            if is_cached(group):
+                stack.pop()
+                continue
+            waiting = [part for part in group.because if isinstance(part, Group) and not is_cached(part)]
+            if waiting:
+                stack += waiting
+                continue
+            kept = self.filter_valid(group.because, wanted)
+            cache[group] = group if kept == list(group.because) else self.pack(kept)
+        return cache[root]
 
 
-def _index(group: Group) -> dict[str, Claim | None]:
-    if group.index is None:
-        below = [part for part in group.because if isinstance(part, Group)]
-        # A task that gathers from many others would otherwise visit them all for each key.
-        near = [entry for part in below for entry in part.because] if len(below) > _WIDE else []
-        group.index = {entry.key: entry for entry in (*near, *group.because) if isinstance(entry, Claim)}
-    return group.index
+class KeyIndex:
+    """Finds a claim by its key in nested groups. It remembers each answer, a miss too, in the group that was asked."""
+
+    def __init__(self) -> None:
+        self._indexes: dict[Group, dict[str, ClaimRecord | None]] = {}
+
+    def find(self, root: Group, key: str, oldest: int) -> ClaimRecord | None:
+        """The nearest claim under `key`. No such claim was written before the record numbered `oldest`."""
+        found = None
+        queue, seen = [root], {root}
+        for group in queue:
+            index = self._index(group)
+            found = index.get(key)
+            if found:
+                break
+            if key not in index:
+                below = [part for part in _subgroups(group) if part.id > oldest and part not in seen]
+                seen.update(below)
+                queue += below
+        self._index(root)[key] = found
+        return found
+
+    def _index(self, group: Group) -> dict[str, ClaimRecord | None]:
+        if group not in self._indexes:
+            entries = list(group.because)
+            subgroups = _subgroups(group)
+            if len(subgroups) > _MANY_SUBGROUPS:  # A task that gathers from many others would visit all for each key.
+                entries[:0] = [entry for part in subgroups for entry in part.because]
+            self._indexes[group] = {entry.key: entry for entry in entries if isinstance(entry, ClaimRecord)}
+        return self._indexes[group]
+
+
+def _subgroups(group: Group) -> list[Group]:
+    return [part for part in group.because if isinstance(part, Group)]

@@ -1,7 +1,9 @@
 """Everything that can be written in a run's journal.
 
-A record's constructor takes what happened, which is all that a store keeps. The fields with `init=False` are worked
-out again whenever the journal is read. Several records are made for each tool call, so none is validated here.
+A record is a fact. The journal gives it a number and a time, and after that it never changes. What follows from the
+facts, such as whether a claim still stands, is kept by `State`. Records are compared by identity, so they can be keys.
+
+Each tool call makes several records, so they are slotted dataclasses, and are neither validated nor frozen.
 """
 
 from __future__ import annotations
@@ -10,7 +12,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, dataclass_transform
 
-from relevo.schemas import outcome
 from relevo.schemas.decision import Action, Decision, FlagKind, Signals
 from relevo.schemas.outcome import ClaimKind, ErrorKind, Outcome
 
@@ -24,6 +25,8 @@ def _record(cls: type[T]) -> type[T]:
 
 @_record
 class Record:
+    """Something that happened in a run."""
+
     id: int = field(init=False)
     """Its place in the journal."""
     t: float = field(init=False)
@@ -34,26 +37,14 @@ class Record:
 class Entry(Record):
     """A record that others can rest on, and that a flag can retract."""
 
-    retractions: tuple[Flag, ...] = field(init=False, default=())
-
 
 @_record
-class Session(Entry):
+class SessionOpened(Entry):
     """A context begins, in the place of any earlier one of that name. It rests on all that it comes to hold."""
 
     name: str
-    parent: Session | None = None
+    parent: SessionOpened | None = None
     """The session that it is a fork of."""
-
-    entries: list[Entry] = field(init=False, default_factory=list)
-    claims: dict[str, Claim] = field(init=False, default_factory=dict)
-    observations: dict[str, Call] = field(init=False, default_factory=dict)
-    briefings: list[Briefed] = field(init=False, default_factory=list)
-    history: list[Any] = field(init=False, default_factory=list)
-    tokens: int = field(init=False, default=0)
-    overflowed: bool = field(init=False, default=False)
-    active_at: float = field(init=False, default=0.0)
-    cached_at: float = field(init=False, default=0.0)
 
 
 @_record
@@ -62,7 +53,7 @@ class Call(Entry):
 
     task: str
     attempt: int
-    session: Session
+    session: SessionOpened
     number: int
     tool: str
     source: str | None = None
@@ -85,21 +76,19 @@ class Returned(Record):
 
 
 @_record
-class Claim(Entry):
+class ClaimRecord(Entry):
     """An agent finds, supposes or decides something."""
 
     task: str
     attempt: int
-    session: Session | None
+    session: SessionOpened | None
     """None for work that was dropped unstarted, which enters nobody's context."""
-    line: str
+    branch_path: str
     """The path of the branch that it was made in, or "" for the main line."""
     key: str
     kind: ClaimKind
     text: str
     because: Sequence[Entry]
-
-    public: outcome.Claim | None = field(init=False, default=None)
 
 
 @_record
@@ -109,10 +98,11 @@ class Flag(Entry):
     kind: FlagKind
     target: str
     why: str = ""
-    line: str = ""
+    branch_path: str = ""
+    """The branch that a refutation is confined to, or "" if it applies everywhere."""
     by: str | None = None
     """The task that raised it."""
-    spares: str | None = None
+    exempt_task: str | None = None
     """The task whose own effect made the change, and whose entries therefore stand."""
 
 
@@ -122,14 +112,12 @@ class Group(Entry):
 
     because: Sequence[Entry]
 
-    index: dict[str, Claim | None] | None = field(init=False, default=None)
-
 
 @_record
 class Briefed(Record):
     """A session is handed entries from elsewhere."""
 
-    session: Session
+    session: SessionOpened
     group: Group
 
 
@@ -137,7 +125,7 @@ class Briefed(Record):
 class Spent(Record):
     """A model request reads a session's context, and adds to it."""
 
-    session: Session
+    session: SessionOpened
     tokens: int
 
 
@@ -145,18 +133,20 @@ class Spent(Record):
 class Remembered(Record):
     """A session's message history grows."""
 
-    session: Session
+    session: SessionOpened
     item: Any
 
 
 @_record
 class Constraint(Record):
+    """A rule that every summary must repeat."""
+
     text: str
 
 
 @_record
 class RunBegan(Record):
-    """A coordinator takes up the run. With a store there may be many, one after another."""
+    """A process starts the run, or goes on with a stored one."""
 
     name: str
     goal: str
@@ -166,12 +156,14 @@ class RunBegan(Record):
 
 @_record
 class RoundBegan(Record):
+    """The coordinator starts the tasks that are ready."""
+
     number: int
 
 
 @_record
 class Declared(Record):
-    """A task becomes known, or its terms change."""
+    """A task becomes known, or its specification changes."""
 
     task: str
     session: str
@@ -182,6 +174,8 @@ class Declared(Record):
 
 @_record
 class Decided(Record):
+    """A policy says how a session goes on."""
+
     decision: Decision
     signals: Signals
 
@@ -192,13 +186,13 @@ class Started(Record):
 
     task: str
     attempt: int
-    session: Session
+    session: SessionOpened
     action: Action | None = None
 
 
 @_record
 class Ended(Record):
-    """An attempt ends. One that was cut short from outside the run uses up none of the task's allowance."""
+    """An attempt ends. One that was interrupted from outside the run does not count against `max_attempts`."""
 
     outcome: Outcome
     interrupted: bool = False
@@ -206,22 +200,26 @@ class Ended(Record):
 
 @_record
 class Scored(Record):
+    """A branch rates itself."""
+
     task: str
     score: float
 
 
 @_record
 class Settled(Record):
-    """One of a task's branches joins `line`, and each of the others loses for the reason given."""
+    """One of a task's branches joins `branch_path`, and each of the others loses for the reason given."""
 
     task: str
-    line: str
+    branch_path: str
     winner: str
     losers: dict[str, str]
 
 
 @_record
 class Reopened(Record):
+    """A task that had ended must run again."""
+
     task: str
     why: str
 
@@ -237,7 +235,7 @@ class Resolved(Record):
 
 @_record
 class Noted(Record):
-    """Something for the trace and the story, such as a warning or an injected fault. No decision reads it."""
+    """Something for people to read, such as a warning or an injected fault. No decision reads it."""
 
     event: str
     fields: dict[str, Any]

@@ -1,130 +1,160 @@
-"""What each agent has in its context, and the three ways for it to go on."""
+"""What each agent has in its context, and what its model requests have cost."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any
 
-from relevo.agents.state.copies import detached
-from relevo.agents.state.journal import Journal
 from relevo.agents.state.ledger import Ledger
-from relevo.agents.state.provenance import Groups, is_claim, is_evidence, search, unpack
-from relevo.agents.state.records import Briefed, Claim, Entry, Group, Remembered, Returned, Session
-from relevo.schemas.decision import DEFAULT_CACHE, Cache, Signals
+from relevo.agents.state.provenance import KeyIndex, unpack
+from relevo.agents.state.records import (
+    Briefed,
+    Call,
+    ClaimRecord,
+    Ended,
+    Entry,
+    Remembered,
+    Returned,
+    SessionOpened,
+    Spent,
+    Started,
+)
+from relevo.agents.values import detached
+from relevo.schemas.decision import Cache, Signals
 
-_MAX_LOOSE_ENTRIES = 8
+
+@dataclass(slots=True, eq=False)
+class SessionState:
+    """One context. A fresh summary puts a new one in its place, under the same name."""
+
+    record: SessionOpened
+    name: str
+    parent: "SessionState | None"
+    active_at: float
+    entries: list[Entry] = field(default_factory=list)
+    """Its observations, its claims and the groups that it was handed, in order."""
+    claims: dict[str, ClaimRecord] = field(default_factory=dict)
+    """The latest under each key, among those that were made in it."""
+    observations: dict[str, Call] = field(default_factory=dict)
+    """The latest of each source, among those that were made in it."""
+    briefings: list[Briefed] = field(default_factory=list)
+    history: list[Any] = field(default_factory=list)
+    tokens: int = 0
+    overflowed: bool = False
+    cached_at: float = 0.0
+
+    def all_claims(self) -> list[ClaimRecord]:
+        """Every claim in the context, retracted or not, oldest first."""
+        claims = [entry for entry in unpack(self.entries) if isinstance(entry, ClaimRecord)]
+        return sorted(claims, key=attrgetter("id"))
 
 
 class Sessions:
-    def __init__(self, journal: Journal, ledger: Ledger, groups: Groups) -> None:
-        self.by_name: dict[str, Session] = {}
-        self._journal = journal
+    """Every session of a run."""
+
+    def __init__(self, ledger: Ledger, cache: Cache) -> None:
+        self.by_name: dict[str, SessionState] = {}
+        self.by_record: dict[SessionOpened, SessionState] = {}
+        self.tokens = 0
+        self.cost = 0.0
         self._ledger = ledger
-        self._groups = groups
-        self._prefixes: dict[Session, tuple[Group, int]] = {}
-        journal.on(Session, self._on_session)
-        journal.on(Briefed, self._on_briefed)
-        journal.on(Returned, self._on_returned)
-        journal.on(Claim, self._on_claim)
-        journal.on(Remembered, lambda record: record.session.history.append(record.item))
+        self._cache_lifetime_s, self._read_price, self._write_price = cache.lifetime, cache.read, cache.write
+        self._index = KeyIndex()
 
-    def open(self, name: str) -> Session:
-        """An empty session."""
-        return self._journal.write(Session(name))
-
-    def fork(self, parent: Session, name: str) -> Session:
-        """A session that shares all that `parent` holds now, poison included, and nothing after."""
-        session = self._journal.write(Session(name, parent))
-        self.brief(session, [self._prefix(parent)])
-        return session
-
-    def refresh(self, old: Session) -> Session:
-        """A session in the place of `old`, with its valid claims and none of its tool output or history."""
-        claims = self.valid_claims(old)
-        session = self.open(old.name)
-        self.brief(session, claims)
-        return session
-
-    def brief(self, session: Session, entries: Sequence[Entry]) -> None:
-        if entries:
-            self._journal.write(Briefed(session, self._groups.of(entries)))
-
-    def valid_claims(self, session: Session) -> list[Entry]:
-        """The session's valid claims, packed for handing on."""
-        return self._groups.sift([self._prefix(session)], is_claim) if session.entries else []
-
-    def evidence(self, session: Session) -> list[Entry]:
-        """What a claim rests on unless it says otherwise: the session's valid observations and findings."""
-        entries = self._packed(session)
-        if len(entries) > _MAX_LOOSE_ENTRIES:
-            entries = [self._prefix(session)]
-        return self._groups.sift(entries, is_evidence)
-
-    def find(self, session: Session, key: str) -> Claim | None:
+    def find(self, session: SessionState, key: str) -> ClaimRecord | None:
         """The claim that the session holds under `key`. A retracted one only if it holds no valid one."""
+        if key not in self._ledger.claims:
+            return None
+        retracted = self._ledger.retractions
         found = session.claims.get(key)
-        if (found is None or found.retractions) and (known := self._ledger.claims.get(key)):
-            for briefing in reversed(session.briefings):
-                if briefing.id < known[0].id:
-                    break
-                if claim := search(briefing.group, key, known[0].id):
-                    if not claim.retractions:
-                        return claim
-                    found = found or claim
+        if found and found not in retracted:
+            return found
+        oldest = self._ledger.claims[key][0].id
+        for briefing in reversed(session.briefings):
+            if briefing.id < oldest:
+                break
+            claim = self._index.find(briefing.group, key, oldest)
+            if claim and claim not in retracted:
+                return claim
+            found = found or claim
         return found
 
-    def signals(self, session: Session | None, alternatives: int = 0, cache: Cache = DEFAULT_CACHE) -> Signals:
-        """What a policy is told of a session, which may be yet to begin."""
-        if session is None:
-            return Signals(alternatives=alternatives)
+    def signals(self, session: SessionState, now: float, alternatives: int = 0) -> Signals:
+        """What a policy is told of a session."""
+        flags = self._ledger.retractions.get(session.record, ())
         return Signals(
-            age=max(0.0, self._journal.now() - session.active_at),
-            flags=tuple(dict.fromkeys([flag.kind for flag in session.retractions])),
+            age=max(0.0, now - session.active_at),
+            flags=tuple(dict.fromkeys([flag.kind for flag in flags])),
             context_tokens=session.tokens,
             overflowed=session.overflowed,
             alternatives=alternatives,
-            cache_warm=self._journal.now() - session.cached_at <= cache.lifetime,
-            cache_write=cache.write,
-            cache_read=cache.read,
+            cache_warm=now - session.cached_at <= self._cache_lifetime_s,
+            cache_write=self._write_price,
+            cache_read=self._read_price,
         )
 
-    def _packed(self, session: Session) -> list[Entry]:
-        if session not in self._prefixes:
-            return session.entries[:]
-        prefix, length = self._prefixes[session]
-        return [prefix, *session.entries[length:]]
+    def contents(self) -> Iterator[tuple[SessionOpened, list[Entry]]]:
+        return ((record, session.entries) for record, session in self.by_record.items())
 
-    def _prefix(self, session: Session) -> Group:
-        prefix = self._groups.of(self._packed(session))
-        self._prefixes[session] = prefix, len(session.entries)
-        return prefix
+    # The methods below are the steps of `State.apply`.
 
-    def _hold(self, session: Session, entry: Entry) -> None:
-        session.entries.append(entry)
-        if self._ledger.has_flags:
-            self._ledger.link(session, (entry,))
-
-    def _on_session(self, session: Session) -> None:
-        self.by_name[session.name] = session
-        session.active_at = session.t
-        if parent := session.parent:
+    def open(self, record: SessionOpened) -> None:
+        parent = self.by_record[record.parent] if record.parent else None
+        session = SessionState(record, record.name, parent, active_at=record.t)
+        self.by_name[record.name] = self.by_record[record] = session
+        if parent:
             session.history = [detached(item) for item in parent.history]
-            session.tokens, session.cached_at, session.overflowed = parent.tokens, parent.cached_at, parent.overflowed
+            session.tokens = parent.tokens
+            session.cached_at = parent.cached_at
+            session.overflowed = parent.overflowed
 
-    def _on_briefed(self, briefing: Briefed) -> None:
-        briefing.session.briefings.append(briefing)
-        self._hold(briefing.session, briefing.group)
+    def brief(self, briefing: Briefed) -> None:
+        session = self.by_record[briefing.session]
+        session.briefings.append(briefing)
+        self._hold(session, briefing.group)
 
-    def _on_returned(self, returned: Returned) -> None:
+    def start_attempt(self, started: Started) -> None:
+        self.by_record[started.session].active_at = started.t
+
+    def end_attempt(self, started: Started, ended: Ended) -> None:
+        if ended.interrupted:
+            return
+        session, error = self.by_record[started.session], ended.outcome.error
+        session.active_at = ended.t
+        if error and error.kind == "overflow" and error.where.task == started.task:
+            session.overflowed = True
+
+    def begin_call(self, call: Call) -> None:
+        self.by_record[call.session].active_at = call.t
+
+    def end_call(self, returned: Returned) -> None:
         call = returned.call
         if call.source is not None and returned.error is None:
-            call.session.observations[call.source] = call
-            self._hold(call.session, call)
+            session = self.by_record[call.session]
+            session.observations[call.source] = call
+            self._hold(session, call)
 
-    def _on_claim(self, claim: Claim) -> None:
-        if session := claim.session:
+    def add_claim(self, claim: ClaimRecord) -> None:
+        if claim.session:
+            session = self.by_record[claim.session]
             session.active_at = claim.t
             session.claims[claim.key] = claim
             self._hold(session, claim)
 
+    def remember(self, record: Remembered) -> None:
+        self.by_record[record.session].history.append(record.item)
 
-def claims_in(session: Session) -> list[Claim]:
-    """Every claim in a session's context, retracted or not, oldest first."""
-    return sorted((entry for entry in unpack(session.entries) if isinstance(entry, Claim)), key=lambda c: c.id)
+    def spend(self, spent: Spent) -> None:
+        """A request pays for its whole context: the cache's read price while that is warm, else its write price."""
+        session = self.by_record[spent.session]
+        is_warm = spent.t - session.cached_at <= self._cache_lifetime_s
+        context_price = self._read_price if is_warm else self._write_price
+        self.cost += session.tokens * context_price + spent.tokens * self._write_price
+        self.tokens += spent.tokens
+        session.tokens += spent.tokens
+        session.cached_at = session.active_at = spent.t
+
+    def _hold(self, session: SessionState, entry: Entry) -> None:
+        session.entries.append(entry)
+        if self._ledger.has_flags:
+            self._ledger.link(session.record, (entry,))

@@ -1,44 +1,128 @@
-"""A journal, with everything that follows from it."""
+"""A journal, with everything that follows from it.
+
+`State.apply` is the only way in. It hands each record to the parts that it concerns, and each part alone writes its own
+fields. So a store brings a run back by applying the same records again, and an outcome can be read off the state with
+no help from the agent, which may be dead.
+"""
 
 from collections.abc import Callable
+from typing import TypeVar
 
+from relevo.agents.state import records
 from relevo.agents.state.effects import Effects
-from relevo.agents.state.journal import History, Journal
+from relevo.agents.state.journal import Journal, Sink, Transaction
 from relevo.agents.state.ledger import Ledger
-from relevo.agents.state.meter import Meter
-from relevo.agents.state.provenance import Groups
-from relevo.agents.state.records import RoundBegan, RunBegan, Session
+from relevo.agents.state.records import Call, ClaimRecord, Record, Returned, Spent
 from relevo.agents.state.sessions import Sessions
-from relevo.agents.state.tasks import Progress
+from relevo.agents.state.tasks import Tasks
 from relevo.schemas.decision import DEFAULT_CACHE, Cache
+
+R = TypeVar("R", bound=Record)
 
 
 class State:
-    """All that is known of a run. It changes only when a record is written to `journal`."""
+    """All that is known of a run. `now` gives the seconds since its start."""
 
     def __init__(self, now: Callable[[], float], cache: Cache = DEFAULT_CACHE) -> None:
-        self.journal = journal = Journal(now)
-        self.ledger = Ledger(journal)
-        self.groups = Groups(journal)
-        self.sessions = Sessions(journal, self.ledger, self.groups)
-        self.effects = Effects(journal, self.ledger)
-        self.progress = Progress(journal, self.ledger, self.effects)
-        self.meter = Meter(journal, cache)
+        self.now = now
+        self.journal = Journal()
+        self.ledger = Ledger()
+        self.sessions = Sessions(self.ledger, cache)
+        self.effects = Effects(self.ledger)
+        self.tasks = Tasks(self.ledger, self.effects)
         self.goal = ""
+        self.session_goals: dict[str, str] = {}
+        """Sessions without a coordinator may share a store, and each has a goal of its own."""
         self.round = 0
-        journal.on(RunBegan, self._on_run)
-        journal.on(RoundBegan, self._on_round)
+        self.sinks: list[Sink] = []
+        self.transaction = Transaction(self.sinks)
+        self._is_sealed = False
 
-    def close(self) -> None:
-        """Lets go of a run that is over, so that it is freed at once and the garbage collector has nothing to walk."""
-        for session in self.journal.history.of(Session):
-            session.entries, session.briefings, session.claims, session.observations = [], [], {}, {}
-        for part in (self.ledger, self.groups, self.sessions, self.effects, self.progress):
-            vars(part).clear()
-        self.journal.history = History()
+    def write(self, record: R) -> R:
+        """Adds a new record to the journal, applies it, and passes it to the sinks."""
+        with self.transaction.lock:  # A tool may write from a worker thread.
+            if self._is_sealed:
+                return record
+            self.journal.append(record, self.now())
+            self.apply(record)
+            for sink in self.sinks:
+                sink.write(record)
+                if self.transaction.depth == 0:
+                    sink.commit()
+        return record
 
-    def _on_run(self, began: RunBegan) -> None:
-        self.goal = began.goal or self.goal
+    def restore(self, record: Record, t: float) -> None:
+        """Adds and applies a stored record, under the time that it had."""
+        self.journal.append(record, t)
+        self.apply(record)
 
-    def _on_round(self, began: RoundBegan) -> None:
-        self.round = began.number
+    def seal(self) -> None:
+        """Ends the run. Later writes, by agents that could not be stopped, are ignored."""
+        self._is_sealed = True
+        self.sinks.clear()
+
+    def apply(self, record: Record) -> None:
+        if type(record) is Call:
+            self.ledger.observe(record)
+            self.sessions.begin_call(record)
+            self.tasks.begin_call(record)
+            if record.effect is not None:
+                self.effects.begin(record.effect, record)
+        elif type(record) is Returned:
+            self.sessions.end_call(record)
+            self.tasks.end_call(record)
+            if record.call.effect is not None:
+                self.ledger.note_edit(record)
+                self.effects.end(record.call.effect, record)
+        elif type(record) is Spent:
+            self.sessions.spend(record)
+        elif type(record) is ClaimRecord:
+            self.ledger.add_claim(record)
+            self.sessions.add_claim(record)
+            self.tasks.add_claim(record)
+        else:
+            self._apply_rare(record)
+
+    def _apply_rare(self, record: Record) -> None:
+        """The four kinds above are nine records in ten, and `match` is slower than a test of identity."""
+        match record:
+            case records.Group():
+                self.ledger.add_group(record)
+            case records.Briefed():
+                self.sessions.brief(record)
+            case records.Started():
+                self.sessions.start_attempt(record)
+                self.tasks.start_attempt(record)
+            case records.Ended():
+                started = self.tasks.end_attempt(record)
+                self.sessions.end_attempt(started, record)
+            case records.Declared():
+                self.tasks.declare(record)
+            case records.SessionOpened():
+                self.sessions.open(record)
+            case records.Remembered():
+                self.sessions.remember(record)
+            case records.Flag():
+                if not self.ledger.has_flags:
+                    self.ledger.build_index(self.journal, self.sessions.contents())
+                self.ledger.add_flag(record)
+                self.tasks.note_retractions()
+            case records.Scored():
+                self.tasks.score(record)
+            case records.Settled():
+                self.ledger.join_branch(record)
+                self.tasks.settle(record)
+            case records.Reopened():
+                self.tasks.reopen(self.tasks.by_path[record.task])
+            case records.Resolved():
+                self.effects.resolve(record)
+                self.tasks.resolve_effect(record)
+            case records.Constraint():
+                self.ledger.add_constraint(record)
+            case records.RoundBegan():
+                self.round = record.number
+                self.tasks.begin_round()
+            case records.RunBegan() if record.goal:
+                self.goal = record.goal
+                if record.seed is None:
+                    self.session_goals[record.name] = record.goal

@@ -1,21 +1,18 @@
-"""Where each task stands: its attempts, its claims, and whether it has more to do."""
+"""Where each task stands: its attempts, its claims, and whether it needs another attempt."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from relevo.agents.state.effects import Effects
-from relevo.agents.state.journal import Journal
-from relevo.agents.state.ledger import Ledger, discarding
+from relevo.agents.state.ledger import Ledger
 from relevo.agents.state.records import (
     Call,
-    Claim,
+    ClaimRecord,
     Declared,
     Ended,
-    Flag,
-    Group,
-    Reopened,
     Resolved,
     Returned,
     Scored,
@@ -24,39 +21,43 @@ from relevo.agents.state.records import (
 )
 from relevo.schemas.outcome import Outcome
 
-_FIRST_BACKOFF_S = 0.5
-_MAX_DOUBLINGS = 16
+
+class LastFailure(NamedTuple):
+    """What the wait before a task's next attempt depends on."""
+
+    t: float
+    retry_after: float | None
+    failures_before: int
 
 
 @dataclass(slots=True, eq=False)
-class Job:
+class TaskState:
     """A task's state, which outlasts its attempts and, with a store, its process."""
 
     path: str
-    terms: Declared
-    parent: Job | None
-    place: int
-    line: str
-    children: list[Job] = field(default_factory=list)
-    claims: dict[str, Claim] = field(default_factory=dict)
+    spec: Declared
+    parent: TaskState | None
+    index: int
+    """Its place among all tasks, in the order declared."""
+    branch_path: str
+    """The path of the nearest branch that it is in, or "" on the main line."""
+    children: list[TaskState] = field(default_factory=list)
+    claims: dict[str, ClaimRecord] = field(default_factory=dict)
     """Its own latest claim under each key."""
     attempts: int = 0
     failures: int = 0
-    """The attempts that count against its present allowance."""
+    """The attempts that count against `max_attempts`. Reopening starts the count again."""
     running: Started | None = None
     in_flight: dict[Call, None] = field(default_factory=dict)
     calls_since_claim: int = 0
     outcome: Outcome | None = None
     ended_in: int = -1
-    """The record of that outcome."""
-    not_before: float = 0.0
+    """The number of the record that holds that outcome."""
+    last_failure: LastFailure | None = None
     reopened: bool = False
     score: float = 0.0
-    winner: Job | None = None
+    winner: TaskState | None = None
     lost: bool = False
-    handover: Group | None = None
-    """Its claims and those of all before it, kept for as long as none of those tasks runs again."""
-    handed_to: list[Job] = field(default_factory=list)
 
     @property
     def is_complete(self) -> bool:
@@ -66,156 +67,159 @@ class Job:
     def is_on_lost_branch(self) -> bool:
         return any(member.lost for member in self.ancestry())
 
-    def ancestry(self) -> Iterator[Job]:
+    def ancestry(self) -> Iterator[TaskState]:
         """Itself, and then each task above it."""
-        job: Job | None = self
-        while job:
-            yield job
-            job = job.parent
+        task: TaskState | None = self
+        while task:
+            yield task
+            task = task.parent
 
-    def family(self, *, open_branches: bool = False, lost_branches: bool = False) -> list[Job]:
+    def subtree(self, *, open_branches: bool = False, lost_branches: bool = False) -> list[TaskState]:
         """Itself and its descendants. Branches that have not won are left out unless asked for."""
-        jobs = [self]
-        for job in jobs:
-            for child in job.children:
-                if not child.terms.branch or child is job.winner or (lost_branches if child.lost else open_branches):
-                    jobs.append(child)
-        return jobs
-
-    def valid_claims(self) -> list[Claim]:
-        """What it hands on: its own valid claims, its subtasks' and its winning branch's."""
-        return [claim for member in self.family() for claim in member.claims.values() if not claim.retractions]
-
-    def stale_claims(self) -> Iterator[Claim]:
-        return (claim for claim in self.claims.values() if claim.retractions and not discarding(claim))
+        tasks = [self]
+        for task in tasks:
+            for child in task.children:
+                is_asked_for = lost_branches if child.lost else open_branches
+                if not child.spec.branch or child is task.winner or is_asked_for:
+                    tasks.append(child)
+        return tasks
 
 
-class Progress:
-    def __init__(self, journal: Journal, ledger: Ledger, effects: Effects) -> None:
-        self.jobs: dict[str, Job] = {}
-        self.gone_stale: dict[Job, None] = {}
+class Tasks:
+    """Every task of a run, at any depth."""
+
+    def __init__(self, ledger: Ledger, effects: Effects) -> None:
+        self.by_path: dict[str, TaskState] = {}
+        self.with_retractions: dict[TaskState, None] = {}
         """The tasks that have had a claim retracted since they last reopened."""
+        self.reopening_log: list[TaskState] = []
+        """The top-level task of each reopening, in order."""
         self.tool_calls = 0
         self.repeated_calls = 0
         self._ledger = ledger
         self._effects = effects
         self._retractions_read = 0
-        self._reopened: list[Job] = []
-        journal.on(Declared, self._on_declared)
-        journal.on(Started, self._on_started)
-        journal.on(Call, self._on_call)
-        journal.on(Returned, self._on_returned)
-        journal.on(Claim, self._on_claim)
-        journal.on(Flag, self._read_retractions)
-        journal.on(Scored, self._on_scored)
-        journal.on(Settled, self._on_settled)
-        journal.on(Ended, self._on_ended)
-        journal.on(Reopened, lambda record: self._reopen(self.jobs[record.task]))
-        journal.on(Resolved, self._on_resolved)
 
-    def unknown_effects(self, job: Job) -> list[str]:
+    def top_level(self) -> list[TaskState]:
+        return [task for task in self.by_path.values() if not task.parent]
+
+    def valid_claims(self, task: TaskState) -> list[ClaimRecord]:
+        """What a task hands on: its own valid claims, its subtasks' and its winning branch's."""
+        retracted = self._ledger.retractions
+        return [claim for member in task.subtree() for claim in member.claims.values() if claim not in retracted]
+
+    def stale_claims(self, task: TaskState) -> list[ClaimRecord]:
+        if not self._ledger.has_flags:
+            return []
+        return list(filter(self._ledger.is_stale, task.claims.values()))
+
+    def gone_stale(self) -> list[TaskState]:
+        """The tasks that should run again, as a claim of theirs has gone stale since they last reopened."""
+        return [task for task in self.with_retractions if self.stale_claims(task) and not task.is_on_lost_branch]
+
+    def unknown_effects(self, task: TaskState) -> list[str]:
         """The tools of the effects that may or may not have happened, in a task or below it."""
         if not self._effects.by_key:
             return []
-        called = (self._effects.by_task.get(member.path, {}) for member in job.family(open_branches=True))
+        called = (self._effects.by_task.get(member.path, {}) for member in task.subtree(open_branches=True))
         return [effect.call.tool for effects in called for effect in effects.values() if effect.status == "unknown"]
 
-    def has_more_to_do(self, job: Job) -> bool:
-        """Whether another attempt could help, were the allowance no object."""
-        if job.outcome is None:
+    def needs_attempt(self, task: TaskState) -> bool:
+        """True if the task needs another attempt, ignoring `max_attempts`."""
+        if task.outcome is None:
             return True
-        wanted = job.reopened or (job.outcome.error is not None and job.outcome.error.retryable)
-        return wanted and not self.unknown_effects(job)
+        error = task.outcome.error
+        is_wanted = task.reopened or (error is not None and error.retryable)
+        return is_wanted and not self.unknown_effects(task)
 
-    def take_reopened(self) -> list[Job]:
-        """The top-level tasks that have reopened since this was last asked."""
-        reopened, self._reopened = self._reopened, []
-        return reopened
+    # The methods below are the steps of `State.apply`.
 
-    def _on_declared(self, terms: Declared) -> None:
-        if job := self.jobs.get(terms.task):
-            job.reopened |= job.outcome is not None and not set(terms.expects) <= set(job.terms.expects)
-            job.terms = terms
+    def declare(self, spec: Declared) -> None:
+        task = self.by_path.get(spec.task)
+        if task:
+            if task.outcome and not set(spec.expects) <= set(task.spec.expects):
+                task.reopened = True
+            task.spec = spec
             return
-        parent = self.jobs.get(terms.task.rpartition("/")[0])
-        line = terms.task if terms.branch else parent.line if parent else ""
-        job = self.jobs[terms.task] = Job(terms.task, terms, parent, len(self.jobs), line)
+        parent = self.by_path.get(spec.task.rpartition("/")[0])
+        task = self.by_path[spec.task] = TaskState(spec.task, spec, parent, len(self.by_path), branch_path="")
         if parent:
-            parent.children.append(job)
+            parent.children.append(task)
+            task.branch_path = parent.branch_path
+        if spec.branch:
+            task.branch_path = task.path
 
-    def _on_started(self, started: Started) -> None:
-        job = self.jobs[started.task]
-        job.attempts, job.running, job.reopened, job.calls_since_claim = started.attempt, started, False, 0
-        started.session.active_at = started.t
+    def begin_round(self) -> None:
+        if self.with_retractions:
+            self.with_retractions = dict.fromkeys(self.gone_stale())
 
-    def _on_call(self, call: Call) -> None:
-        job = self.jobs[call.task]
-        job.in_flight[call] = None
-        call.session.active_at = call.t
+    def start_attempt(self, started: Started) -> None:
+        task = self.by_path[started.task]
+        task.attempts = started.attempt
+        task.running = started
+        task.reopened = False
+        task.calls_since_claim = 0
+
+    def end_attempt(self, ended: Ended) -> Started:
+        """Returns the start of the attempt that has ended."""
+        task, error = self.by_path[ended.outcome.task], ended.outcome.error
+        started, task.running = task.running, None
+        assert started
+        task.outcome = ended.outcome
+        task.ended_in = ended.id
+        if error and not ended.interrupted:
+            task.last_failure = LastFailure(ended.t, error.retry_after, task.failures)
+            task.failures += 1
+        return started
+
+    def begin_call(self, call: Call) -> None:
+        task = self.by_path[call.task]
+        task.in_flight[call] = None
         if not call.replayed:
             self.tool_calls += 1
-            job.calls_since_claim += 1
-        if call.effect is not None:
-            self._effects.begin(call.effect, call)
+            task.calls_since_claim += 1
 
-    def _on_returned(self, returned: Returned) -> None:
-        call = returned.call
-        del self.jobs[call.task].in_flight[call]
-        if call.effect is not None:
-            self._effects.end(call.effect, returned)
+    def end_call(self, returned: Returned) -> None:
+        del self.by_path[returned.call.task].in_flight[returned.call]
 
-    def _on_claim(self, claim: Claim) -> None:
-        job = self.jobs[claim.task]
-        old = job.claims.get(claim.key)
-        job.claims[claim.key] = claim
-        if old is not None and not old.retractions:
+    def add_claim(self, claim: ClaimRecord) -> None:
+        task, retracted = self.by_path[claim.task], self._ledger.retractions
+        old = task.claims.get(claim.key)
+        task.claims[claim.key] = claim
+        if old and old not in retracted:
             if old.attempt < claim.attempt and old.kind == claim.kind:
-                self.repeated_calls += job.calls_since_claim
-            # What a task has superseded must not come back when the newer claim falls.
+                self.repeated_calls += task.calls_since_claim
+            # What a task has superseded must not come back when the newer claim is retracted.
             self._ledger.link(old, (claim,))
-        job.calls_since_claim = 0
-        if claim.retractions:
-            self._read_retractions(claim)
+        task.calls_since_claim = 0
+        if claim in retracted:
+            self.note_retractions()
 
-    def _read_retractions(self, _: object) -> None:
-        for claim, _flag in self._ledger.retracted[self._retractions_read :]:
-            self.gone_stale[self.jobs[claim.task]] = None
-        self._retractions_read = len(self._ledger.retracted)
+    def note_retractions(self) -> None:
+        log = self._ledger.retraction_log
+        for claim, _ in log[self._retractions_read :]:
+            self.with_retractions[self.by_path[claim.task]] = None
+        self._retractions_read = len(log)
 
-    def _on_scored(self, scored: Scored) -> None:
-        self.jobs[scored.task].score = scored.score
+    def score(self, scored: Scored) -> None:
+        self.by_path[scored.task].score = scored.score
 
-    def _on_settled(self, settled: Settled) -> None:
-        self.jobs[settled.task].winner = self.jobs[settled.winner]
+    def settle(self, settled: Settled) -> None:
+        self.by_path[settled.task].winner = self.by_path[settled.winner]
         for path in settled.losers:
-            self.jobs[path].lost = True
+            self.by_path[path].lost = True
 
-    def _on_ended(self, ended: Ended) -> None:
-        job, error = self.jobs[ended.outcome.task], ended.outcome.error
-        assert job.running
-        session = job.running.session
-        job.outcome, job.ended_in, job.running = ended.outcome, ended.id, None
-        if not ended.interrupted:
-            session.active_at = ended.t
-        if error and not ended.interrupted:
-            backoff_s = _FIRST_BACKOFF_S * 2 ** min(job.failures, _MAX_DOUBLINGS)
-            job.not_before = ended.t + (backoff_s if error.retry_after is None else error.retry_after)
-            job.failures += 1
-            session.overflowed |= error.kind == "overflow" and error.where.task == job.path
-        outdated = [job]
-        for job in outdated:
-            outdated += job.handed_to
-            job.handover, job.handed_to = None, []
-
-    def _on_resolved(self, resolved: Resolved) -> None:
+    def resolve_effect(self, resolved: Resolved) -> None:
         for path, effects in self._effects.by_task.items():
-            job = self.jobs[path]
-            if resolved.effect in effects and not (resolved.happened and job.is_complete):
-                self._reopen(job)
+            task = self.by_path[path]
+            if resolved.effect in effects and not (resolved.happened and task.is_complete):
+                self.reopen(task)
 
-    def _reopen(self, job: Job) -> None:
-        self.gone_stale.pop(job, None)
-        if not job.is_on_lost_branch:
-            for member in job.ancestry():
-                member.reopened, member.failures = True, 0
-            self._reopened.append(member)
+    def reopen(self, task: TaskState) -> None:
+        self.with_retractions.pop(task, None)
+        if task.is_on_lost_branch:
+            return
+        for member in task.ancestry():
+            member.reopened = True
+            member.failures = 0
+        self.reopening_log.append(member)

@@ -56,6 +56,8 @@ class Tables(NamedTuple):
 
 
 class Database:
+    """A store's file. `name` is what the user called it, and `path` is where it is."""
+
     def __init__(self, path: StorePath) -> None:
         """Refuses a file that is there but is no store of ours. SQLite is not asked, as it might alter the file."""
         self.name = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
@@ -78,7 +80,7 @@ class Database:
         try:
             yield
         except BlockingIOError:
-            raise self.error("another coordinator is running on this store; wait for it, or use another") from None
+            raise self.error("another coordinator or Session has this store; wait for it, or use another") from None
         except OSError as error:
             raise self.error(f"cannot open the store ({error.strerror}); check the path and its folder") from None
         except (sqlite3.Error, UnicodeDecodeError) as error:
@@ -134,7 +136,8 @@ class Database:
             connection.execute("BEGIN")
             if _is_new(connection):
                 return Tables([], [], [])
-            if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            [verdict] = connection.execute("PRAGMA quick_check(1)").fetchone()
+            if verdict != "ok":
                 raise self.damaged(verdict.splitlines()[-1])
             found = {table: connection.execute(f"SELECT * FROM {table} ORDER BY id").fetchall() for table in _COLUMNS}
         return Tables(**{table: self._verified(table, rows, 0) for table, rows in found.items()})
@@ -158,11 +161,12 @@ class Database:
         if header[68:72] != _APPLICATION_ID:
             what = "a database of some other program" if header.startswith(_MAGIC) else "some other kind of file"
             raise self.error(f"this is not a Relevo store, but {what}; check the path, or choose a new one")
-        if (version := int.from_bytes(header[60:64])) > VERSION:
+        version = int.from_bytes(header[60:64])
+        if version > VERSION:
             raise self.error(f"the store has the newer format {version}, and this Relevo reads {VERSION}; upgrade it")
 
 
-class _Patient(sqlite3.Connection):
+class _PollingConnection(sqlite3.Connection):
     """SQLite's own waiting looks ten times a second, and so misses the gaps between a busy coordinator's commits."""
 
     def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
@@ -183,7 +187,7 @@ def _code(error: Exception) -> int:
 def _connect(path: str, mode: str) -> sqlite3.Connection:
     address = f"{Path(path).as_uri()}?mode={mode}"
     return sqlite3.connect(
-        address, timeout=0, factory=_Patient, isolation_level=None, check_same_thread=False, uri=True
+        address, timeout=0, factory=_PollingConnection, isolation_level=None, check_same_thread=False, uri=True
     )
 
 

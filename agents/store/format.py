@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from relevo.agents import values
-from relevo.agents.state import records
-from relevo.agents.state.records import Record
+from relevo.agents.state import Record, records
 from relevo.schemas.decision import Decision, Signals
 from relevo.schemas.outcome import Outcome
 
@@ -21,6 +20,8 @@ VERSION = 1
 
 
 class _Codec(NamedTuple):
+    """How a field that is not plain JSON is written and read."""
+
     dump: Callable[[Any, set[str]], Any]
     """Takes a field's value, and the set in which to name the types that it could not keep."""
     load: Callable[[Any, Sequence[Record]], Any]
@@ -47,7 +48,7 @@ KINDS: dict[str, tuple[type[Record], dict[str, _Codec | None]]] = {
     "round": (records.RoundBegan, _fields("number")),
     "task": (records.Declared, _fields("task session expects after branch")),
     "decision": (records.Decided, _fields(decision=_model(Decision), signals=_SIGNALS)),
-    "session": (records.Session, _fields("name", parent=_REF)),
+    "session": (records.SessionOpened, _fields("name", parent=_REF)),
     "group": (records.Group, _fields(because=_REFS)),
     "briefing": (records.Briefed, _fields(session=_REF, group=_REF)),
     "start": (records.Started, _fields("task attempt action", session=_REF)),
@@ -56,17 +57,19 @@ KINDS: dict[str, tuple[type[Record], dict[str, _Codec | None]]] = {
         _fields("task attempt number tool source version effect replayed", session=_REF, premises=_REFS),
     ),
     "return": (records.Returned, _fields("error version", call=_REF, result=_VALUE)),
-    "claim": (records.Claim, _fields("task attempt line key kind text", session=_REF, because=_REFS)),
-    "flag": (records.Flag, _fields("kind target why line by spares")),
+    "claim": (records.ClaimRecord, _fields("task attempt branch_path key kind text", session=_REF, because=_REFS)),
+    "flag": (records.Flag, _fields("kind target why branch_path by exempt_task")),
     "tokens": (records.Spent, _fields("tokens", session=_REF)),
     "memory": (records.Remembered, _fields(session=_REF, item=_VALUE)),
     "score": (records.Scored, _fields("task score")),
-    "settlement": (records.Settled, _fields("task line winner losers")),
+    "settlement": (records.Settled, _fields("task branch_path winner losers")),
     "end": (records.Ended, _fields("interrupted", outcome=_model(Outcome))),
     "reopening": (records.Reopened, _fields("task why")),
     "resolution": (records.Resolved, _fields("effect happened", result=_VALUE)),
     "note": (records.Noted, _fields("event", fields=_VALUE)),
 }
+_STORED_AS = {"branch_path": "line", "exempt_task": "spares"}
+"""The fields whose name in a store is not their name in the code."""
 _NAMES = {kind: name for name, (kind, _) in KINDS.items()}
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -74,16 +77,18 @@ _to_json = json.JSONEncoder(separators=(",", ":")).encode
 def encode(record: Record, lost: set[str]) -> tuple[str, str]:
     """A record's kind and its JSON. The types of the values that could not be kept are added to `lost`."""
     name = _NAMES[type(record)]
-    data = {
-        field: codec.dump(getattr(record, field), lost) if codec else getattr(record, field)
-        for field, codec in KINDS[name][1].items()
-    }
+    data = {}
+    for field, codec in KINDS[name][1].items():
+        value = getattr(record, field)
+        data[_STORED_AS.get(field, field)] = codec.dump(value, lost) if codec else value
     return name, _to_json(data)
 
 
 def decode(name: str, text: str, earlier: Sequence[Record]) -> Record:
     kind, fields = KINDS[name]
     data = json.loads(text)
-    return kind(
-        **{field: codec.load(data[field], earlier) if codec else data[field] for field, codec in fields.items()}
-    )
+    arguments = {}
+    for field, codec in fields.items():
+        value = data[_STORED_AS.get(field, field)]
+        arguments[field] = codec.load(value, earlier) if codec else value
+    return kind(**arguments)

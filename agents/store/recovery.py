@@ -5,16 +5,14 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from relevo.agents.session.handover import hand_up
-from relevo.agents.state.effects import Effect
-from relevo.agents.state.records import Noted, Resolved
-from relevo.agents.state.state import State
+from relevo.agents.session import Lifecycle, hand_up
+from relevo.agents.state import Noted, Resolved, State
 from relevo.agents.store.database import Database, Row, Tables
 from relevo.agents.store.format import decode
 from relevo.schemas.decision import Limits
 
 
-class Host(NamedTuple):
+class Setup(NamedTuple):
     """What a reader must know of a coordinator to judge its sessions as it would."""
 
     simulated: bool
@@ -30,15 +28,17 @@ class Host(NamedTuple):
         return Limits(max_age=self.max_age, max_context_tokens=self.max_context_tokens)
 
 
-class Stored(NamedTuple):
+class StoredRun(NamedTuple):
+    """A store's rows, as they were when it was read."""
+
     database: Database
     tables: Tables
 
     @property
-    def host(self) -> Host | None:
+    def setup(self) -> Setup | None:
         """The latest coordinator's."""
         try:
-            return Host(**json.loads(self.tables.hosts[-1][1])) if self.tables.hosts else None
+            return Setup(**json.loads(self.tables.hosts[-1][1])) if self.tables.hosts else None
         except (ValueError, TypeError):
             raise self.database.damaged("its last coordinator's settings cannot be read") from None
 
@@ -60,34 +60,30 @@ class Stored(NamedTuple):
     def notes(self, event: str) -> Iterator[Noted]:
         """The notes of one event, for what must be known before there is a state to restore."""
         for _, t, _, _, kind, data in self.tables.records:
-            if kind == "note" and isinstance(note := decode(kind, data, ()), Noted) and note.event == event:
+            note = decode(kind, data, ()) if kind == "note" else None
+            if isinstance(note, Noted) and note.event == event:
                 note.t = t
                 yield note
 
     def restore(self, state: State) -> None:
-        """Replays the records into a new state."""
-        journal = state.journal
+        """Applies the records to a new state."""
         for id, t, _, _, kind, data in self.tables.records:
             try:
-                journal.restore(decode(kind, data, journal.records), t)
+                state.restore(decode(kind, data, state.journal.records), t)
             except Exception as error:
                 raise self.database.damaged(f"record {id} does not fit those before it") from error
-        for job in state.progress.jobs.values():
-            if job.running:  # A parent hears from its subtasks when it stops waiting, which a killed one never did.
-                hand_up(state, job.running, job.children)
+        lifecycle = Lifecycle(state)
+        for task in state.tasks.by_path.values():
+            if task.running:  # A parent hears from its subtasks when it stops waiting, which a killed one never did.
+                hand_up(lifecycle, task.running, task.children)
 
 
-def take_request(state: State, request: Row) -> None:
+def apply_request(state: State, request: Row) -> None:
     """Writes what someone has asked for, unless it answers a question that is no longer open."""
     _, _, seen, kind, data = request
     record = decode(kind, data, ())
     if isinstance(record, Resolved):
         effect = state.effects.by_key[record.effect]
-        if effect.call.id >= seen or not is_unsettled(effect):
+        if effect.call.id >= seen or not state.effects.is_unsettled(effect):
             return  # Two people answered at once. The second must not make the effect run a third time.
-    state.journal.write(record)
-
-
-def is_unsettled(effect: Effect) -> bool:
-    """Whether it needs a person: nobody knows if it happened, or it was done on a premise that has fallen."""
-    return effect.status == "unknown" or (effect.status == "done" and effect.fallen_premise() is not None)
+    state.write(record)

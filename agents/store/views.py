@@ -1,139 +1,74 @@
-"""What `relevo session` shows of a store. These models are its JSON."""
+"""What `relevo session` shows of a store."""
 
 from collections.abc import Sequence
-from typing import Literal
 
-from pydantic import BaseModel
-
-from relevo.agents.policy.builtin import resolve_policy
-from relevo.agents.state.effects import Effect
-from relevo.agents.state.ledger import discarding, explain
-from relevo.agents.state.records import Claim, Flag, Session
-from relevo.agents.state.sessions import claims_in
-from relevo.agents.store.reader import Snapshot
-from relevo.schemas.decision import Decision
-from relevo.schemas.outcome import ClaimKind, Outcome
+from relevo.agents.session import decide_on, resolve_policy
+from relevo.agents.state import ClaimRecord, EffectState, Flag, Ledger, SessionState, State, explain
+from relevo.agents.store.reader import StoreReader
+from relevo.schemas.store import ClaimView, Detail, Flagged, Overview, SessionView, UnsettledEffect
 
 
-class SessionView(BaseModel):
-    name: str
-    parent: str | None
-    """The session that it is a fork of."""
-    tasks: list[str]
-    running: bool
-    lost: bool
-    """It is a branch that another has beaten, so nothing will go on in it."""
-    age: float
-    context_tokens: int
-    valid: bool
-    decision: Decision
-
-
-class ClaimView(BaseModel):
-    key: str
-    kind: ClaimKind
-    text: str
-    task: str
-    state: Literal["valid", "stale", "discarded"]
-    reason: str
-
-
-class UnsettledEffect(BaseModel):
-    key: str
-    task: str
-    tool: str
-    status: Literal["unknown", "stale"]
-    reason: str
-
-
-class Overview(BaseModel):
-    simulated: bool
-    running: bool
-    sessions: list[SessionView]
-    unsettled: list[UnsettledEffect]
-
-
-class Detail(SessionView):
-    sources: list[str]
-    claims: list[ClaimView]
-    outcomes: list[Outcome]
-    """The last of each of its tasks, as it was then."""
-
-
-class Flagged(BaseModel):
-    flags: list[str]
-    retracted: list[ClaimView]
-    invalidated: list[str]
-    """The sessions that held nothing retracted until now."""
-
-
-def overview(snapshot: Snapshot) -> Overview:
+def overview(reader: StoreReader) -> Overview:
     return Overview(
-        simulated=snapshot.host.simulated,
-        running=snapshot.is_running,
-        sessions=[_session(snapshot, session) for session in snapshot.state.sessions.by_name.values()],
-        unsettled=[_unsettled(effect) for effect in snapshot.unsettled],
+        simulated=reader.setup.simulated,
+        running=reader.is_running,
+        sessions=[_session(reader, session) for session in reader.state.sessions.by_name.values()],
+        unsettled=[_unsettled(reader.state, effect) for effect in reader.unsettled],
     )
 
 
-def detail(snapshot: Snapshot, name: str) -> Detail:
-    session = snapshot.session(name)
+def detail(reader: StoreReader, name: str) -> Detail:
+    session = reader.session(name)
     return Detail(
-        **dict(_session(snapshot, session)),
+        **dict(_session(reader, session)),
         sources=list(session.observations),
-        claims=[_claim(claim) for claim in claims_in(session)],
-        outcomes=[job.outcome for job in snapshot.jobs_in[name] if job.outcome],
+        claims=[_claim(reader.state.ledger, claim) for claim in session.all_claims()],
+        outcomes=[task.outcome for task in reader.tasks_in[name] if task.outcome],
     )
 
 
-def raise_flags(snapshot: Snapshot, flags: Sequence[Flag]) -> Flagged:
-    """Stores flags, and says what falls with them."""
-    retracted = snapshot.state.ledger.retracted
-    before = len(retracted)
-    clean = [session for session in snapshot.state.sessions.by_name.values() if not session.retractions]
-    snapshot.request(flags)
-    fallen = {(claim.task, claim.key): claim for claim, _ in retracted[before:]}  # A retry may have made one again.
+def raise_flags(reader: StoreReader, flags: Sequence[Flag]) -> Flagged:
+    """Stores flags, and says what they retract."""
+    ledger = reader.state.ledger
+    before = len(ledger.retraction_log)
+    clean = [each for each in reader.state.sessions.by_name.values() if each.record not in ledger.retractions]
+    reader.request(flags)
+    # A retry may have made the same claim again, and it is shown once.
+    retracted = {(claim.task, claim.key): claim for claim, _ in ledger.retraction_log[before:]}
     return Flagged(
         flags=[explain(flag) for flag in flags],
-        retracted=[_claim(claim) for claim in fallen.values()],
-        invalidated=[session.name for session in clean if session.retractions],
+        retracted=[_claim(ledger, claim) for claim in retracted.values()],
+        invalidated=[session.name for session in clean if session.record in ledger.retractions],
     )
 
 
-def _session(snapshot: Snapshot, session: Session) -> SessionView:
-    jobs = snapshot.jobs_in[session.name]
-    decision = snapshot.decide(session, resolve_policy("default", snapshot.host.limits))
+def _session(reader: StoreReader, session: SessionState) -> SessionView:
+    tasks = reader.tasks_in[session.name]
+    decision = decide_on(reader.state, session, resolve_policy("default", reader.setup.limits))
     return SessionView(
         name=session.name,
         parent=session.parent.name if session.parent else None,
-        tasks=[job.path for job in jobs],
-        running=any(job.running for job in jobs),
-        lost=bool(jobs) and all(job.is_on_lost_branch for job in jobs),
-        age=round(snapshot.state.sessions.signals(session).age, 3),
+        tasks=[task.path for task in tasks],
+        running=any(task.running for task in tasks),
+        lost=bool(tasks) and all(task.is_on_lost_branch for task in tasks),
+        age=round(reader.state.sessions.signals(session, reader.state.now()).age, 3),
         context_tokens=session.tokens,
         valid=decision.action == "resume",
         decision=decision,
     )
 
 
-def _claim(claim: Claim) -> ClaimView:
-    flag = discarding(claim) or next(iter(claim.retractions), None)
-    return ClaimView(
-        key=claim.key,
-        kind=claim.kind,
-        text=claim.text,
-        task=claim.task,
-        state="valid" if flag is None else "stale" if flag.kind == "file_changed" else "discarded",
-        reason=explain(flag, claim.key) if flag else "",
-    )
+def _claim(ledger: Ledger, claim: ClaimRecord) -> ClaimView:
+    view = ClaimView(key=claim.key, kind=claim.kind, text=claim.text, task=claim.task, state="valid", reason="")
+    if claim in ledger.retractions:
+        view.state = "stale" if ledger.is_stale(claim) else "discarded"
+        view.reason = explain(ledger.discarded_by(claim) or ledger.retractions[claim][0], claim.key)
+    return view
 
 
-def _unsettled(effect: Effect) -> UnsettledEffect:
-    flag = effect.fallen_premise() if effect.status == "done" else None
-    return UnsettledEffect(
-        key=effect.key,
-        task=effect.call.task,
-        tool=effect.call.tool,
-        status="stale" if flag else "unknown",
-        reason=f"it has run, but since then {explain(flag)}" if flag else "it began, and nobody knows how it ended",
-    )
+def _unsettled(state: State, effect: EffectState) -> UnsettledEffect:
+    naming = {"key": effect.key, "task": effect.call.task, "tool": effect.call.tool}
+    flag = state.effects.retracted_premise(effect)
+    if effect.status == "done" and flag:
+        return UnsettledEffect(**naming, status="stale", reason=f"it has run, but since then {explain(flag)}")
+    return UnsettledEffect(**naming, status="unknown", reason="it began, and nobody knows how it ended")

@@ -24,6 +24,8 @@ class Mark(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Span:
+    """A run, an attempt or a call. `marks` are its span events."""
+
     name: str
     parent: "Span | None"
     start: float
@@ -47,6 +49,8 @@ def spans_of(events: Iterable[Event]) -> list[Span]:
 
 
 class _Tree:
+    """Builds spans from events, one event at a time."""
+
     def __init__(self) -> None:
         self.spans: list[Span] = []
         self._open: dict[tuple[str, ...], Span] = {}

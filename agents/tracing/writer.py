@@ -3,18 +3,18 @@
 import io
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 from typing import Any, Protocol, TextIO, cast
 
-from relevo.agents.state.ledger import explain
-from relevo.agents.state.records import (
+from relevo.agents.state import (
     Call,
-    Claim,
+    ClaimRecord,
     Decided,
     Ended,
     Flag,
     Noted,
+    Record,
     Reopened,
     Resolved,
     Returned,
@@ -22,12 +22,10 @@ from relevo.agents.state.records import (
     RunBegan,
     Settled,
     Started,
+    State,
+    explain,
 )
-from relevo.agents.state.sessions import claims_in
-from relevo.agents.state.state import State
-from relevo.agents.tracing.file import TraceWriter
 from relevo.schemas.errors import InputError
-from relevo.schemas.run import Run
 
 EVENTS = (
     "run.start",
@@ -57,6 +55,8 @@ EVENTS = (
 
 
 class Logger(Protocol):
+    """A structlog logger."""
+
     def info(self, event: str, /, **fields: Any) -> Any: ...
 
 
@@ -72,20 +72,15 @@ def tracing(state: State, target: TraceTarget | None) -> Iterator[list[str]]:
     warnings: list[str] = []
     with ExitStack() as stack:
         if isinstance(target, str | os.PathLike):
-            _Tracer(state, _json_logger(stack.enter_context(closing(TraceWriter(target, warnings)))))
+            file = stack.enter_context(closing(_TraceFile(target, warnings)))
+            state.sinks.append(_Tracer(state, _json_logger(file)))
         elif hasattr(target, "bind"):
-            _Tracer(state, cast(Logger, target))
+            state.sinks.append(_Tracer(state, cast(Logger, target)))
         elif hasattr(target, "write") and not isinstance(target, io.RawIOBase | io.BufferedIOBase):
-            _Tracer(state, _json_logger(target))
+            state.sinks.append(_Tracer(state, _json_logger(target)))
         elif target is not None:
             raise InputError(f"cannot trace to {target!r}; give a path, an open text file or a structlog logger")
         yield warnings
-
-
-def run_ended(run: Run) -> Noted:
-    """The record that closes a trace."""
-    fields = run.model_dump(include={"status", "stopped", "metrics", "violations", "unmet"})
-    return Noted("run.end", fields)
 
 
 def _json_logger(file: Any) -> Logger:
@@ -101,84 +96,112 @@ def _json_logger(file: Any) -> Logger:
 
 
 class _Tracer:
+    """The sink that turns records into events."""
+
     def __init__(self, state: State, logger: Logger) -> None:
         self._state = state
         self._logger = logger
-        self._retractions_told = len(state.ledger.retracted)
-        on, log = state.journal.on, self._log
-        on(RunBegan, lambda r: log("run.start", format=1, name=r.name, seed=r.seed, policy=r.policy))
-        on(RoundBegan, lambda r: log("round.start", round=r.number))
-        on(Decided, self._on_decided)
-        on(Started, self._on_started)
-        on(Call, self._on_call)
-        on(Returned, self._on_returned)
-        on(Claim, self._on_claim)
-        on(Flag, self._on_flag)
-        on(Settled, self._on_settled)
-        on(Ended, self._on_ended)
-        on(Reopened, lambda r: log("task.reopened", task=r.task, why=r.why))
-        on(Resolved, lambda r: log("effect.resolved", effect=r.effect, happened=r.happened))
-        on(Noted, lambda r: log(r.event, **r.fields))
+        self._retractions_read = len(state.ledger.retraction_log)
 
-    def _log(self, event: str, /, **fields: Any) -> None:
-        self._logger.info(event, t=round(self._state.journal.records[-1].t, 6), **fields)
-
-    def _on_decided(self, decided: Decided) -> None:
-        signals = {**asdict(decided.signals), "age": round(decided.signals.age, 6)}
-        self._log("lifecycle.decision", **decided.decision.model_dump(), round=self._state.round, **signals)
-
-    def _on_started(self, started: Started) -> None:
-        self._log(
-            "subagent.start",
-            task=started.task,
-            attempt=started.attempt,
-            session=started.session.name,
-            action=started.action,
-            believes=list(dict.fromkeys(claim.key for claim in claims_in(started.session))),
-        )
-
-    def _on_call(self, call: Call) -> None:
-        event = "effect.repeated" if call.replayed else "tool.call"
-        self._log(event, **_naming(call), source=call.source, effect=call.effect)
-
-    def _on_returned(self, returned: Returned) -> None:
-        if not returned.call.replayed:
-            seconds = round(returned.t - returned.call.t, 6)
-            self._log("tool.result", **_naming(returned.call), error=returned.error, seconds=seconds)
-
-    def _on_claim(self, claim: Claim) -> None:
-        if claim.session:
-            self._log("claim.written", task=claim.task, key=claim.key, kind=claim.kind, text=claim.text)
-        self._tell_retractions()
-
-    def _on_flag(self, flag: Flag) -> None:
-        self._log("flag.raised", flag=flag.kind, target=flag.target, why=flag.why, by=flag.by or flag.spares)
-        self._tell_retractions()
-
-    def _on_settled(self, settled: Settled) -> None:
-        self._log("fork.settled", task=settled.task, winner=settled.winner, losers=list(settled.losers))
-        self._tell_retractions()
-
-    def _on_ended(self, ended: Ended) -> None:
-        outcome = ended.outcome
-        self._log(
-            "subagent.outcome",
-            task=outcome.task,
-            attempt=outcome.attempt,
-            status=outcome.status,
-            confirmed=[claim.key for claim in outcome.confirmed],
-            pending=outcome.pending,
-            error=outcome.error and outcome.error.model_dump(),
-        )
-
-    def _tell_retractions(self) -> None:
-        retracted = self._state.ledger.retracted
-        for claim, flag in retracted[self._retractions_told :]:
+    def write(self, record: Record) -> None:
+        t = round(record.t, 6)
+        event = self._event(record)
+        if event:
+            self._logger.info(event[0], t=t, **event[1])
+        log = self._state.ledger.retraction_log
+        for claim, flag in log[self._retractions_read :]:
             result = "stale" if flag.kind == "file_changed" else "discarded"
-            reason = explain(flag, claim.key)
-            self._log("claim.retracted", task=claim.task, key=claim.key, result=result, flag=flag.kind, reason=reason)
-        self._retractions_told = len(retracted)
+            fields = {"result": result, "flag": flag.kind, "reason": explain(flag, claim.key)}
+            self._logger.info("claim.retracted", t=t, task=claim.task, key=claim.key, **fields)
+        self._retractions_read = len(log)
+
+    def commit(self) -> None:
+        """Each event is logged as it comes."""
+
+    def abort(self, error: BaseException) -> None:
+        """A trace tells what happened, even if that was half a step."""
+
+    def _event(self, record: Record) -> tuple[str, dict[str, Any]] | None:
+        match record:
+            case Call():
+                name = "effect.repeated" if record.replayed else "tool.call"
+                return name, {**_naming(record), "source": record.source, "effect": record.effect}
+            case Returned() if not record.call.replayed:
+                seconds = round(record.t - record.call.t, 6)
+                return "tool.result", {**_naming(record.call), "error": record.error, "seconds": seconds}
+            case ClaimRecord() if record.session:
+                return "claim.written", _pick(record, "task", "key", "kind", "text")
+            case Flag():
+                by = record.by or record.exempt_task
+                return "flag.raised", {"flag": record.kind, **_pick(record, "target", "why"), "by": by}
+            case Decided():
+                signals = {**asdict(record.signals), "age": round(record.signals.age, 6)}
+                return "lifecycle.decision", {**record.decision.model_dump(), "round": self._state.round, **signals}
+            case Started():
+                claims = self._state.sessions.by_record[record.session].all_claims()
+                believes = list(dict.fromkeys(claim.key for claim in claims))
+                fields = {"session": record.session.name, "action": record.action, "believes": believes}
+                return "subagent.start", {**_pick(record, "task", "attempt"), **fields}
+            case Ended(outcome=outcome):
+                return "subagent.outcome", {
+                    **_pick(outcome, "task", "attempt", "status"),
+                    "confirmed": [claim.key for claim in outcome.confirmed],
+                    "pending": outcome.pending,
+                    "error": outcome.error and outcome.error.model_dump(),
+                }
+            case Settled():
+                return "fork.settled", {**_pick(record, "task", "winner"), "losers": list(record.losers)}
+            case Reopened():
+                return "task.reopened", _pick(record, "task", "why")
+            case Resolved():
+                return "effect.resolved", _pick(record, "effect", "happened")
+            case RoundBegan():
+                return "round.start", {"round": record.number}
+            case RunBegan():
+                return "run.start", {"format": 1, **_pick(record, "name", "seed", "policy")}
+            case Noted():
+                return record.event, record.fields
+        return None
+
+
+def _pick(record: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in names}
 
 
 def _naming(call: Call) -> dict[str, object]:
     return {"task": call.task, "attempt": call.attempt, "call": call.number, "tool": call.tool}
+
+
+class _TraceFile:
+    """Once a run is under way, a full disk costs the rest of the trace, and not the run."""
+
+    def __init__(self, path: str | os.PathLike[str], warnings: list[str]) -> None:
+        self._path = os.fspath(path)
+        self._warnings = warnings
+        self._is_empty = True
+        try:
+            self._file = open(path, "w", encoding="ascii", newline="\n", buffering=1)  # noqa: SIM115
+        except OSError as error:
+            raise self._refusal(error) from None
+
+    def write(self, line: str) -> None:
+        if self._file.closed:
+            return
+        try:
+            self._file.write(line)
+        except OSError as error:
+            self.close()
+            if self._is_empty:
+                raise self._refusal(error) from None
+            self._warnings.append(f"{self._path}: the trace stops short ({error.strerror}), but the run went on")
+        self._is_empty = False
+
+    def flush(self) -> None:
+        """Each line is flushed as it is written."""
+
+    def close(self) -> None:
+        with suppress(OSError):  # It would try the line that failed again.
+            self._file.close()
+
+    def _refusal(self, error: OSError) -> InputError:
+        return InputError(f"{self._path}: cannot write the trace ({error.strerror}); choose another path")

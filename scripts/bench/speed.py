@@ -16,9 +16,9 @@ import time
 from pathlib import Path
 from typing import TypedDict
 
-from relevo.sim.clock.gc import rarer_collections
+from relevo.sim.clock import rarer_collections
 from relevo.sim.run import Options, run_plan
-from relevo.sim.scenario.plan import load_plan
+from relevo.sim.scenario import load_plan
 
 SESSIONS, TASKS, STEPS, TIMEOUT_S, HANG_RATE = 8, 5, 10, 30, 0.11
 SEEDS = range(10)

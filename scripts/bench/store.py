@@ -26,10 +26,10 @@ from unittest import mock
 import anyio
 
 import relevo
-from relevo.agents.state.records import Claim, Ended, Flag, Resolved
+from relevo.agents.state import ClaimRecord, Ended, Flag, Resolved
+from relevo.agents.store import StoreReader
 from relevo.agents.store.database import Database
-from relevo.agents.store.reader import Snapshot
-from relevo.sim.checks import invariants
+from relevo.sim.checks import check_invariants
 
 STORE, WITNESS, RESULT = "run.db", Path("witness"), Path("result.json")
 MAX_KILLS_PER_STORE = 4
@@ -127,28 +127,28 @@ def look_after_kill(tally: Counter[str]) -> Iterator[str]:
     seen = WITNESS.read_text().splitlines()
     tally["kills inside a commit"] += os.path.exists(f"{STORE}-journal")
     try:
-        snapshot = Snapshot(STORE)
+        reader = StoreReader(STORE)
     except relevo.InputError as error:
         if seen or "damaged" in str(error):
             yield str(error)
         tally["kills before the first commit"] += 1
         return
-    claims = snapshot.state.ledger.claims
+    claims = reader.state.ledger.claims
     yield from (f"lost: {line}" for line in seen if line.startswith("confirmed") and line.split()[1] not in claims)
-    for effect in snapshot.unsettled:
+    for effect in reader.unsettled:
         line = f"acted {effect.key}"
-        snapshot.request([Resolved(effect.key, line in seen, (line, b"\xff"))])
+        reader.request([Resolved(effect.key, line in seen, (line, b"\xff"))])
         tally["unknown effects resolved"] += 1
     if "hunch" in claims and "flagged" not in seen:
-        snapshot.request([snapshot.flag("hypothesis_refuted", "hunch", "")])
+        reader.request([reader.flag("hypothesis_refuted", "hunch", "")])
         witness("flagged")
 
 
 def judge(tally: Counter[str]) -> Iterator[str]:
     run, seen = relevo.Run.model_validate_json(RESULT.read_text()), WITNESS.read_text().splitlines()
-    history = Snapshot(STORE).state.journal.history
+    journal = StoreReader(STORE).state.journal
     yield from (line for line in seen if line.startswith("wrong"))
-    yield from (f"{broken.invariant}: {broken.detail}" for broken in invariants.check(history, run))
+    yield from (f"{broken.invariant}: {broken.detail}" for broken in check_invariants(journal, run))
     held = {claim.key for claim in run.summary.confirmed}
     if run.status != "complete" or held != {f"{path}:{n}" for path in FINISHERS for n in (1, 2)}:
         yield f"the run is {run.status}, with {sorted(held)}"
@@ -156,11 +156,11 @@ def judge(tally: Counter[str]) -> Iterator[str]:
     for place, line in enumerate(seen):
         if line.startswith("confirmed") and line.replace("confirmed", "probed") in seen[place:]:
             yield f"redone: {line}"
-    written = Counter(claim.key for claim in history.of(Claim) if claim.kind == "finding")
+    written = Counter(claim.key for claim in journal.of(ClaimRecord) if claim.kind == "finding")
     yield from (f"{key} was confirmed {n} times" for key, n in written.items() if n > 1)
-    if len(history.of(Flag)) != seen.count("flagged"):
-        yield f"{seen.count('flagged')} flags were asked for, and {len(history.of(Flag))} written"
-    for outcome in (ended.outcome for ended in history.of(Ended) if ended.outcome.error):
+    if len(journal.of(Flag)) != seen.count("flagged"):
+        yield f"{seen.count('flagged')} flags were asked for, and {len(journal.of(Flag))} written"
+    for outcome in (ended.outcome for ended in journal.of(Ended) if ended.outcome.error):
         tally["killed attempts"] += 1
         if "process died" not in outcome.error.message or (outcome.status == "partial") != bool(outcome.confirmed):
             yield f"attempt {outcome.attempt} of {outcome.task} is {outcome.status}: {outcome.error.message}"
@@ -219,7 +219,7 @@ def time_opening(entries: int, folder: str) -> None:
     times = []
     for _ in range(3):
         began = time.process_time()
-        records = len(Snapshot(path).state.journal.records)
+        records = len(StoreReader(path).state.journal.records)
         times.append(time.process_time() - began)
     size = os.path.getsize(path) / 1e6
     print(f"{entries:,} entries ({records:,} records, {size:.1f} MB) open in {min(times):.2f} s of CPU, best of 3")

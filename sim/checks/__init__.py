@@ -1,1 +1,7 @@
 """The judges of a finished run."""
+
+from relevo.sim.checks.expectations import unmet
+from relevo.sim.checks.ground_truth import TRUTH_EVENTS, score
+from relevo.sim.checks.invariants import check_invariants
+
+__all__ = ["TRUTH_EVENTS", "check_invariants", "score", "unmet"]

@@ -8,16 +8,16 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from relevo.agents.state.journal import History
-from relevo.agents.state.records import (
+from relevo.agents.state import (
     Briefed,
     Call,
-    Claim,
+    ClaimRecord,
     Declared,
     Ended,
     Entry,
     Flag,
     Group,
+    Journal,
     Resolved,
     Returned,
     Settled,
@@ -25,21 +25,21 @@ from relevo.agents.state.records import (
 )
 from relevo.schemas.run import Run, Violation
 from relevo.schemas.settings import ancestry
-from relevo.sim.checks.reference_model import Fallout
+from relevo.sim.checks.reference_model import ReferenceModel
 
 _MAX_REPORTED = 10
 
 
-def never_silent(history: History, run: Run) -> Iterator[str]:
+def never_silent(journal: Journal, run: Run) -> Iterator[str]:
     """Every attempt has exactly one outcome, which has an error unless it is complete and has all it expects."""
-    endings = Counter([(ended.outcome.task, ended.outcome.attempt) for ended in history.of(Ended)])
-    for started in history.of(Started):
+    endings = Counter([(ended.outcome.task, ended.outcome.attempt) for ended in journal.of(Ended)])
+    for started in journal.of(Started):
         if (number := endings[started.task, started.attempt]) != 1:
             yield f"attempt {started.attempt} of {started.task} has {number} outcomes"
-    known = {claim.key for claim in history.of(Claim)} | {flag.target for flag in history.of(Flag)}
+    known = {claim.key for claim in journal.of(ClaimRecord)} | {flag.target for flag in journal.of(Flag)}
     known |= {item.key for item in run.summary.discarded}
     expects = {}
-    for record in history.of_any(Declared, Ended):
+    for record in journal.of_any(Declared, Ended):
         if isinstance(record, Declared):
             expects[record.task] = record.expects
         elif isinstance(record, Ended):
@@ -50,24 +50,24 @@ def never_silent(history: History, run: Run) -> Iterator[str]:
                 yield f"attempt {outcome.attempt} of {outcome.task} is complete without all that it expects"
 
 
-def nothing_lost(history: History, run: Run) -> Iterator[str]:
+def nothing_lost(journal: Journal, run: Run) -> Iterator[str]:
     """An outcome has each standing claim of its task and subtasks, and the summary each one on the main line."""
-    fallout, has_flags = Fallout(), bool(history.of(Flag))
-    latest: defaultdict[str, dict[str, Claim]] = defaultdict(dict)
+    reference, has_flags = ReferenceModel(), bool(journal.of(Flag))
+    latest: defaultdict[str, dict[str, ClaimRecord]] = defaultdict(dict)
     below: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    off_line = {terms.task for terms in history.of(Declared) if terms.branch}
+    off_line = {spec.task for spec in journal.of(Declared) if spec.branch}
 
-    def missing(tasks: list[str], shown: set[str], excluded: set[str]) -> Iterator[Claim]:
+    def missing(tasks: list[str], shown: set[str], excluded: set[str]) -> Iterator[ClaimRecord]:
         for task in tasks:
             tasks += [child for child in below.get(task, ()) if child not in excluded]
             if not shown.issuperset(latest[task]):
-                yield from (c for key, c in latest[task].items() if key not in shown and c not in fallout.fallen)
+                yield from (c for key, c in latest[task].items() if key not in shown and c not in reference.invalid)
 
     losers: set[str] = set()
-    for record in history.records if has_flags else history.of_any(Declared, Claim, Settled, Ended):
+    for record in journal.records if has_flags else journal.of_any(Declared, ClaimRecord, Settled, Ended):
         if has_flags:
-            fallout.follow(record)
-        if type(record) is Claim:
+            reference.apply(record)
+        if type(record) is ClaimRecord:
             latest[record.task][record.key] = record
         elif type(record) is Ended:
             outcome = record.outcome
@@ -82,60 +82,60 @@ def nothing_lost(history: History, run: Run) -> Iterator[str]:
         yield f"the summary lacks {claim.key}, which {claim.task} had recorded"
 
 
-def no_orphans(history: History, run: Run) -> Iterator[str]:
+def no_orphans(journal: Journal, run: Run) -> Iterator[str]:
     """No call or subtask outlives the attempt that began it."""
-    returned_at = {returned.call: returned.id for returned in history.of(Returned)}
-    ended_at = {(ended.outcome.task, ended.outcome.attempt): ended.id for ended in history.of(Ended)}
-    never = len(history.records)
-    for call in history.of(Call):
+    returned_at = {returned.call: returned.id for returned in journal.of(Returned)}
+    ended_at = {(ended.outcome.task, ended.outcome.attempt): ended.id for ended in journal.of(Ended)}
+    never = len(journal.records)
+    for call in journal.of(Call):
         if returned_at.get(call, never) > ended_at.get((call.task, call.attempt), never):
             yield f"{call.tool} was still running after attempt {call.attempt} of {call.task} had ended"
     ends: dict[str, int] = {}
-    for started in history.of(Started):
+    for started in journal.of(Started):
         ends[started.task] = ended_at.get((started.task, started.attempt), never)
         if ends[started.task] > ends.get(started.task.rpartition("/")[0], never):
             yield f"{started.task} was still running after its parent had ended"
 
 
-def no_poisoned_context(history: History, run: Run) -> Iterator[str]:
+def no_poisoned_context(journal: Journal, run: Run) -> Iterator[str]:
     """No attempt starts from a context that holds what a flag has retracted."""
-    fallout = Fallout()
-    for record in history.records if history.of(Flag) else ():
-        fallout.follow(record)
-        if isinstance(record, Started) and (cause := fallout.fallen.get(record.session)):
+    reference = ReferenceModel()
+    for record in journal.records if journal.of(Flag) else ():
+        reference.apply(record)
+        if isinstance(record, Started) and (cause := reference.invalid.get(record.session)):
             yield f"attempt {record.attempt} of {record.task} started from a context that still relies on {cause}"
 
 
-def forks_isolated(history: History, run: Run) -> Iterator[str]:
+def forks_isolated(journal: Journal, run: Run) -> Iterator[str]:
     """What is claimed in a fork reaches no context outside it, nor the summary, unless that branch has won."""
-    branches = {terms.task for terms in history.of(Declared) if terms.branch}
+    branches = {spec.task for spec in journal.of(Declared) if spec.branch}
     if not branches:
         return
-    apart = {terms.task for terms in history.of(Declared) if terms.branch and terms.session == terms.task}
+    apart = {spec.task for spec in journal.of(Declared) if spec.branch and spec.session == spec.task}
     origins: defaultdict[Entry, set[str]] = defaultdict(set)
-    for record in history.of_any(Claim, Group, Briefed, Settled):
+    for record in journal.of_any(ClaimRecord, Group, Briefed, Settled):
         if isinstance(record, Settled):
             apart.discard(record.winner)
             branches.discard(record.winner)
         elif isinstance(record, Group):
             origins[record] = set().union(*(origins[entry] for entry in record.because)) & apart
-        elif isinstance(record, Claim | Briefed):
-            if isinstance(record, Claim):
+        elif isinstance(record, ClaimRecord | Briefed):
+            if isinstance(record, ClaimRecord):
                 origins[record] = apart.intersection(ancestry(record.task))
-            came_from = origins[record if isinstance(record, Claim) else record.group] & apart
+            came_from = origins[record if isinstance(record, ClaimRecord) else record.group] & apart
             if record.session and (leaks := came_from.difference(ancestry(record.session.name))):
                 yield f"session {record.session.name} holds a claim from the branch {min(leaks)}"
-    on_main_line = {claim.key for claim in history.of(Claim) if branches.isdisjoint(ancestry(claim.task))}
+    on_main_line = {claim.key for claim in journal.of(ClaimRecord) if branches.isdisjoint(ancestry(claim.task))}
     for shown in run.summary.confirmed + run.summary.hypotheses:
         if shown.key not in on_main_line:
             yield f"the summary holds {shown.key}, from a branch that did not win"
 
 
-def effects_once(history: History, run: Run) -> Iterator[str]:
+def effects_once(journal: Journal, run: Run) -> Iterator[str]:
     """An effect runs again only when it is known not to have happened."""
     may_have_run: set[str | None] = set()
-    has_effects = any(call.effect for call in history.of(Call))
-    for record in history.of_any(Call, Returned, Resolved) if has_effects else ():
+    has_effects = any(call.effect for call in journal.of(Call))
+    for record in journal.of_any(Call, Returned, Resolved) if has_effects else ():
         match record:
             case Call(effect=str(key), replayed=False):
                 if key in may_have_run:
@@ -147,7 +147,7 @@ def effects_once(history: History, run: Run) -> Iterator[str]:
                 may_have_run.discard(record.effect)
 
 
-_CHECKS: list[Callable[[History, Run], Iterator[str]]] = [
+_CHECKS: list[Callable[[Journal, Run], Iterator[str]]] = [
     never_silent,
     nothing_lost,
     no_orphans,
@@ -157,10 +157,10 @@ _CHECKS: list[Callable[[History, Run], Iterator[str]]] = [
 ]
 
 
-def check(history: History, run: Run) -> list[Violation]:
+def check_invariants(journal: Journal, run: Run) -> list[Violation]:
     """The first few violations of each invariant."""
     return [
         Violation(invariant=invariant.__name__, detail=detail)
         for invariant in _CHECKS
-        for detail in islice(invariant(history, run), _MAX_REPORTED)
+        for detail in islice(invariant(journal, run), _MAX_REPORTED)
     ]

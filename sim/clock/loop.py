@@ -14,7 +14,7 @@ import itertools
 import math
 import random
 from collections import Counter, deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sized
 from contextlib import suppress
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -29,6 +29,7 @@ MAX_CALLBACKS_AT_ONCE = 100_000
 MAX_CALLBACKS_WITHOUT_PROGRESS = 1_000_000
 _EXTRA_CALLBACKS_PER_TASK = 100
 _CALLBACKS_PER_CHECK = 1000
+_MIN_TASKS_KEPT = 100
 
 
 class Stuck(Exception):
@@ -36,6 +37,8 @@ class Stuck(Exception):
 
 
 class _Handle:
+    """A callback that is waiting to run."""
+
     __slots__ = ("args", "callback", "context")
 
     def __init__(self, callback: Any, args: tuple[Any, ...], context: contextvars.Context | None) -> None:
@@ -57,10 +60,14 @@ else:
 
 
 class VirtualLoop(_EventLoop):
-    def __init__(self, start: float = 0.0, shuffle: random.Random | None = None) -> None:
+    """The half of an event loop that needs no I/O. `shuffle` orders the timers of one instant."""
+
+    def __init__(self, shuffle: random.Random | None = None) -> None:
+        self.progress: Sized = ()
+        """Something that grows while the run gets anywhere. Each time it does, the bounds on callbacks start again."""
         self.may_use_threads = True
         """False saves looking for threads before each step of time."""
-        self._now = start
+        self._now = 0.0
         self._ready: deque[_Handle] = deque()
         self._woken: list[_Handle] = []
         self._timers: list[tuple[float, Any, _Handle | asyncio.Future[None]]] = []
@@ -71,7 +78,7 @@ class VirtualLoop(_EventLoop):
         self._threads = Threads(self)
         self._cancellations: Counter[tuple[float, object]] = Counter()
         self._closed = False
-        self._progress = 0
+        self._forget_tasks_at = _MIN_TASKS_KEPT
 
     def time(self) -> float:
         return self._now
@@ -82,11 +89,8 @@ class VirtualLoop(_EventLoop):
         heappush(self._timers, (self._now + seconds, self._tie(), future))
         return future
 
-    def note_progress(self, _: object = None) -> None:
-        """Starts the bounds on callbacks again, and now and then lets go of the tasks that have ended."""
-        self._progress += 1
-        if self._progress % (len(self._tasks) // 8 + 100) == 0:
-            self._tasks = {task: order for task, order in self._tasks.items() if not task.done()}
+    def start_at(self, now: float) -> None:
+        self._now = now
 
     def run(self, main: Coroutine[Any, Any, T]) -> T:
         task = self.create_task(main)
@@ -119,9 +123,9 @@ class VirtualLoop(_EventLoop):
             instant = progress = None
             at_once = without_progress = 0
             while self._run_some(is_done):
-                without_progress = without_progress + _CALLBACKS_PER_CHECK if progress == self._progress else 0
+                without_progress = without_progress + _CALLBACKS_PER_CHECK if progress == len(self.progress) else 0
                 at_once = min(at_once + _CALLBACKS_PER_CHECK, without_progress) if instant == self._now else 0
-                instant, progress = self._now, self._progress
+                instant, progress = self._now, len(self.progress)
                 extra = _EXTRA_CALLBACKS_PER_TASK * self._tasks_made
                 if at_once and self._threads.are_busy():
                     self._hear_from_threads()
@@ -218,6 +222,9 @@ class VirtualLoop(_EventLoop):
         task = asyncio.Task(coro, loop=self, **options)  # type: ignore[arg-type]
         self._tasks[task] = self._tasks_made
         self._tasks_made += 1
+        if len(self._tasks) > self._forget_tasks_at:
+            self._tasks = {task: order for task, order in self._tasks.items() if not task.done()}
+            self._forget_tasks_at = 2 * len(self._tasks) + _MIN_TASKS_KEPT
         return task
 
     def get_task_factory(self) -> None:

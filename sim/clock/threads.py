@@ -16,6 +16,8 @@ _RESULT_CALLBACKS = ("_report_result", "_set_state")
 
 
 class Threads:
+    """The worker threads of one loop, and what they post to it."""
+
     def __init__(self, loop: Any) -> None:
         self._loop = loop
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()

@@ -11,7 +11,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from relevo.agents.policy.builtin import POLICIES, policy_name, resolve_policy
+from relevo.agents.policy import POLICIES
+from relevo.agents.session import policy_name, resolve_policy
 from relevo.schemas.comparison import METRICS, Comparison, Standings
 from relevo.schemas.decision import Policy
 from relevo.schemas.errors import InputError
@@ -20,10 +21,9 @@ from relevo.schemas.run import Run
 from relevo.schemas.text import encodable
 from relevo.sim.compare.ranking import rank
 from relevo.sim.compare.sweep import group_into_curves, sweep_points
-from relevo.sim.parallel.batches import portable_plan, portable_policy, run_batches
+from relevo.sim.parallel import portable_plan, portable_policy, run_batches
 from relevo.sim.run import Options, run_plan
-from relevo.sim.scenario.plan import Plan, Target, load_plan
-from relevo.sim.scenario.validate import walk
+from relevo.sim.scenario import Plan, Target, load_plan, walk
 
 MAX_RUNS = 10_000_000
 _STEPS_PER_BATCH = 2000

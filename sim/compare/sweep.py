@@ -10,7 +10,7 @@ from relevo.schemas.comparison import Point, Standings, Sweep
 from relevo.schemas.errors import InputError
 from relevo.schemas.text import encodable
 from relevo.schemas.world import Spread
-from relevo.sim.scenario.plan import Plan
+from relevo.sim.scenario import Plan
 
 MAX_POINTS = 1000
 

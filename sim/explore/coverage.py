@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from relevo.agents.state.records import Noted
+from relevo.agents.state import Noted
 from relevo.schemas.exploration import CallSite, Coverage
 from relevo.sim.explore.generate import FAULT_KINDS, Combinations, FaultSpace, collect_sites
 from relevo.sim.explore.trial import EVENT_KINDS, Trial, TrialRunner, Verdict, kind_of
@@ -45,7 +45,7 @@ class BatchResult:
         # Only the trial's own faults and events count. Its events are numbered after those of the scenario.
         faults = set(map(str, trial.faults))
         events = dict(enumerate(trial.events, len(runner.plan.settings.events)))
-        for note in verdict.simulated.history.of(Noted):
+        for note in verdict.simulated.journal.of(Noted):
             if note.event == "fault.injected" and note.fields.get("fault") in faults:
                 self.injected[note.fields["task"], note.fields["tool"], note.fields["kind"]] += 1
             elif note.event.startswith("world.") and (event := events.get(note.fields.get("index", -1))):
@@ -73,7 +73,7 @@ def try_single_faults(runner: TrialRunner, trials: Iterable[Trial]) -> BatchResu
             if verdict.is_stuck:
                 stuck_on.add((fault.task, fault.kind))
             elif verdict.simulated:
-                result.space.add(collect_sites(verdict.simulated.history, _MAX_CALL_NUMBER))
+                result.space.add(collect_sites(verdict.simulated.journal, _MAX_CALL_NUMBER))
     return result
 
 

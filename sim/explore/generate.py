@@ -16,8 +16,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple, get_args
 
-from relevo.agents.state.journal import History
-from relevo.agents.state.records import Call, Claim, Returned, RoundBegan
+from relevo.agents.state import Call, ClaimRecord, Journal, Returned, RoundBegan
 from relevo.schemas.errors import InputError
 from relevo.schemas.fault import Fault, FaultKind
 from relevo.schemas.settings import Event
@@ -68,10 +67,10 @@ class FaultSpace:
             self.moments |= other.moments
 
 
-def collect_sites(history: History, max_call_number: float = float("inf")) -> FaultSpace:
+def collect_sites(journal: Journal, max_call_number: float = float("inf")) -> FaultSpace:
     """Returns the fault space that one run shows."""
-    space = FaultSpace(rounds=max(1, len(history.of(RoundBegan))))
-    for call in history.of(Call):
+    space = FaultSpace(rounds=max(1, len(journal.of(RoundBegan))))
+    for call in journal.of(Call):
         if not call.replayed:
             site = Site(call.task, call.attempt, call.tool, call.tool)
             if site in space.sites or not _is_parseable("task", call.tool):
@@ -80,11 +79,11 @@ def collect_sites(history: History, max_call_number: float = float("inf")) -> Fa
                 space.sites[site] = None
         if call.source:
             space.targets["change", call.source] = None
-    for claim in history.of(Claim):
+    for claim in journal.of(ClaimRecord):
         if claim.key:
             kind = "revert" if claim.kind == "decision" else "refute"
             space.targets[kind, claim.key] = None
-    space.moments = dict.fromkeys([0.0, *(round(returned.t, 3) for returned in history.of(Returned))])
+    space.moments = dict.fromkeys([0.0, *(round(returned.t, 3) for returned in journal.of(Returned))])
     return space
 
 

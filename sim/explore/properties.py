@@ -11,9 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from relevo.agents.runtime.coordinator import MAX_REOPENINGS
-from relevo.agents.state.journal import History
-from relevo.agents.state.records import Call, Claim, Ended, Noted, Record, Reopened, RoundBegan
+from relevo.agents.runtime import MAX_REOPENINGS
+from relevo.agents.state import Call, ClaimRecord, Ended, Journal, Noted, Record, Reopened, RoundBegan
 from relevo.agents.user_code import describe, load_object, origin
 from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import Outcome
@@ -98,13 +97,13 @@ class Recovery:
     @classmethod
     def from_clean_run(cls, clean: Simulated) -> "Recovery":
         attempts = {task: outcome.attempt for task, outcome in last_outcomes(clean.run).items()}
-        return cls(attempts, _refuted(clean.history))
+        return cls(attempts, _refuted(clean.journal))
 
-    def check(self, run: Run, history: History) -> Iterator[str]:
+    def check(self, run: Run, journal: Journal) -> Iterator[str]:
         unfinished = [outcome for outcome in last_outcomes(run).values() if outcome.error]
-        if not unfinished or self._is_excused(run, history):
+        if not unfinished or self._is_excused(run, journal):
             return
-        undisturbed = _undisturbed_attempts(run, history)
+        undisturbed = _undisturbed_attempts(run, journal)
         refused = [outcome for outcome in unfinished if outcome.error and not outcome.error.retryable]
         for outcome in refused:
             yield f"{outcome.task} gave up for good, though every fault was transient; {_ending(outcome)}"
@@ -113,18 +112,18 @@ class Recovery:
                 tries = count(undisturbed[outcome.task], "undisturbed attempt")
                 yield f"{outcome.task} is still unfinished after {tries}; {_ending(outcome)}"
 
-    def _is_excused(self, run: Run, history: History) -> bool:
-        outcomes = [ended.outcome for ended in history.of(Ended)]
+    def _is_excused(self, run: Run, journal: Journal) -> bool:
+        outcomes = [ended.outcome for ended in journal.of(Ended)]
         complete = {(outcome.task, outcome.attempt) for outcome in outcomes if outcome.error is None}
-        injected = [note.fields for note in history.of(Noted) if note.event == "fault.injected"]
+        injected = [note.fields for note in journal.of(Noted) if note.event == "fault.injected"]
         return (
             run.stopped is not None
             or any(effect.status == "unknown" for effect in run.summary.effects)
             or any(outcome.error and outcome.error.kind == "stale_effect" for outcome in outcomes)
             or any(fault["kind"] == "denied" for fault in injected)
             or any(fault["kind"] == "silent" and (fault["task"], fault["attempt"]) in complete for fault in injected)
-            or not _refuted(history) <= self.refuted
-            or MAX_REOPENINGS in Counter(record.task for record in history.of(Reopened)).values()
+            or not _refuted(journal) <= self.refuted
+            or MAX_REOPENINGS in Counter(record.task for record in journal.of(Reopened)).values()
         )
 
 
@@ -142,15 +141,15 @@ def last_outcomes(run: Run) -> dict[str, Outcome]:
     return {outcome.task: outcome for each in run.rounds for outcome in each.outcomes}
 
 
-def _refuted(history: History) -> frozenset[str]:
-    return frozenset(n.fields["target"] for n in history.of(Noted) if n.event in ("world.refute", "world.revert"))
+def _refuted(journal: Journal) -> frozenset[str]:
+    return frozenset(n.fields["target"] for n in journal.of(Noted) if n.event in ("world.refute", "world.revert"))
 
 
-def _undisturbed_attempts(run: Run, history: History) -> Counter[str]:
+def _undisturbed_attempts(run: Run, journal: Journal) -> Counter[str]:
     """How many attempts each task made in the rounds that began after the last fault or event."""
-    disturbances = [note.id for note in history.of(Noted) if note.event.startswith(("fault.", "world."))]
+    disturbances = [note.id for note in journal.of(Noted) if note.event.startswith(("fault.", "world."))]
     last_disturbance = max(disturbances, default=-1)
-    undisturbed = {began.number for began in history.of(RoundBegan) if began.id > last_disturbance}
+    undisturbed = {began.number for began in journal.of(RoundBegan) if began.id > last_disturbance}
     return Counter(outcome.task for each in run.rounds if each.round in undisturbed for outcome in each.outcomes)
 
 
@@ -159,18 +158,18 @@ def _ending(outcome: Outcome) -> str:
     return f"its last attempt ended with {outcome.error.kind}: {outcome.error.message}"
 
 
-def first_divergence(first: History, second: History) -> str | None:
+def first_divergence(first: Journal, second: Journal) -> str | None:
     """Describes the first step at which two runs differ. The text of claims is ignored: Relevo never acts on it."""
-    steps = (map(_step, history.of_any(Call, Claim, Ended)) for history in (first, second))
+    steps = (map(_step, journal.of_any(Call, ClaimRecord, Ended)) for journal in (first, second))
     for one, other in zip_longest(*steps, fillvalue="the run ended"):
         if one != other:
             return f"the same run went two ways: once {one}, and once {other}; {_ADVICE}"
     return None
 
 
-def reworded_claim(first: History, second: History) -> str | None:
+def reworded_claim(first: Journal, second: Journal) -> str | None:
     """Returns the key of the first claim whose text differs between two otherwise equal runs."""
-    pairs = zip(first.of(Claim), second.of(Claim), strict=False)
+    pairs = zip(first.of(ClaimRecord), second.of(ClaimRecord), strict=False)
     return next((one.key for one, other in pairs if one.text != other.text), None)
 
 
@@ -179,7 +178,7 @@ def _step(record: Record) -> str:
     if isinstance(record, Call):
         source = f" on {record.source}" if record.source else ""
         return f"{record.task} called {record.tool}{source} {when}"
-    if isinstance(record, Claim):
+    if isinstance(record, ClaimRecord):
         return f"{record.task} recorded {record.key} {when}"
     assert isinstance(record, Ended)
     outcome = record.outcome

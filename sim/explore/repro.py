@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from relevo.schemas.decision import Policy
 from relevo.sim.explore.properties import Check
 from relevo.sim.explore.trial import Trial, format_event
-from relevo.sim.scenario.plan import Target
+from relevo.sim.scenario import Target
 
 
 @dataclass(frozen=True)

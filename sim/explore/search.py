@@ -15,9 +15,8 @@ from functools import partial
 from itertools import islice
 from typing import Any, Literal, TypeVar
 
-from relevo.agents.calls.faults import check_faults
-from relevo.agents.policy.builtin import policy_name
-from relevo.agents.state.records import Declared
+from relevo.agents.session import policy_name
+from relevo.agents.state import Declared
 from relevo.schemas.decision import Policy
 from relevo.schemas.errors import InputError, unknown
 from relevo.schemas.exploration import Exploration, Failure
@@ -30,9 +29,9 @@ from relevo.sim.explore.properties import Check, Recovery, first_divergence, loa
 from relevo.sim.explore.repro import Request
 from relevo.sim.explore.shrink import REPEATS, Finding, Findings
 from relevo.sim.explore.trial import Trial, TrialRunner, format_event
-from relevo.sim.parallel.batches import anchored, check_workers, portable_plan, portable_policy, run_batches, run_here
+from relevo.sim.parallel import anchored, check_workers, portable_plan, portable_policy, run_batches, run_here
 from relevo.sim.run import Options, Simulated, run_plan
-from relevo.sim.scenario.plan import Target, load_plan
+from relevo.sim.scenario import Target, check_faults, load_plan
 
 _REPLAY_KEYS = ("faults", "events", "shuffle")
 B = TypeVar("B")
@@ -81,7 +80,7 @@ class Search:
         self._runner = TrialRunner(portable_plan(self._plan, request.target), portable_policy(request.policy), checks)
         self._checked = ["repeatable", *load_checks(request.checks)]
         self._clean = self._run_clean()
-        self._sites = collect_sites(self._clean.history).sites
+        self._sites = collect_sites(self._clean.journal).sites
         self._findings = Findings(request.seed)
         self._unshrunk: list[Finding] = []
         self._total = BatchResult()
@@ -130,7 +129,7 @@ class Search:
     ) -> Run | None:
         """Judges one trial without shrinking it. Returns its run with all violations, or None if it raised."""
         added = self._plan.with_settings({"faults": (), "events": ()}).adding(faults, events).settings
-        check_faults(added.faults, {terms.task: True for terms in self._clean.history.of(Declared)})
+        check_faults(added.faults, {terms.task: True for terms in self._clean.journal.of(Declared)})
         trial = Trial(self._request.seed, added.faults, added.events, shuffle)
         divergence = self._compare_clean_runs()
         verdict = self._runner.judge(trial, REPEATS)
@@ -164,7 +163,7 @@ class Search:
         return run_here(partial(run_plan, self._plan), Options(self._request.seed, self._request.policy))
 
     def _judge_clean_run(self, trial: Trial) -> None:
-        run, history = self._clean
+        run, journal, _ = self._clean
         if run.unmet:
             self._unshrunk.append(Finding("expect", run.unmet[0], trial, count=1))
         divergence = self._compare_clean_runs()
@@ -174,7 +173,7 @@ class Search:
         if "repeatable" in verdict.broken:
             self._runner = replace(self._runner, recovery=None)
             self._warnings = ["recovery was not judged, as there is no one clean run to judge it by"]
-        result = BatchResult(space=collect_sites(history))
+        result = BatchResult(space=collect_sites(journal))
         result.count(self._runner, trial, verdict)
         self._add_batch(result)
         if verdict.is_stuck:
@@ -184,13 +183,13 @@ class Search:
 
     def _compare_clean_runs(self) -> str | None:
         """Repeats the clean run, and returns how it differs. If it does not, it becomes the liveness baseline."""
-        run, history = self._clean
+        run, journal, _ = self._clean
         if run.stopped == "stuck":
             return None
-        again = self._run_clean().history
-        if divergence := first_divergence(history, again):
+        again = self._run_clean().journal
+        if divergence := first_divergence(journal, again):
             return divergence
-        if key := reworded_claim(history, again):
+        if key := reworded_claim(journal, again):
             self._warnings.append(f"the text of {key} is not repeatable, so a replay may word it differently")
         if reason := why_not_judged(run, self._plan.settings.model):
             self._warnings.append(f"recovery was not judged, as {reason}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from relevo.agents.state.records import Noted
+from relevo.agents.state import Noted
 from relevo.agents.user_code import describe
 from relevo.schemas.decision import Policy
 from relevo.schemas.errors import InputError, NestedInputError
@@ -16,7 +16,7 @@ from relevo.schemas.run import Violation
 from relevo.schemas.settings import Event, Expect
 from relevo.sim.explore.properties import Check, Recovery, failed_checks, first_divergence, last_outcomes, load_checks
 from relevo.sim.run import Options, Simulated, run_plan
-from relevo.sim.scenario.plan import Plan
+from relevo.sim.scenario import Plan
 
 EVENT_KINDS = ("change", "refute", "revert", "pause")
 
@@ -94,12 +94,12 @@ class TrialRunner:
             simulated = self.simulate(trial)
         except Exception as error:
             return Verdict(_raised(error), None)
-        run, history = simulated
+        run, journal, _ = simulated
         found = list(run.violations)
         if not trial.size:
             found += _crashes(simulated)
         if self.recovery and not found:
-            found += [Violation(invariant="recovers", detail=detail) for detail in self.recovery.check(run, history)]
+            found += [Violation(invariant="recovers", detail=detail) for detail in self.recovery.check(run, journal)]
         if run.stopped != "stuck":
             # Before any repeat, since a check may look at what this run left in the user's fakes.
             found += failed_checks(self.checks, run)
@@ -114,7 +114,7 @@ class TrialRunner:
         """Runs the trial again until a run differs from `first`, and describes how."""
         try:
             for _ in range(repeats):
-                if divergence := first_divergence(first.history, self.simulate(trial).history):
+                if divergence := first_divergence(first.journal, self.simulate(trial).journal):
                     return divergence
         except Exception as error:
             return f"the same run once ended and once raised {describe(error)}"
@@ -123,7 +123,7 @@ class TrialRunner:
 
 def _crashes(simulated: Simulated) -> Iterator[Violation]:
     """Reports agents that raise with no fault injected. Such a bug hides all their later calls from the search."""
-    if any(note.event.startswith("fault.") for note in simulated.history.of(Noted)):
+    if any(note.event.startswith("fault.") for note in simulated.journal.of(Noted)):
         return
     for outcome in last_outcomes(simulated.run).values():
         error = outcome.error

@@ -19,15 +19,15 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from relevo.agents.runtime.task import Task
+from relevo.agents.runtime import Task
 from relevo.agents.user_code import is_reference
 from relevo.schemas.decision import Policy
 from relevo.schemas.errors import InputError
-from relevo.sim.clock.gc import rarer_collections
+from relevo.sim.clock import rarer_collections
 from relevo.sim.parallel.dask import cluster, cluster_job
 from relevo.sim.parallel.pool import process_pool, run_in_worker
 from relevo.sim.parallel.sending import MAX_TRIES, Unsendable, keeps_dying, pickled
-from relevo.sim.scenario.plan import Plan, Target, load_plan
+from relevo.sim.scenario import Plan, Target, load_plan
 
 B = TypeVar("B")
 R = TypeVar("R")

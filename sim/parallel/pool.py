@@ -17,7 +17,7 @@ from functools import lru_cache
 from typing import Any
 
 from relevo.schemas.errors import InputError
-from relevo.sim.clock.gc import rarer_collections
+from relevo.sim.clock import rarer_collections
 from relevo.sim.parallel.sending import Unsendable, unpickled
 
 _PARENT_POLL_S = 0.1

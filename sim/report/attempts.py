@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from relevo.agents.state.journal import History
-from relevo.agents.state.records import Call, Decided, Ended, Noted, Returned, RoundBegan, Settled, Started
+from relevo.agents.state import Call, Decided, Ended, Journal, Noted, Returned, RoundBegan, Settled, Started
 from relevo.schemas.outcome import Outcome
 
 
@@ -43,15 +42,15 @@ class AttemptView:
         return self.status == "complete" and self.started.action in (None, "resume")
 
 
-def attempts_in(history: History) -> list[AttemptView]:
+def attempts_in(journal: Journal) -> list[AttemptView]:
     """Every attempt, in the order begun."""
-    end = history.records[-1].t
+    end = journal.records[-1].t
     attempts: list[AttemptView] = []
     latest: dict[str, AttemptView] = {}
     calls: dict[Call, CallView] = {}
     decisions: dict[str, tuple[Decided, int]] = {}
     round_number = decision_number = 0
-    for record in history.of_any(RoundBegan, Decided, Started, Call, Returned, Noted, Ended, Settled):
+    for record in journal.of_any(RoundBegan, Decided, Started, Call, Returned, Noted, Ended, Settled):
         match record:
             case Call(replayed=False):
                 calls[record] = CallView(record, end)

@@ -7,13 +7,13 @@ after it is due to that decision. A replay whose earlier decisions differ is ref
 from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
-from relevo.agents.state.records import Decided, RunBegan
+from relevo.agents.state import Decided, RunBegan
 from relevo.schemas.decision import Action
 from relevo.schemas.errors import InputError
 from relevo.schemas.run import Run
 from relevo.sim.report.attempts import AttemptView
 from relevo.sim.run import Options, Simulated, run_plan
-from relevo.sim.scenario.plan import Plan
+from relevo.sim.scenario import Plan
 
 _MAX_REPLAYED_RECORDS = 200_000
 _MAX_REPLAYED_DECISIONS = 60
@@ -39,10 +39,10 @@ def replay_choices(plan: Plan, options: Options, actual: Simulated, decided: Seq
     """Tries the other actions at each decision, in the order given, for as long as that is safe and quick."""
     if plan.make_tasks is not None:
         return Counterfactuals({}, "these tasks are Python, and running them again would really run their tools")
-    if len(actual.history.of(RunBegan)) > 1:
+    if len(actual.journal.of(RunBegan)) > 1:
         return Counterfactuals({}, "this run was taken up from a store, and its earlier parts cannot be played again")
     choices: dict[AttemptView, list[Choice]] = {}
-    records_each = len(actual.history.records) * (len(_ACTIONS) - 1)
+    records_each = len(actual.journal.records) * (len(_ACTIONS) - 1)
     for attempt in decided[: min(_MAX_REPLAYED_DECISIONS, _MAX_REPLAYED_RECORDS // records_each)]:
         try:
             runs = {action: _run_with(action, attempt, plan, options, actual) for action in _ACTIONS}
@@ -64,4 +64,4 @@ def _run_with(action: Action, attempt: AttemptView, plan: Plan, options: Options
 
 
 def _decisions_before(attempt: AttemptView, simulated: Simulated) -> list[tuple[str, Action]]:
-    return [(d.decision.task, d.decision.action) for d in simulated.history.of(Decided)[: attempt.number - 1]]
+    return [(d.decision.task, d.decision.action) for d in simulated.journal.of(Decided)[: attempt.number - 1]]

@@ -1,22 +1,21 @@
 """The claims and sessions that each flag retracted, and the changes in the world that nobody flagged."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from relevo.agents.state.journal import History
-from relevo.agents.state.ledger import explain
-from relevo.agents.state.records import Claim, Flag, Noted, Session
-from relevo.sim.checks.ground_truth import UPSETS
+from relevo.agents.state import ClaimRecord, Entry, Flag, Journal, Noted, SessionOpened, explain
+from relevo.sim.checks import TRUTH_EVENTS
 
 
 class Loss(NamedTuple):
     """A claim that a flag retracted."""
 
-    claim: Claim
+    claim: ClaimRecord
     depth: int
     """How many retracted claims stand between it and the flag."""
-    redone: Claim | None
+    redone: ClaimRecord | None
     """The next claim under its key that this flag did not retract."""
 
 
@@ -38,39 +37,39 @@ class Incident:
         return "relevo session flag" if by and by.startswith("/") else by
 
 
-def incidents_in(history: History) -> list[Incident]:
+def incidents_in(journal: Journal, retractions: Mapping[Entry, tuple[Flag, ...]]) -> list[Incident]:
     """In the order that they happened."""
     incidents: dict[object, Incident] = {}
-    for record in history.of_any(Flag, Noted):
+    for record in journal.of_any(Flag, Noted):
         if isinstance(record, Flag):
             incidents[record] = Incident(record.t, explain(record), record)
-        elif isinstance(record, Noted) and record.event in UPSETS and record.fields.get("story"):
+        elif isinstance(record, Noted) and record.event in TRUTH_EVENTS and record.fields.get("story"):
             incidents[record] = Incident(record.t, record.fields["story"])
-    for session in history.of(Session):
-        for flag in session.retractions:
+    for session in journal.of(SessionOpened):
+        for flag in retractions.get(session, ()):
             incidents[flag].sessions.append(session.name)
-    retracted: defaultdict[Flag, list[Claim]] = defaultdict(list)
-    successors: dict[Claim, Claim] = {}
-    latest: dict[str, Claim] = {}
-    for claim in history.of(Claim):
+    retracted: defaultdict[Flag, list[ClaimRecord]] = defaultdict(list)
+    successors: dict[ClaimRecord, ClaimRecord] = {}
+    latest: dict[str, ClaimRecord] = {}
+    for claim in journal.of(ClaimRecord):
         old = latest.get(claim.key)
-        if old and old.retractions and claim.session:
+        if old and old in retractions and claim.session:
             successors[old] = claim
         latest[claim.key] = claim
-        for flag in claim.retractions:
+        for flag in retractions.get(claim, ()):
             retracted[flag].append(claim)
     for flag, claims in retracted.items():
         for claim, depth in _as_tree(claims):
             redone = successors.get(claim)
-            if redone and flag in redone.retractions:
+            if redone and flag in retractions.get(redone, ()):
                 redone = None
             incidents[flag].losses.append(Loss(claim, depth, redone))
     return list(incidents.values())
 
 
-def _as_tree(claims: list[Claim]) -> list[tuple[Claim, int]]:
+def _as_tree(claims: list[ClaimRecord]) -> list[tuple[ClaimRecord, int]]:
     """Each claim with its depth, under the latest of the others that it names as a premise."""
-    below: dict[object, list[Claim]] = {None: []}
+    below: dict[object, list[ClaimRecord]] = {None: []}
     for claim in claims:
         premise = max((entry for entry in claim.because if entry in below), key=lambda entry: entry.id, default=None)
         below[premise].append(claim)

@@ -19,7 +19,7 @@ from relevo.sim.report.page import write_page
 from relevo.sim.report.retractions import incidents_in
 from relevo.sim.report.timeline import draw_timeline
 from relevo.sim.run import Options, Simulated
-from relevo.sim.scenario.plan import Plan
+from relevo.sim.scenario import Plan
 
 _MAX_DECISIONS = 500
 _MAX_INCIDENTS = 200
@@ -30,11 +30,11 @@ _MAX_IN_DECLARED_ORDER = 8
 
 def write_run_report(path: str | os.PathLike[str], plan: Plan, options: Options, simulated: Simulated) -> None:
     """Writes the page for what `run_plan(plan, options)` returned. A scenario is run again to price other choices."""
-    run, history = simulated
-    attempts = attempts_in(history)
+    run, journal, retractions = simulated
+    attempts = attempts_in(journal)
     decided = sorted((a for a in attempts if a.decided), key=lambda attempt: attempt.started.action == "resume")
     shown = decided[:_MAX_DECISIONS]
-    incidents = incidents_in(history)
+    incidents = incidents_in(journal, retractions)
     most_harmful = sorted(incidents, key=lambda incident: -len(incident.losses))[:_MAX_INCIDENTS]
     write_page(
         path,
@@ -44,7 +44,7 @@ def write_run_report(path: str | os.PathLike[str], plan: Plan, options: Options,
         attempts=attempts,
         faults=sum(bool(call.fault) for attempt in attempts for call in attempt.calls),
         errors=Counter(a.outcome.error.kind for a in attempts if a.outcome and a.outcome.error).most_common(),
-        timeline=draw_timeline(history, attempts, incidents),
+        timeline=draw_timeline(journal, attempts, incidents),
         decided=decided,
         shown=set(shown),
         lineage=_trace_lineage(attempts, shown),

@@ -13,8 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from relevo.agents.state.journal import History
-from relevo.agents.state.records import RoundBegan
+from relevo.agents.state import Journal, RoundBegan
 from relevo.schemas.duration import format_duration
 from relevo.schemas.settings import ancestry
 from relevo.sim.report.attempts import AttemptView, CallView
@@ -169,7 +168,7 @@ class Timeline(NamedTuple):
     """The calls and attempts of these lanes that there was no room for."""
 
 
-def draw_timeline(history: History, attempts: Sequence[AttemptView], incidents: Sequence[Incident]) -> Timeline:
+def draw_timeline(journal: Journal, attempts: Sequence[AttemptView], incidents: Sequence[Incident]) -> Timeline:
     by_task: defaultdict[str, list[AttemptView]] = defaultdict(list)
     for attempt in attempts:
         by_task[attempt.started.task].append(attempt)
@@ -185,10 +184,10 @@ def draw_timeline(history: History, attempts: Sequence[AttemptView], incidents: 
         return [by_task[path][0].started.id for path in ancestry(lane.path)]
 
     ends = {attempt.round: attempt.end for attempt in sorted(attempts, key=lambda attempt: attempt.end)}
-    rounds = [(began, ends.get(began.number, began.t)) for began in history.of(RoundBegan)]
+    rounds = [(began, ends.get(began.number, began.t)) for began in journal.of(RoundBegan)]
     calls = [(view.call.t, view.end) for attempt in attempts for view in attempt.calls]
     spans = [*calls, *((attempt.started.t, attempt.end) for attempt in attempts)]
-    moments = [*(t for span in spans for t in span), *(incident.t for incident in incidents), history.records[-1].t]
+    moments = [*(t for span in spans for t in span), *(incident.t for incident in incidents), journal.records[-1].t]
     return Timeline(
         axis=TimeAxis(moments, (end - start for start, end in calls or spans)),
         rounds=rounds,

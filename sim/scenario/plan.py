@@ -9,8 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from relevo.agents.calls.faults import check_faults
-from relevo.agents.runtime.task import Task, check_tasks
+from relevo.agents.runtime import Task, check_tasks
 from relevo.agents.user_code import blamed, is_reference, load_object
 from relevo.schemas.errors import InputError, NestedInputError, unknown
 from relevo.schemas.fault import Fault
@@ -19,10 +18,9 @@ from relevo.schemas.scenario import Scenario, Script
 from relevo.schemas.settings import Event, Settings
 from relevo.schemas.text import encodable
 from relevo.schemas.validation import explained
+from relevo.sim.scenario.fault_targets import check_faults
 from relevo.sim.scenario.validate import check_scripts, walk
 from relevo.sim.scenario.yaml_loader import Document
-from relevo.sim.world.environment import World
-from relevo.sim.world.subagent import scripted_tasks
 
 Target = str | os.PathLike[str] | Mapping[str, Any] | Iterable[Task] | Callable[[], Iterable[Task]]
 
@@ -38,13 +36,13 @@ class Plan:
     scripts: Sequence[Script] = ()
     make_tasks: Callable[[], Sequence[Task]] | None = None
 
-    def tasks(self, world: World) -> Sequence[Task]:
+    def python_tasks(self) -> Sequence[Task] | None:
+        """The tasks for one run, or None if the plan has scripts."""
         if self.make_tasks is None:
-            return scripted_tasks(self.scripts, world)
+            return None
         tasks = self.make_tasks()
         if self.settings.faults:
             check_faults(self.settings.faults, dict(_paths(tasks)))
-        world.cast(tasks)
         return tasks
 
     def with_settings(self, changes: Mapping[str, object]) -> "Plan":

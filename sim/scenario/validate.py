@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from graphlib import TopologicalSorter
 
-from relevo.agents.runtime.task import check_order
+from relevo.agents.runtime import check_order
 from relevo.schemas.errors import KeyPath, NestedInputError, unknown
 from relevo.schemas.scenario import Script
 

@@ -1,4 +1,4 @@
-"""The world around a simulated run: its clock, its luck and what happens in it.
+"""The world around a simulated run: its clock, its random draws and what happens in it.
 
 The truth goes in the journal as `world.*` notes, which no part of the coordinator follows. The engine learns of an
 event only from the flag that may come with it.
@@ -7,55 +7,46 @@ event only from the flag that may come with it.
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from relevo.agents.runtime.task import Task
-from relevo.agents.state.records import Flag, Noted
-from relevo.agents.state.state import State
+from relevo.agents.runtime import Task
+from relevo.agents.state import Flag, Noted, State
 from relevo.schemas.decision import FlagKind
 from relevo.schemas.duration import format_duration
 from relevo.schemas.errors import unknown
 from relevo.schemas.settings import Event, Settings
 from relevo.schemas.world import Model
-from relevo.sim.clock.loop import VirtualLoop
-from relevo.sim.world.random_events import Weather
-from relevo.sim.world.rng import Luck
+from relevo.sim.clock import VirtualLoop
+from relevo.sim.world.random_events import RandomEvents
+from relevo.sim.world.rng import KeyedRng
 
 _FLAGS: dict[str, FlagKind] = {"change": "file_changed", "refute": "hypothesis_refuted", "revert": "decision_reverted"}
-_PLAIN = Model()
+_DEFAULT_MODEL = Model()
 _FOR_SCRIPTS_ONLY = ("latency", "failures", "trust_stale", "reread", "summary_tokens", "mistakes", "salvage")
 
 
 class World:
-    def __init__(self, loop: VirtualLoop, state: State, settings: Settings, seed: int) -> None:
+    """Makes a scenario's events happen, and the model's random ones."""
+
+    state: State
+
+    def __init__(self, loop: VirtualLoop, settings: Settings, seed: int) -> None:
         self.loop = loop
-        self.state = state
         self.model = settings.model
-        self.luck = Luck(seed)
-        self._weather = Weather(state, self.model, self.luck)
-        self._is_scripted = False
+        self.rng = KeyedRng(seed)
         self._events = settings.events
         self._names = _names(settings.events)
-        self._places = {name: index for index, name in enumerate(self._names)}
         self._to_come: dict[int, Event] = {}
         self._by_round: defaultdict[int, list[int]] = defaultdict(list)
         self._pause_s = 0.0
         self._unflagged: dict[str, Noted] = {}
+        """The latest change to each source, unless a flag has come since."""
+        self._records_read = 0
 
-    def cast(self, tasks: Iterable[Task], *, scripted: bool = False) -> None:
-        """Tells the world of the top-level tasks."""
-        self._is_scripted = scripted
-        self._weather.cast(tasks)
-
-    def begin(self) -> None:
-        """Catches up with the journal, and sets the times of the events that it has not seen yet."""
-        journal, self._to_come = self.state.journal, dict(enumerate(self._events))
-        for record in journal.history.of_any(Flag, Noted):
-            if isinstance(record, Flag):
-                self._on_flag(record)
-            elif isinstance(record, Noted):
-                self._on_note(record)
-        journal.on(Flag, self._on_flag)
-        journal.on(Noted, self._on_note)
-        self._weather.begin()
+    def begin(self, state: State, tasks: Iterable[Task]) -> None:
+        """Sets the times of the events that have not happened in a stored run already."""
+        self.state = state
+        self._random_events = RandomEvents(state, self.model, self.rng, tasks)
+        happened = {note.fields.get("scripted") for note in state.journal.of(Noted)}
+        self._to_come = {index: self._events[index] for index, name in enumerate(self._names) if name not in happened}
         for index, event in self._to_come.items():
             if event.at is not None:
                 self.loop.call_at(event.at, self._happen, event, index)
@@ -65,39 +56,49 @@ class World:
     async def after_round(self, number: int) -> None:
         for index in self._by_round.pop(number, ()):
             self._happen(self._events[index], index)
-        for event in self._weather.before_the_pause():
+        for event in self._random_events.before_the_pause():
             self._happen(event)
         while self._pause_s:
             pause_s, self._pause_s = self._pause_s, 0.0
             await self.loop.sleep(pause_s)
-        for news in self._weather.after_the_pause():
+        for news in self._random_events.after_the_pause():
             if isinstance(news, Flag):
-                self.state.journal.write(news)
+                self.state.write(news)
             else:
                 self._happen(news)
 
     def has_changed_unflagged(self, source: str, since_key: str) -> bool:
         """Whether reading a source would show that the claim under a key is out of date."""
+        for record in self.state.journal.records[self._records_read :]:
+            if isinstance(record, Noted) and record.event == "world.change":
+                self._unflagged[record.fields["target"]] = record
+            elif isinstance(record, Flag) and record.kind == "file_changed" and record.exempt_task is None:
+                self._unflagged.pop(record.target, None)
+        self._records_read = len(self.state.journal.records)
         change = self._unflagged.get(source)
         return change is not None and self.state.ledger.claims[since_key][-1].id < change.id
 
-    def warnings(self) -> Iterator[str]:
+    def warnings(self, *, is_scripted: bool) -> Iterator[str]:
         ledger = self.state.ledger
         for index, event in enumerate(self._events):
+            key = event.refute or event.revert
             if index in self._to_come:
                 yield f"event {index + 1} never happened, as the run ended before its time"
             elif event.change and event.change not in ledger.sources:
                 yield f"event {index + 1} changed an {unknown('source', event.change, ledger.sources)}"
-            elif (key := event.refute or event.revert) and key not in ledger.claims:
+            elif key and key not in ledger.claims:
                 yield f"event {index + 1} named an {unknown('key', key, ledger.claims)}"
-        for name in () if self._is_scripted else _FOR_SCRIPTS_ONLY:
-            if getattr(self.model, name) != getattr(_PLAIN, name):
+        for name in () if is_scripted else _FOR_SCRIPTS_ONLY:
+            if getattr(self.model, name) != getattr(_DEFAULT_MODEL, name):
                 yield f"model.{name} changed nothing, as it applies only to a scenario's steps and not to Python agents"
 
     def _happen(self, event: Event, index: int | None = None) -> None:
         """`index` is the event's place in the scenario, unless it came by chance."""
-        write = self.state.journal.write
-        which = {} if index is None else {"index": index, "scripted": self._names[index]}
+        write = self.state.write
+        which: dict[str, object] = {}
+        if index is not None:
+            which = {"index": index, "scripted": self._names[index]}
+            del self._to_come[index]
         if event.pause is not None:
             self._pause_s += event.pause
             story = f"a pause of {format_duration(event.pause)}"
@@ -109,16 +110,6 @@ class World:
         write(Noted(f"world.{what}", {**which, "target": target, "story": None if event.flagged else unseen}))
         if event.flagged:
             write(Flag(_FLAGS[what], target, event.why))
-
-    def _on_note(self, note: Noted) -> None:
-        if "scripted" in note.fields:
-            self._to_come.pop(self._places.get(note.fields["scripted"], -1), None)
-        if note.event == "world.change":
-            self._unflagged[note.fields["target"]] = note
-
-    def _on_flag(self, flag: Flag) -> None:
-        if flag.kind == "file_changed" and flag.spares is None:
-            self._unflagged.pop(flag.target, None)
 
 
 def _names(events: Iterable[Event]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Chance that depends only on a seed and on what it decides, so that two policies meet the same luck."""
+"""Chance that depends only on a seed and on what it decides, so that two policies meet the same events."""
 
 import hashlib
 import math
@@ -11,7 +11,9 @@ _Z90, _Z99 = _z_of(0.9), _z_of(0.99)
 _DAY_S = 86400
 
 
-class Luck:
+class KeyedRng:
+    """Each draw is a hash of the seed and a key, so it does not depend on the draws before it."""
+
     def __init__(self, seed: int) -> None:
         self._seed = seed
 

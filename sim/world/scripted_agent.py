@@ -1,28 +1,86 @@
-"""The plainest simulated subagent. It follows a script, through the same `Context` that a user's agent gets."""
+"""The simulated subagent. It follows a script, through the same `Context` that a user's agent gets.
 
-from collections.abc import Awaitable, Sequence
-from typing import Literal
+By default each step takes the time that the script gives, works, and is reported at once. The model can add noise:
+latency, failing tools, reading sources again, and mistakes. Each draw is keyed by the task, the step, the attempt and
+what it decides. With `salvage` off the agent reports nothing until its last step has run, so a failure loses it all.
+"""
 
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from relevo.agents.calls import strike
 from relevo.agents.errors import ToolError
-from relevo.agents.runtime.api import Context
-from relevo.agents.runtime.task import Task
+from relevo.agents.runtime import Context, Task
+from relevo.agents.state import Noted, SessionState
+from relevo.schemas.fault import Fault
 from relevo.schemas.scenario import Script, Step
+from relevo.schemas.world import Model
+from relevo.sim.scenario import walk
 from relevo.sim.world.environment import World
 
-Stance = Literal["true", "discarded"] | None
+Belief = Literal["true", "discarded"] | None
+
+_NOISE = ("latency", "failures", "reread", "mistakes", "salvage")
+_DEFAULT_MODEL = Model()
 
 
-class Follower:
-    """Each step takes the time that the script gives, works, and is reported at once."""
+class _ScriptedTask(Task):
+    """It expects its subtasks' keys only so that they show as pending. Having them all does not excuse a subtask."""
 
-    __slots__ = ("_script", "_subtasks", "_world")
+    __slots__ = ()
+    _needs_every_subtask = True
 
-    def __init__(self, script: Script, subtasks: Sequence[Task], world: World) -> None:
+
+def scripted_tasks(scripts: Sequence[Script], world: World) -> list[Task]:
+    """A task for each script, with a simulated subagent for its body."""
+    origins = None
+    if any(getattr(world.model, name) != getattr(_DEFAULT_MODEL, name) for name in _NOISE):
+        origins = {step.key: step for _, script in walk(scripts) for step in script.steps if step.key}
+    return [_task(script, world, origins) for script in scripts]
+
+
+def _task(script: Script, world: World, origins: Mapping[str, Step] | None) -> Task:
+    subtasks = [_task(subtask, world, origins) for subtask in script.subtasks]
+    return _ScriptedTask(
+        script.id,
+        None if script.alternatives else ScriptedAgent(script, subtasks, world, origins).run,
+        timeout=script.timeout,
+        expects=script.all_keys,
+        after=script.after,
+        session=script.session,
+        max_attempts=script.max_attempts,
+        alternatives=[_task(branch, world, origins) for branch in script.alternatives],
+    )
+
+
+class _Unreported(NamedTuple):
+    """A claim that an agent is keeping to itself."""
+
+    step: Step
+    context_tokens: int
+    premises: Sequence[str]
+    """What it rests on, among the sources and claims that the ledger knows."""
+
+
+class ScriptedAgent:
+    """Follows one script. `origins` has the step that writes each key, or is None if the model has no noise."""
+
+    __slots__ = ("_lost", "_origins", "_script", "_subtasks", "_unreported", "_world")
+
+    def __init__(
+        self, script: Script, subtasks: Sequence[Task], world: World, origins: Mapping[str, Step] | None
+    ) -> None:
         self._script = script
         self._subtasks = subtasks
         self._world = world
+        self._origins = origins
+        self._unreported: dict[str, _Unreported] = {}
+        self._lost: tuple[str, ...] = ()
+        """The keys that earlier attempts worked out, and never reported."""
 
-    async def follow(self, ctx: Context) -> None:
+    async def run(self, ctx: Context) -> None:
+        self._lost += tuple(self._unreported)
+        self._unreported.clear()
         if ctx.action == "fresh_summary":
             ctx.spend(self._world.model.summary_tokens)
         if self._script.score:
@@ -30,9 +88,9 @@ class Follower:
         blocked = None
         for place, step in enumerate(self._script.steps):
             key = step.key
-            if key and self._stance(ctx, key):
+            if key and self._belief(ctx, key):
                 continue
-            unmet = self._unmet(ctx, step.needs) if step.needs else None
+            unmet = step.needs and self._unmet(ctx, step.needs)
             if not unmet:
                 await self._perform(ctx, step, place)
                 if key:
@@ -42,43 +100,130 @@ class Follower:
                     ctx.drop(key, step.text, because=unmet)
             elif not key:
                 blocked = f"{step.tool} needs {', '.join(unmet)}, which nobody has"
-        self._after_steps(ctx)
+        for key, claim in self._unreported.items():
+            self._report(ctx, claim.step, key)
+            self._maybe_mistake(ctx, claim.step, key, claim.context_tokens)
+        self._unreported.clear()
+        self._lost = ()
         if self._subtasks:
             await ctx.delegate(self._subtasks)
         if blocked:  # With no key to stay pending, the step would be skipped in silence.
             raise ToolError("incomplete", blocked)
 
-    def _stance(self, ctx: Context, key: str) -> Stance:
+    def _belief(self, ctx: Context, key: str) -> Belief:
         """What the agent makes of a key. It may go on believing a retracted claim that is still in its context."""
         world = self._world
-        if not world.state.ledger.has_flags:
-            return "true" if ctx.knows(key) else None
-        retracted = ctx.retracted(key)
+        if key in self._unreported:
+            return "true"
+        retracted = world.state.ledger.has_flags and ctx.retracted(key)
         if ctx.knows(key) and (
-            not retracted or world.luck.happens(world.model.trust_stale, ctx.task, key, ctx.attempt, "trust")
+            not retracted or world.rng.happens(world.model.trust_stale, ctx.task, key, ctx.attempt, "trust")
         ):
             return "true"
         return "discarded" if retracted == "discarded" else None
 
-    def _unmet(self, ctx: Context, needs: Sequence[str]) -> dict[str, Stance]:
-        return {need: stance for need in needs if (stance := self._stance(ctx, need)) != "true"}
+    def _unmet(self, ctx: Context, needs: Sequence[str]) -> dict[str, Belief]:
+        beliefs = {need: self._belief(ctx, need) for need in needs}
+        return {need: belief for need, belief in beliefs.items() if belief != "true"}
 
     def _perform(self, ctx: Context, step: Step, place: int) -> Awaitable[None]:
+        effect = f"{ctx.task}:{step.tool}:{place + 1}" if step.effect is True else step.effect
+        if self._origins is not None:
+            return self._perform_with_noise(ctx, step, place, effect, self._origins)
         ctx.spend(step.tokens)
-        effect = step.effect and effect_of(ctx, step, place)
-        return ctx.call(step.tool, work, self._world, step.takes, source=step.source, effect=effect, because=step.needs)
+        return ctx.call(step.tool, self._work, step.takes, source=step.source, effect=effect, because=step.needs)
+
+    async def _work(self, seconds: float) -> None:
+        await self._world.loop.sleep(seconds)
+
+    async def _perform_with_noise(
+        self, ctx: Context, step: Step, place: int, effect: str | bool, origins: Mapping[str, Step]
+    ) -> None:
+        for need in step.needs:
+            origin = origins[need]
+            if origin.source and origin.source != step.source:
+                await self._maybe_reread(ctx, need, origin.source, origin.tokens)
+        ctx.spend(step.tokens)
+        premises = self._premises(step)
+        await ctx.call(
+            step.tool, self._noisy_work, ctx, place, step.takes, source=step.source, effect=effect, because=premises
+        )
+
+    def _premises(self, step: Step) -> Sequence[str]:
+        """What a step needs. A claim that is still unreported gives way to its own premises."""
+        if self._world.model.salvage:
+            return step.needs
+        names: list[str] = []
+        for need in step.needs:
+            names += self._unreported[need].premises if need in self._unreported else [need]
+        return list(dict.fromkeys(names))
+
+    async def _maybe_reread(self, ctx: Context, key: str, source: str, tokens: int) -> None:
+        """A claim that came in a summary or a handover lacks the detail that work on it may need."""
+        world = self._world
+        if _has_read(world.state.sessions.by_name[ctx.session], source):
+            return
+        if not world.rng.happens(world.model.reread, ctx.task, source, "reread"):
+            return
+        ctx.spend(tokens)
+        await ctx.call("reread", self._noisy_work, ctx, source, 0, source=source)
+        if world.has_changed_unflagged(source, key):
+            ctx.changed(source, "seen on reading it again")
+            raise ToolError("incomplete", f"{source} has changed since {key} was recorded")
+        self._note(ctx, "world.repeat", key=key)
+
+    async def _noisy_work(self, ctx: Context, step_id: int | str, seconds: float) -> None:
+        world, draw = self._world, (ctx.task, step_id, ctx.attempt)
+        rng, latency = world.rng, world.model.latency
+        seconds += rng.duration(latency.model, *draw, "model") + rng.duration(latency.tool, *draw, "tool")
+        await world.loop.sleep(seconds)
+        call = next(reversed(world.state.tasks.by_path[ctx.task].in_flight))
+        if rng.happens(self._failure_rate(ctx, call.number), *draw, "failure"):
+            kinds = world.model.failures.kinds
+            kind = kinds[int(rng.draw(*draw, "kind") * len(kinds))]
+            fault = Fault(task=ctx.task, kind=kind, at=call.number, attempt=ctx.attempt)
+            self._note(ctx, "fault.injected", call=call.number, tool=call.tool, kind=kind, fault=str(fault))
+            await strike(fault, call.tool)
+
+    def _failure_rate(self, ctx: Context, call_number: int) -> float:
+        failures, error = self._world.model.failures, ctx.last_error
+        follows_failure = call_number == 1 and error and error.where.task == ctx.task and error.where.tool
+        if follows_failure and failures.after_failure is not None:
+            return failures.after_failure
+        return failures.rate
 
     def _claim(self, ctx: Context, step: Step, key: str) -> None:
-        write = ctx.confirm if step.confirms else ctx.suppose if step.supposes else ctx.decide
-        write(key, step.text, (step.source, *step.needs) if step.source else step.needs)
+        if self._origins is None:
+            self._report(ctx, step, key)
+        elif self._world.model.salvage:
+            self._report(ctx, step, key)
+            self._maybe_mistake(ctx, step, key, ctx.tokens)
+        else:
+            if key in self._lost and not step.effect:
+                self._note(ctx, "world.repeat", key=key)
+            premises = [*filter(None, [step.source]), *self._premises(step)]
+            self._unreported[key] = _Unreported(step, ctx.tokens, premises)
 
-    def _after_steps(self, ctx: Context) -> None:
-        """It has nothing left to report."""
+    def _report(self, ctx: Context, step: Step, key: str) -> None:
+        because = (step.source, *step.needs) if step.source else step.needs
+        if step.confirms:
+            ctx.confirm(key, step.text, because)
+        elif step.supposes:
+            ctx.suppose(key, step.text, because)
+        else:
+            ctx.decide(key, step.text, because)
+
+    def _maybe_mistake(self, ctx: Context, step: Step, key: str, context_tokens: int) -> None:
+        mistakes = self._world.model.mistakes
+        chance = mistakes.rate * (1 + (mistakes.growth - 1) * context_tokens / mistakes.at_tokens)
+        if step.confirms and self._world.rng.happens(chance, ctx.task, key, ctx.attempt, "mistake"):
+            self._note(ctx, "world.mistake", key=key, story=f"{ctx.task} got {key} wrong, and no flag says so")
+
+    def _note(self, ctx: Context, event: str, **fields: object) -> None:
+        self._world.state.write(Noted(event, {"task": ctx.task, "attempt": ctx.attempt, **fields}))
 
 
-def effect_of(ctx: Context, step: Step, place: int) -> str | bool:
-    return f"{ctx.task}:{step.tool}:{place + 1}" if step.effect is True else step.effect
-
-
-async def work(world: World, seconds: float) -> None:
-    await world.loop.sleep(seconds)
+def _has_read(session: SessionState | None, source: str) -> bool:
+    while session and source not in session.observations:
+        session = session.parent
+    return session is not None

@@ -6,11 +6,12 @@ Each name is imported when it is first used, so that the command line starts qui
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from relevo.agents.errors import ToolError as ToolError
-    from relevo.agents.policy.builtin import decide as decide
-    from relevo.agents.runtime.api import Context as Context
-    from relevo.agents.runtime.run import coordinate as coordinate
-    from relevo.agents.runtime.task import Task as Task
-    from relevo.agents.tracing.otel import export_spans as export_spans
+    from relevo.agents.runtime import Context as Context
+    from relevo.agents.runtime import Session as Session
+    from relevo.agents.runtime import Task as Task
+    from relevo.agents.runtime import coordinate as coordinate
+    from relevo.agents.session import decide as decide
+    from relevo.agents.tracing import export_spans as export_spans
     from relevo.schemas.decision import Decision as Decision
     from relevo.schemas.decision import Reason as Reason
     from relevo.schemas.decision import Signals as Signals
@@ -26,22 +27,23 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Claim": "schemas.outcome",
-    "Context": "agents.runtime.api",
+    "Context": "agents.runtime",
     "Decision": "schemas.decision",
     "Error": "schemas.outcome",
     "InputError": "schemas.errors",
     "Outcome": "schemas.outcome",
     "Reason": "schemas.decision",
     "Run": "schemas.run",
+    "Session": "agents.runtime",
     "Signals": "schemas.decision",
     "Summary": "schemas.summary",
-    "Task": "agents.runtime.task",
+    "Task": "agents.runtime",
     "ToolError": "agents.errors",
     "compare": "sim.compare",
-    "coordinate": "agents.runtime.run",
-    "decide": "agents.policy.builtin",
+    "coordinate": "agents.runtime",
+    "decide": "agents.session",
     "explore": "sim.explore",
-    "export_spans": "agents.tracing.otel",
+    "export_spans": "agents.tracing",
     "simulate": "sim.run",
 }
 

@@ -12,7 +12,7 @@ import pytest
 
 if TYPE_CHECKING:
     from relevo.schemas.exploration import Exploration
-    from relevo.sim.scenario.plan import Target
+    from relevo.sim.scenario import Target
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

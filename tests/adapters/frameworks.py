@@ -228,7 +228,7 @@ def expiring(body, when):
     async def expire(ctx):
         while not when():
             await anyio.sleep(0.05)
-        ctx._attempt.scope.deadline = anyio.current_time()
+        ctx._attempt.scope.cancel_scope.deadline = anyio.current_time()
 
     async def run(ctx):
         async with anyio.create_task_group() as group:

@@ -10,7 +10,7 @@ import yaml
 from kit import ROOT, task
 
 import relevo
-from relevo.sim.scenario.plan import bundled
+from relevo.sim.scenario import bundled
 
 NOISY = """
 import relevo

@@ -8,7 +8,7 @@ from kit import step, task
 
 import relevo
 from relevo.agents.session import outcomes
-from relevo.agents.state.tasks import Job
+from relevo.agents.state import TaskState
 
 CATALOGUE = Path(__file__).with_name("planted_bugs.py")
 RUNS = 150
@@ -79,18 +79,19 @@ def test_a_race_needs_no_fault_but_shuffled_ties():
 
 
 def test_a_coordinator_that_drops_an_unfinished_childs_findings_is_caught(monkeypatch):
-    def family(job, **options):
-        return [member for member in whole_family(job, **options) if member is job or member.is_complete]
+    def subtree(root, **options):
+        return [member for member in whole_subtree(root, **options) if member is root or member.is_complete]
 
-    whole_family = Job.family
-    monkeypatch.setattr(Job, "family", family)
+    whole_subtree = TaskState.subtree
+    monkeypatch.setattr(TaskState, "subtree", subtree)
     caught({"tasks": [task("lead", subtasks=[task("db", "locks", "table")])]}, "nothing_lost")
 
 
 def test_a_coordinator_that_leaks_a_failed_fork_is_caught(monkeypatch):
-    def hand_up(state, parent, children):
-        claims = [claim for child in children if child.outcome.error for claim in child.valid_claims()]
-        state.sessions.brief(parent.session, claims)
+    def hand_up(lifecycle, parent, children):
+        state = lifecycle.state
+        claims = [claim for child in children if child.outcome.error for claim in state.tasks.valid_claims(child)]
+        lifecycle.add_to_context(state.sessions.by_record[parent.session], claims)
 
     monkeypatch.setattr("relevo.agents.runtime.coordinator.hand_up", hand_up)
     caught({"tasks": [task("fix", alternatives=[task("a", "x", "y"), task("b", "z")])]}, "forks_isolated")

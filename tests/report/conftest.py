@@ -4,7 +4,7 @@ import pytest
 
 from relevo.sim.report import write_run_report
 from relevo.sim.run import Options, run_plan
-from relevo.sim.scenario.plan import load_plan
+from relevo.sim.scenario import load_plan
 
 VOID = {"meta", "wbr"}
 

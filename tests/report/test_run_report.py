@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from kit import step, task
 
 import relevo
-from relevo.agents.runtime.task import MAX_DEPTH
+from relevo.agents.runtime import MAX_DEPTH
 from relevo.sim.report import counterfactuals, timeline
 from relevo.sim.report import run as run_page
-from relevo.sim.scenario.plan import bundled
+from relevo.sim.scenario import bundled
 
 HOSTILE = "\"'></style></title><b id=mine>{{ 7 * 7 }}\x1b[31m\u202e"
 

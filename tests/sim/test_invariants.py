@@ -9,10 +9,11 @@ from kit import keys, outcomes, task
 
 import relevo
 from relevo import Task
-from relevo.agents.runtime import attempt, coordinator, supervisor
+from relevo.agents.calls import AttemptScope
+from relevo.agents.runtime import coordinator
+from relevo.agents.runtime.attempt import Attempt
 from relevo.agents.session import outcomes as outcomes_module
-from relevo.agents.state import effects
-from relevo.agents.state import tasks as progress
+from relevo.agents.state import TaskState, effects
 from relevo.schemas.fault import FaultKind
 
 
@@ -21,8 +22,8 @@ def broken(run):
 
 
 def test_never_silent_catches_a_supervisor_that_drops_a_failure(monkeypatch):
-    finish = supervisor._finish
-    monkeypatch.setattr(supervisor, "_finish", lambda attempt, raised: raised or finish(attempt, raised))
+    finish = Attempt._finish
+    monkeypatch.setattr(Attempt, "_finish", lambda attempt, raised: raised or finish(attempt, raised))
     assert "never_silent" in broken(relevo.simulate("tool-timeout"))
 
 
@@ -32,7 +33,7 @@ def test_never_silent_catches_a_supervisor_that_calls_any_return_complete(monkey
 
 
 def test_nothing_lost_catches_a_parent_that_forgets_its_children(monkeypatch):
-    monkeypatch.setattr(progress.Job, "family", lambda job, **_: [job])
+    monkeypatch.setattr(TaskState, "subtree", lambda task, **_: [task])
     details = [v.detail for v in relevo.simulate("middle-timeout").violations if v.invariant == "nothing_lost"]
     assert "the outcome of lead lacks errors, which lead/web had recorded" in details
 
@@ -41,7 +42,7 @@ def test_no_orphans_catches_a_supervisor_that_leaves_calls_running(monkeypatch):
     async def body(ctx):
         await asyncio.gather(ctx.call("slow", anyio.sleep, 5), ctx.call("broken", anyio.sleep, 1))
 
-    monkeypatch.setattr(attempt.Attempt, "reel_in", lambda _: anyio.sleep(0))
+    monkeypatch.setattr(AttemptScope, "_cancel_children", lambda _: anyio.sleep(0))
     run = relevo.simulate([Task("a", body)], faults=["a:crash@broken"])
     assert [v.detail for v in run.violations] == ["slow was still running after attempt 1 of a had ended"]
 
@@ -61,13 +62,14 @@ def test_no_poisoned_context_catches_a_ledger_that_retracts_nothing(monkeypatch)
 
 
 def test_no_poisoned_context_catches_a_summary_that_keeps_the_poison(monkeypatch):
-    monkeypatch.setattr("relevo.agents.state.sessions.Sessions.valid_claims", lambda _, session: session.entries[:])
+    monkeypatch.setattr("relevo.agents.session.Lifecycle.valid_claims", lambda _, session: session.entries[:])
     assert broken(relevo.simulate("lost-morning")) == {"no_poisoned_context"}
 
 
 def test_forks_isolated_catches_a_coordinator_that_merges_every_branch(monkeypatch):
-    def hand_up(state, parent, children):
-        state.sessions.brief(parent.session, [c for child in children for c in child.valid_claims()])
+    def hand_up(lifecycle, parent, children):
+        claims = [claim for child in children for claim in lifecycle.state.tasks.valid_claims(child)]
+        lifecycle.add_to_context(lifecycle.state.sessions.by_record[parent.session], claims)
 
     monkeypatch.setattr(coordinator, "hand_up", hand_up)
     assert broken(relevo.simulate("two-approaches")) == {"forks_isolated"}
@@ -79,11 +81,11 @@ def test_effects_once_catches_a_coordinator_that_takes_a_timeout_for_a_no(monkey
 
 
 def test_terminates_catches_a_supervisor_that_sets_no_deadline(monkeypatch):
-    async def shielded(attempt, work=supervisor._work):
+    async def shielded(attempt, work=Attempt._work):
         with anyio.CancelScope(shield=True):
             await work(attempt)
 
-    monkeypatch.setattr(supervisor, "_work", shielded)
+    monkeypatch.setattr(Attempt, "_work", shielded)
     assert broken(relevo.simulate("tool-timeout")) == {"terminates"}
 
 

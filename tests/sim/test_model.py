@@ -6,7 +6,7 @@ from kit import decisions, keys, outcome, step, task, traced
 
 import relevo
 from relevo.schemas.world import Spread
-from relevo.sim.world.rng import Luck
+from relevo.sim.world.rng import KeyedRng
 
 READ = step("a", source="file:a", tokens=5000)
 TWO_DAYS = [task("first", READ), task("second", step("b", needs=["a"]), session="first", after=["first"])]
@@ -50,7 +50,7 @@ def test_the_engines_policies_break_no_invariant_in_any_weather(name, salvage):
 @pytest.mark.parametrize("p99", [None, 216])
 def test_durations_have_the_percentiles_asked_for(p99):
     spread = Spread(median=0.3, p90=13.6, p99=p99)
-    drawn = [Luck(0).duration(spread, n) for n in range(20_000)]
+    drawn = [KeyedRng(0).duration(spread, n) for n in range(20_000)]
     cuts = quantiles(drawn, n=100)
     assert (cuts[49], cuts[89]) == pytest.approx((0.3, 13.6), rel=0.1)
     assert max(drawn) == pytest.approx(p99 or 305, rel=0.01)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import relevo
 from relevo.schemas.duration import format_duration, parse_duration
 from relevo.schemas.fault import Fault, FaultKind
-from relevo.sim.scenario.plan import bundled
+from relevo.sim.scenario import bundled
 
 CLEAN = "goal: Café\ntasks:\n  - id: a\n    timeout: 1h\n    steps:\n      - {tool: t, confirms: k}\n"
 

@@ -15,8 +15,7 @@ from hypothesis import strategies as st
 from kit import keys, outcomes
 
 import relevo
-from relevo.agents.store import database
-from relevo.agents.store.reader import Snapshot
+from relevo.agents.store import StoreReader, database
 
 STORE = Path("run.db")
 COMMANDS = [("run", "lost-morning"), ("session", "list"), ("session", "flag", "--refuted", "pool")]
@@ -100,7 +99,7 @@ def test_a_path_that_cannot_be_a_store_is_refused(path):
 @pytest.mark.parametrize("name", [":memory:", "file:a?mode=ro#b", "100% año.db"])
 def test_any_name_is_just_a_files_name(name):
     relevo.simulate("lost-morning", store=name)
-    assert os.listdir() == [name] and Snapshot(name).session("debug")
+    assert os.listdir() == [name] and StoreReader(name).session("debug")
 
 
 def test_bad_input_and_reading_create_no_store(cli):
@@ -240,7 +239,7 @@ def test_a_full_disk_ends_the_run_and_no_agent_can_carry_on(process, start):
     """)
     assert done.stderr == "" and done.stdout.startswith("run.db: the disk")
     assert done.stdout.count("\n") == 1 and done.stdout.endswith("False\n")
-    snapshot = Snapshot(STORE)
+    snapshot = StoreReader(STORE)
     assert keys(snapshot.summary(None).confirmed) == {"before"} and not snapshot.state.effects.by_key
 
 

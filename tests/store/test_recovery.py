@@ -10,12 +10,12 @@ import pytest
 from kit import ROOT, decisions, keys, outcome, step, task
 
 import relevo
-from relevo.agents.runtime import supervisor
-from relevo.agents.state.records import Flag, Resolved
-from relevo.agents.state.sessions import Sessions
+from relevo.agents.runtime import attempt
+from relevo.agents.session import Lifecycle
+from relevo.agents.state import Flag, Resolved
+from relevo.agents.store import StoreReader
 from relevo.agents.store.database import Database
-from relevo.agents.store.reader import Snapshot
-from relevo.sim.scenario.plan import bundled
+from relevo.sim.scenario import bundled
 
 NESTED = {
     "tasks": [
@@ -56,7 +56,7 @@ def commits(monkeypatch):
 
 def put_back(image):
     Path("run.db").write_bytes(image)
-    snapshot = Snapshot("run.db")
+    snapshot = StoreReader("run.db")
     if unknown := [Resolved(effect.key, True) for effect in snapshot.unsettled if effect.status == "unknown"]:
         snapshot.request(unknown)
 
@@ -89,7 +89,7 @@ def test_a_parent_hears_from_a_subtask_that_ended_just_before_the_kill(commits):
     tasks = [relevo.Task("parent", parent)]
     for image in commits(lambda: relevo.simulate(tasks, store="run.db"))[1]:
         put_back(image)
-        was_found = "found" in Snapshot("run.db").state.ledger.claims
+        was_found = "found" in StoreReader("run.db").state.ledger.claims
         assert relevo.simulate(tasks, store="run.db").status == "complete"
 
 
@@ -110,7 +110,7 @@ def test_a_request_is_taken_exactly_once_wherever_its_taker_dies(commits, sessio
     for image in commits(lambda: relevo.simulate("two-approaches", store="run.db"))[1]:
         put_back(image)
         assert relevo.simulate("two-approaches", store="run.db").metrics.correct
-        flags = [r.target for r in Snapshot("run.db").state.journal.records if isinstance(r, Flag)]
+        flags = [r.target for r in StoreReader("run.db").state.journal.records if isinstance(r, Flag)]
         assert flags == ["file:orders.sql", "orm"]
 
 
@@ -139,7 +139,7 @@ def test_a_new_task_goes_on_in_yesterdays_session():
 def test_ctrl_c_between_a_new_session_and_its_briefing_loses_no_claim(monkeypatch):
     scenario = {"tasks": [task("other", step("z", takes=60), after=["a"]), task("a", "a"), task("b", "b", after=["a"])]}
     scenario["tasks"][2]["session"] = "a"
-    brief = Sessions.brief
+    brief = Lifecycle.add_to_context
 
     def interrupted(self, session, entries):
         if session.name == "a" and entries:
@@ -147,15 +147,15 @@ def test_ctrl_c_between_a_new_session_and_its_briefing_loses_no_claim(monkeypatc
         brief(self, session, entries)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Sessions, "brief", interrupted)
+        patch.setattr(Lifecycle, "add_to_context", interrupted)
         relevo.simulate(scenario, policy="always-fresh", store="run.db")
-    snapshot = Snapshot("run.db")
+    snapshot = StoreReader("run.db")
     assert keys(snapshot.summary(snapshot.session("a")).confirmed) == {"a"}
 
 
 def test_ctrl_c_in_the_middle_of_an_outcome_leaves_no_orphan_in_the_store(monkeypatch):
     scenario = {"tasks": [task("lead", subtasks=[task("db", "a")])]}
-    conclude = supervisor.conclude
+    conclude = attempt.conclude
 
     def interrupted(state, job, *args, **options):
         if job.parent:
@@ -163,7 +163,7 @@ def test_ctrl_c_in_the_middle_of_an_outcome_leaves_no_orphan_in_the_store(monkey
         return conclude(state, job, *args, **options)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(supervisor, "conclude", interrupted)
+        patch.setattr(attempt, "conclude", interrupted)
         relevo.simulate(scenario, store="run.db")
     run = relevo.simulate(scenario, store="run.db")
     assert (run.status, run.violations) == ("complete", [])

@@ -12,8 +12,8 @@ import pytest
 from kit import decisions, keys, outcome, step, task
 
 import relevo
-from relevo.agents.state.records import Resolved
-from relevo.agents.store.reader import Snapshot
+from relevo.agents.state import Resolved
+from relevo.agents.store import StoreReader
 
 
 def coordinate(*tasks, store="run.db", **options):
@@ -205,7 +205,7 @@ def test_a_resolved_effect_lets_its_task_go_on(session, cli, pay, answer, receip
 
 def test_an_answer_that_comes_after_the_effect_has_run_again_is_ignored(session, pay):
     pay()
-    slow_colleague = Snapshot("run.db")
+    slow_colleague = StoreReader("run.db")
     session("resolve", "charge", "--not-happened")
     pay()
     slow_colleague.request([Resolved("order-7", False)])

@@ -5,7 +5,7 @@ import json
 import uuid
 from pathlib import Path
 
-from relevo.agents.policy.builtin import decide
+from relevo.agents.session import decide
 from relevo.claude_code.check import judge
 from relevo.claude_code.saved_session import load_session
 from relevo.claude_code.transcript.locate import folder_key, projects_folder

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 import relevo
-from relevo.agents.tracing.otel import export_spans
+from relevo.agents.tracing import export_spans
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 

@@ -49,10 +49,10 @@ def adapt(
 
     async def body(ctx: Context) -> sdk.ResultMessage:
         result = None
-        async with anyio.create_task_group() as group:
-            calls = RemoteCalls(ctx, group)
+        with anyio.CancelScope() as scope:
+            calls = RemoteCalls(ctx, scope)
             result = await calls.guard(partial(_Conversation(ctx, calls, agent, roles, tools).hold, prompt))
-            group.cancel_scope.cancel()
+            scope.cancel()
         if result is None or calls.fatal:
             raise calls.fatal or ToolError("crash", "Claude Code ended without a result")
         return result

@@ -2,13 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from relevo.agents.policy.builtin import ask
-from relevo.agents.session.lifecycle import with_causes
-from relevo.agents.session.summary import summarize_session, with_text
+from relevo.agents.session import ask, with_causes, with_text
 from relevo.claude_code.command import command_for
-from relevo.claude_code.importer import MAIN, Journaled
+from relevo.claude_code.importer import MAIN, ImportedSession
 from relevo.claude_code.saved_session import SavedSession
 from relevo.claude_code.transcript.subagents import SUBAGENT_TOOLS
 from relevo.schemas.claude import SessionCheck
@@ -33,14 +30,15 @@ def judge(
     saved: SavedSession, policy: Policy, now: float, refuted: Sequence[str] = (), alternatives: int = 0
 ) -> SessionCheck:
     transcript, conversation = saved.transcript, saved.conversation
-    journaled = Journaled(saved, now, refuted)
-    signals = replace(journaled.state.sessions.signals(journaled.session), alternatives=alternatives)
+    imported = ImportedSession(saved, now, refuted)
+    state, session = imported.state, imported.state.sessions.by_name[MAIN]
+    signals = state.sessions.signals(session, now, alternatives)
     decision = ask(policy, signals)
     if not transcript.has_main_chain:
         reason = Reason(code="not_a_session", detail="this is a subagent's transcript, which cannot be resumed")
         decision = Decision(action="fresh_summary", reasons=[reason])
     decision.task = encodable(transcript.path.stem)
-    decision.reasons = with_causes(decision.reasons, journaled.session.retractions)
+    decision.reasons = with_causes(decision.reasons, state, session)
     return SessionCheck(
         id=decision.task,
         name=encodable(transcript.name),
@@ -53,10 +51,10 @@ def judge(
         changed=[encodable(file.name) for file in saved.changed],
         how_changed={encodable(file.name): file.why for file in saved.changed},
         unchanged=sorted(encodable(file.name) for file in saved.files if file.status == "same"),
-        unfinished_subagents=journaled.unfinished,
+        unfinished_subagents=imported.unfinished,
         not_verified=list(map(encodable, _not_verified(saved))),
-        warnings=list(map(encodable, _warnings(saved, journaled))),
-        summary=_summarize(saved, journaled),
+        warnings=list(map(encodable, _warnings(saved, imported))),
+        summary=_summarize(saved, imported),
         command=command_for(decision.action, saved, refuted),
     )
 
@@ -72,7 +70,7 @@ def _not_verified(saved: SavedSession) -> Iterator[str]:
         yield "all that was read before its compaction: the transcript that it was forked from is not beside it"
 
 
-def _warnings(saved: SavedSession, journaled: Journaled) -> Iterator[str]:
+def _warnings(saved: SavedSession, imported: ImportedSession) -> Iterator[str]:
     transcript = saved.transcript
     if not saved.project.exists:
         yield f"the project folder {saved.project.folder} is missing; if it has moved, say where with --cwd"
@@ -81,19 +79,19 @@ def _warnings(saved: SavedSession, journaled: Journaled) -> Iterator[str]:
     if transcript.broken_links:
         yield f"the transcript has {count(transcript.broken_links, 'broken link')}; what came before still counts"
     known = saved.conversation.observations.files
-    names = ", ".join(sorted({file.name for file in journaled.second_hand if file.path not in known}))
+    names = ", ".join(sorted({file.name for file in imported.second_hand if file.path not in known}))
     if names and saved.project.exists:
         yield f"subagents' reports may be stale, since files that they saw have changed: {one_line(names, 300)}"
-    for text in journaled.unmatched:
+    for text in imported.unmatched:
         yield f'no remark reads like "{one_line(text, 80)}", so all are withheld; quote it to keep the others'
 
 
-def _summarize(saved: SavedSession, journaled: Journaled) -> Summary:
+def _summarize(saved: SavedSession, imported: ImportedSession) -> Summary:
     """The core's summary, plus the to-dos and subagents that only a transcript has."""
-    state, conversation = journaled.state, saved.conversation
-    summary = summarize_session(state, journaled.session, [state.progress.jobs[MAIN]])
+    conversation = saved.conversation
+    summary = imported.session.summary
     todos = [Pending(key=f"todo {n}", text=encodable(text)) for n, text in enumerate(conversation.todos.open(), 1)]
-    work = [*todos, *map(_as_pending, journaled.unfinished)]
+    work = [*todos, *map(_as_pending, imported.unfinished)]
     # The ledger's own pending list also holds each withheld remark, whose key alone tells a reader nothing.
     changed = [
         Pending(key=encodable(file.name), text=f"changed since it was seen: {file.why}") for file in saved.changed
@@ -112,8 +110,8 @@ def _summarize(saved: SavedSession, journaled: Journaled) -> Summary:
     notes = []
     if conversation.last_request != conversation.first_request:
         notes.append(f"Latest request: {one_line(conversation.last_request, _MAX_REQUEST_CHARS)}")
-    if journaled.withheld:
-        notes.append(f"Withheld: {count(journaled.withheld, 'remark')} that may rest on files that have changed")
+    if imported.withheld:
+        notes.append(f"Withheld: {count(imported.withheld, 'remark')} that may rest on files that have changed")
     summary.text = with_text(brief, notes).text
     return summary
 

@@ -1,41 +1,28 @@
-"""Writes a recorded session into a journal, as though the coordinator had run it.
+"""Tells the lifecycle engine what a saved session did, with the verbs that any session has.
 
-| In the transcript | In the journal |
+| In the transcript | In the session |
 |---|---|
-| a file that the agent knows | a call with a source, and a finding that rests on it |
+| a file that the agent knows | an observation, and a finding that rests on it |
 | a file that differs now | a `file_changed` flag |
 | a remark | a hypothesis, resting on the changed files that it may repeat |
 | a conclusion that the user refutes | a hypothesis and a `hypothesis_refuted` flag |
-| an unfinished subagent | a task with its own session, whose attempt ends in an error |
+| an unfinished subagent | a session of its own, whose outcome has an error |
 """
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from relevo.agents.errors import Failure
-from relevo.agents.session.outcomes import conclude
-from relevo.agents.state.ledger import public
-from relevo.agents.state.records import (
-    Call,
-    Claim,
-    Declared,
-    Ended,
-    Entry,
-    Flag,
-    Returned,
-    RunBegan,
-    Session,
-    Spent,
-    Started,
-)
-from relevo.agents.state.state import State
+from relevo.agents.errors import ToolError
+from relevo.agents.session import Lifecycle, StandaloneSession, public
+from relevo.agents.state import ClaimRecord, RunBegan, State
 from relevo.claude_code.conversation import Conversation, Subagent, subagents
 from relevo.claude_code.saved_session import SavedSession
 from relevo.claude_code.staleness.compare import FileComparison
 from relevo.claude_code.staleness.messages import Remark, RemovedText, as_remark
 from relevo.claude_code.transcript.rows import as_text
-from relevo.schemas.outcome import ClaimKind, ErrorKind, Outcome
-from relevo.schemas.text import encodable, one_line
+from relevo.schemas.outcome import ErrorKind, Outcome
+from relevo.schemas.text import one_line
 
 MAIN = "session"
 _MAX_GOAL_CHARS = 2000
@@ -51,49 +38,17 @@ _ERROR_KINDS: dict[ErrorKind, str] = {
 }
 
 
-class _Agent:
-    """Writes the records of one agent's only attempt."""
+class _ChangedFile(NamedTuple):
+    """A file that is no longer as a session saw it."""
 
-    def __init__(self, state: State, task: str) -> None:
-        self.task = task
-        self._state = state
-        self._write = state.journal.write
-        self._calls = 0
-        self._write(Declared(task, task))
-        self.session: Session = state.sessions.open(task)
-        self._write(Started(task, 1, self.session))
-
-    def call(self, tool: str, source: str | None = None, error: ErrorKind | None = None) -> Call:
-        self._calls += 1
-        call = self._write(Call(self.task, 1, self.session, self._calls, tool, source))
-        self._write(Returned(call, error))
-        return call
-
-    def claim(self, key: str, kind: ClaimKind, text: str, because: Sequence[Entry] = ()) -> Claim:
-        return self._write(Claim(self.task, 1, self.session, "", key, kind, text, because))
-
-    def observe(self, files: Iterable[FileComparison]) -> list[tuple[FileComparison, Call]]:
-        """Flags the files that have changed, and returns them with their observations."""
-        changed = []
-        for file in files:
-            # Two agents may have seen two versions of a file, and only one of them be out of date.
-            name = encodable(file.name)
-            source = f"file:{name}" if self.task == MAIN else f"file:{name} as {self.task} saw it"
-            call = self.call("Read", source)
-            if file.status != "unknown":
-                self.claim(name, "finding", _as_seen(file), [call])
-            if file.status == "changed":
-                self._write(Flag("file_changed", source, file.why))
-                changed.append((file, call))
-        return changed
-
-    def end(self, failure: Failure | None) -> Outcome:
-        outcome = conclude(self._state, self._state.progress.jobs[self.task], failure, [])
-        self._write(Ended(outcome))
-        return outcome
+    file: FileComparison
+    source: str
+    seen_by: str
 
 
-class Journaled:
+class ImportedSession:
+    """A saved session and its unfinished subagents, as sessions of the lifecycle engine."""
+
     def __init__(self, saved: SavedSession, now: float, refuted: Sequence[str]) -> None:
         self.unfinished: list[Outcome] = []
         self.second_hand: list[FileComparison] = []
@@ -106,12 +61,12 @@ class Journaled:
         self._time = saved.transcript.modified_at if conversation.active_at is None else conversation.active_at
         self._project = saved.project
         self._refuted = refuted
-        self._salvaged: list[Claim] = []
+        self._salvaged: list[ClaimRecord] = []
         self.state = State(lambda: self._time)
-        self.state.journal.write(RunBegan(MAIN, one_line(conversation.first_request, _MAX_GOAL_CHARS), "default", None))
-        self._main = _Agent(self.state, MAIN)
-        self.session = self._main.session
-        self._changed = self._main.observe(saved.files)
+        self.state.write(RunBegan(MAIN, one_line(conversation.first_request, _MAX_GOAL_CHARS), "default", None))
+        self._lifecycle = Lifecycle(self.state)
+        self.session = StandaloneSession(self._lifecycle, MAIN)
+        self._changed = _observe(self.session, saved.files)
         for subagent in subagents(saved.transcript, conversation.launches):
             self._delegate(subagent)
         self._conclude(conversation)
@@ -125,22 +80,23 @@ class Journaled:
 
     def _salvage(self, subagent: Subagent, files: Sequence[FileComparison]) -> Outcome:
         launch, ending, conversation = subagent
-        agent, problem = _Agent(self.state, self._free_name(launch.description)), ending.problem
+        agent, problem = StandaloneSession(self._lifecycle, self._free_name(launch.description)), ending.problem
+        retracted = self.state.ledger.retractions
         if conversation:
             # It can also repeat what its parent told it.
-            changed = [*agent.observe(files), *self._changed]
-            claims = self._suppose(agent, agent.task, conversation.messages.remarks, changed)
-            self._salvaged += [claim for claim in claims if not claim.retractions]
+            changed = [*_observe(agent, files), *self._changed]
+            claims = self._suppose(agent, agent.name, conversation.messages.remarks, changed)
+            self._salvaged += [claim for claim in claims if claim not in retracted]
             if _kind(problem) in ("crash", "cancelled"):
                 problem = conversation.api_error or problem
         else:
             # With no record of what it read, its report cannot be vouched for, and stays out of the summary.
-            claims = self._suppose(agent, agent.task, filter(None, [as_remark(ending.report)]), [])
+            claims = self._suppose(agent, agent.name, filter(None, [as_remark(ending.report)]), [])
         attempted = f"working on: {one_line(launch.prompt or launch.description, _MAX_ERROR_CHARS)}"
-        return _for_the_user(agent.end(_failure(problem)), attempted, [c for c in claims if c.retractions])
+        return _for_the_user(agent.outcome(_error(problem)), attempted, [c for c in claims if c in retracted])
 
     def _conclude(self, conversation: Conversation) -> None:
-        main, write = self._main, self.state.journal.write
+        main = self.session
         remarks = [remark for remark in conversation.messages.remarks if not self._is_refuted(remark)]
         for file in self.second_hand:
             echoes = self._echoes(file, remarks, is_first_hand=False)
@@ -148,26 +104,29 @@ class Journaled:
             remarks = [remark for remark in remarks if remark not in echoes]
         # A refuted conclusion that cannot be found may be any of them, in other words.
         if not self.unmatched:
-            self.state.sessions.brief(self.session, self._salvaged)
+            self._lifecycle.add_to_context(self.state.sessions.by_name[MAIN], self._salvaged)
             self._suppose(main, "said", remarks, self._changed)
         for number, text in enumerate(self._refuted, 1):
-            claim = main.claim(f"refuted {number}", "hypothesis", text)
-            write(Flag("hypothesis_refuted", claim.key, "the user knows it to be wrong"))
+            main.suppose(f"refuted {number}", text, because=[])
+            main.refute(f"refuted {number}", "the user knows it to be wrong")
         tokens = conversation.context_tokens if conversation.compacted_to is None else conversation.compacted_to
-        write(Spent(main.session, tokens))
-        main.end(_last_failure(main, conversation))
+        main.spend(tokens)
+        _end(main, conversation)
 
     def _suppose(
-        self, agent: _Agent, label: str, remarks: Iterable[Remark], changed: Sequence[tuple[FileComparison, Call]]
-    ) -> list[Claim]:
-        premises: dict[Remark, list[Entry]] = {remark: [] for remark in remarks if not self._is_refuted(remark)}
-        for file, call in changed:
+        self, agent: StandaloneSession, label: str, remarks: Iterable[Remark], changed: Sequence[_ChangedFile]
+    ) -> list[ClaimRecord]:
+        premises: dict[Remark, list[str]] = {remark: [] for remark in remarks if not self._is_refuted(remark)}
+        for file, source, seen_by in changed:
             unsuspected = [remark for remark, because in premises.items() if not because]
-            for remark in self._echoes(file, unsuspected, is_first_hand=call.task == agent.task):
-                premises[remark].append(call)
+            for remark in self._echoes(file, unsuspected, is_first_hand=seen_by == agent.name):
+                premises[remark].append(source)
                 self.withheld += 1
-        numbered = enumerate(premises.items(), 1)
-        return [agent.claim(f"{label} {n}", "hypothesis", remark.text, because) for n, (remark, because) in numbered]
+        claims = self.state.journal.of(ClaimRecord)
+        before = len(claims)
+        for number, (remark, because) in enumerate(premises.items(), 1):
+            agent.suppose(f"{label} {number}", remark.text, because)
+        return claims[before:]
 
     def _echoes(self, file: FileComparison, remarks: Sequence[Remark], *, is_first_hand: bool) -> list[Remark]:
         """The remarks that may repeat what a changed file used to hold."""
@@ -187,13 +146,28 @@ class Journaled:
     def _free_name(self, description: str) -> str:
         name = first = one_line(description.replace("/", " "), _MAX_NAME_CHARS).strip() or "subagent"
         number = 1
-        while name in self.state.progress.jobs:
+        while name in self.state.tasks.by_path:
             number += 1
             name = f"{first} ({number})"
         return name
 
 
-def _for_the_user(outcome: Outcome, attempted: str, stale: Sequence[Claim]) -> Outcome:
+def _observe(session: StandaloneSession, files: Iterable[FileComparison]) -> list[_ChangedFile]:
+    """Records what a session has read. Flags the files that have changed, and returns those."""
+    changed = []
+    for file in files:
+        # Two agents may have seen two versions of a file, and only one of them be out of date.
+        source = f"file:{file.name}" if session.name == MAIN else f"file:{file.name} as {session.name} saw it"
+        session.observe(source)
+        if file.status != "unknown":
+            session.confirm(file.name, _as_seen(file), because=[source])
+        if file.status == "changed":
+            session.changed(source, file.why)
+            changed.append(_ChangedFile(file, source, session.name))
+    return changed
+
+
+def _for_the_user(outcome: Outcome, attempted: str, stale: Sequence[ClaimRecord]) -> Outcome:
     """A person can weigh a stale finding, so it is marked here, where a summary would withhold it."""
     assert outcome.error
     marked = [public(claim).model_copy(update={"text": f"(may be stale) {claim.text}"}) for claim in stale]
@@ -211,18 +185,18 @@ def _as_seen(file: FileComparison) -> str:
     return "read, and unchanged since" if file.view.whole is not None else "partly read, and those lines are unchanged"
 
 
-def _last_failure(agent: _Agent, conversation: Conversation) -> Failure | None:
+def _end(session: StandaloneSession, conversation: Conversation) -> None:
+    call = conversation.interrupted_call
     if conversation.api_error:
-        return _failure(conversation.api_error)
-    if use := conversation.interrupted_call:
-        purpose = one_line(as_text(use.arguments.get("description")), _MAX_NAME_CHARS)
-        message = f"the session ended first, so it may or may not have run{f' ({purpose})' if purpose else ''}"
-        return Failure("cancelled", message, agent.call(one_line(use.tool, _MAX_NAME_CHARS), error="cancelled"))
-    return None
+        session.outcome(_error(conversation.api_error))
+    elif call:
+        purpose = one_line(as_text(call.arguments.get("description")), _MAX_NAME_CHARS)
+        message = "the session ended first, so it may or may not have run" + (f" ({purpose})" if purpose else "")
+        session.outcome(ToolError("cancelled", message), tool=one_line(call.tool, _MAX_NAME_CHARS))
 
 
-def _failure(problem: str) -> Failure:
-    return Failure(_kind(problem), one_line(problem, _MAX_ERROR_CHARS))
+def _error(problem: str) -> ToolError:
+    return ToolError(_kind(problem), one_line(problem, _MAX_ERROR_CHARS))
 
 
 def _kind(problem: str) -> ErrorKind:

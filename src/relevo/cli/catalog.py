@@ -24,7 +24,7 @@ SCHEMAS = {
 def scenarios(name: str | None) -> None:
     """List the bundled scenarios, or print the one called NAME to copy."""
     from relevo.cli.render.terminal import say
-    from relevo.sim.scenario.plan import bundled, load_plan
+    from relevo.sim.scenario import bundled, load_plan
 
     paths = bundled()
     if name is None:

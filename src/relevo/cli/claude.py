@@ -140,7 +140,7 @@ def _check(
 
 
 def _policy(limits: dict[str, Any]) -> Policy:
-    from relevo.agents.policy.builtin import resolve_policy
+    from relevo.agents.session import resolve_policy
     from relevo.schemas.decision import Limits
     from relevo.schemas.validation import explained
 

@@ -42,7 +42,7 @@ def compare(
     from relevo.cli.render.compare import show_comparison
     from relevo.cli.render.terminal import print_result, progress, warn
     from relevo.sim.compare import run_experiment
-    from relevo.sim.parallel.batches import portable_plan
+    from relevo.sim.parallel import portable_plan
 
     for source in (target, *policies):
         options.check_outputs(source, report=report)

@@ -19,9 +19,9 @@ from relevo.cli import options
 @options.as_json
 def decide(as_json: bool, **signals: Any) -> None:
     """Ask whether to resume a session, fork it, or start from a fresh summary."""
-    from relevo.agents.policy import builtin as policies
+    from relevo.agents import session
     from relevo.cli.render.terminal import print_result, show_decision
 
     with options.user_output_on_stderr():
-        decision = policies.decide(**signals)
+        decision = session.decide(**signals)
     print_result(decision, show_decision, as_json)

@@ -15,7 +15,7 @@ from relevo.schemas.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from relevo.schemas.decision import Action
-    from relevo.sim.scenario.plan import Plan
+    from relevo.sim.scenario import Plan
 
 _STDOUT, _STDERR = 1, 2
 
@@ -41,8 +41,7 @@ scheduler = click.option("--scheduler", metavar="ADDRESS", help="Send the work t
 
 def load(target: str, changes: Iterable[str] = (), faults: Iterable[str] = (), events: Iterable[str] = ()) -> Plan:
     """The plan that TARGET, --set, --fault and --event describe."""
-    from relevo.sim.scenario.plan import load_plan
-    from relevo.sim.scenario.yaml_loader import Document
+    from relevo.sim.scenario import Document, load_plan
 
     plan = load_plan(target).with_settings(dict(map(parse_change, changes))).adding(faults)
     for text in events:
@@ -72,7 +71,7 @@ def parse_sweeps(texts: Iterable[str]) -> dict[str, list[Any]]:
 
 
 def _parse_value(option: str, text: str) -> Any:
-    from relevo.sim.scenario.yaml_loader import Document
+    from relevo.sim.scenario import Document
 
     return Document(option, text).data if text.startswith(("[", "{")) else text
 

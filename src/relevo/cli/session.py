@@ -12,7 +12,7 @@ from relevo.cli import options
 from relevo.schemas.errors import InputError, unknown
 
 if TYPE_CHECKING:
-    from relevo.agents.store.reader import Snapshot
+    from relevo.agents.store import StoreReader
     from relevo.schemas.decision import FlagKind
 
 _store = click.option("--store", required=True, metavar="FILE", help="The file that the run was kept in.")
@@ -48,11 +48,11 @@ def session() -> None:
 @options.as_json
 def list_(store: str, cwd: str | None, as_json: bool) -> None:
     """List the sessions, with their age and validity."""
-    from relevo.agents.store.views import overview
+    from relevo.agents.store import overview
     from relevo.cli.render.session import show_overview
     from relevo.cli.render.terminal import print_result
 
-    found = overview(_current_snapshot(store, cwd))
+    found = overview(_read_store(store, cwd))
     print_result(found, lambda found: show_overview(found, store), as_json)
 
 
@@ -63,11 +63,11 @@ def list_(store: str, cwd: str | None, as_json: bool) -> None:
 @options.as_json
 def show(name: str, store: str, cwd: str | None, as_json: bool) -> None:
     """Show what a session holds, and how its tasks ended."""
-    from relevo.agents.store.views import detail
+    from relevo.agents.store import detail
     from relevo.cli.render.session import show_detail
     from relevo.cli.render.terminal import print_result
 
-    print_result(detail(_current_snapshot(store, cwd), name), show_detail, as_json)
+    print_result(detail(_read_store(store, cwd), name), show_detail, as_json)
 
 
 @session.command()
@@ -79,21 +79,20 @@ def show(name: str, store: str, cwd: str | None, as_json: bool) -> None:
 @options.as_json
 def flag(changed: list[str], refuted: list[str], reverted: list[str], why: str, store: str, as_json: bool) -> None:
     """Record a changed source, a refuted claim or a reverted decision."""
-    from relevo.agents.store.reader import Snapshot
-    from relevo.agents.store.views import raise_flags
+    from relevo.agents.store import StoreReader, raise_flags
     from relevo.cli.render.session import show_flagged
     from relevo.cli.render.terminal import print_result
 
     if not (changed or refuted or reverted):
         raise InputError("nothing to flag; give --changed SOURCE, --refuted KEY or --reverted KEY")
-    snapshot = Snapshot(store)
+    reader = StoreReader(store)
     targets: dict[FlagKind, list[str]] = {
         "file_changed": changed,
         "hypothesis_refuted": refuted,
         "decision_reverted": reverted,
     }
-    flags = [snapshot.flag(kind, target, why) for kind in targets for target in dict.fromkeys(targets[kind])]
-    print_result(raise_flags(snapshot, flags), show_flagged, as_json)
+    flags = [reader.flag(kind, target, why) for kind in targets for target in dict.fromkeys(targets[kind])]
+    print_result(raise_flags(reader, flags), show_flagged, as_json)
 
 
 @session.command()
@@ -108,17 +107,17 @@ def resolve(effect: str, happened: bool, not_happened: bool, result: str | None,
 
     EFFECT is its key, or its tool's name if that leaves no doubt.
     """
-    from relevo.agents.state.records import Resolved
-    from relevo.agents.store.reader import Snapshot
+    from relevo.agents.state import Resolved
+    from relevo.agents.store import StoreReader
     from relevo.cli.render.terminal import print_json, say
 
     if happened == not_happened:
         raise InputError(f"say what became of {effect}: give either --happened or --not-happened")
-    snapshot = Snapshot(store)
-    found = snapshot.unsettled_effect(effect)
+    reader = StoreReader(store)
+    found = reader.unsettled_effect(effect)
     if result is not None and (not_happened or found.status != "unknown"):
         raise InputError("--result is for an unknown effect that --happened; leave it out")
-    snapshot.request([Resolved(found.key, happened, _parse_result(result))])
+    reader.request([Resolved(found.key, happened, _parse_result(result))])
     if as_json:
         print_json(found.public())
     else:
@@ -139,16 +138,16 @@ def decide(
     name: str, alternatives: int, policy: str, store: str, cwd: str | None, as_json: bool, **changes: Any
 ) -> None:
     """Ask whether to resume a session, fork it or start afresh."""
-    from relevo.agents.policy.builtin import resolve_policy
+    from relevo.agents.session import decide_on, resolve_policy
     from relevo.cli.render.terminal import print_result, show_decision
     from relevo.schemas.decision import Limits
     from relevo.schemas.validation import explained
 
-    snapshot = _current_snapshot(store, cwd)
+    reader = _read_store(store, cwd)
     with explained(Limits):
-        limits = Limits(**dict(snapshot.host.limits) | {k: v for k, v in changes.items() if v is not None})
+        limits = Limits(**dict(reader.setup.limits) | {k: v for k, v in changes.items() if v is not None})
     with options.user_output_on_stderr():
-        decision = snapshot.decide(snapshot.session(name), resolve_policy(policy, limits), alternatives)
+        decision = decide_on(reader.state, reader.session(name), resolve_policy(policy, limits), alternatives)
     print_result(decision, show_decision, as_json)
 
 
@@ -164,18 +163,18 @@ def summary(name: str | None, store: str, cwd: str | None, as_json: bool) -> Non
     """
     from relevo.cli.render.terminal import print_result, show_handover
 
-    snapshot = _current_snapshot(store, cwd)
-    found = snapshot.summary(None if name is None else snapshot.session(name))
+    reader = _read_store(store, cwd)
+    found = reader.summary(None if name is None else reader.session(name))
     print_result(found, show_handover, as_json)
 
 
-def _current_snapshot(store: str, cwd: str | None) -> Snapshot:
-    from relevo.agents.store.reader import Snapshot
+def _read_store(store: str, cwd: str | None) -> StoreReader:
+    from relevo.agents.store import StoreReader
     from relevo.cli.render.terminal import warn
 
-    snapshot = Snapshot(store)
-    warn(snapshot.look_at_files(cwd and os.path.abspath(cwd)))
-    return snapshot
+    reader = StoreReader(store)
+    warn(reader.look_at_files(cwd and os.path.abspath(cwd)))
+    return reader
 
 
 def _parse_result(text: str | None) -> object:

@@ -12,9 +12,7 @@ from relevo.cli import options
 @click.option("--otel", metavar="OUT", help="Save it as OpenTelemetry spans (OTLP JSON Lines), and show nothing else.")
 def trace(file: str, task: str | None, events: tuple[str, ...], otel: str | None) -> None:
     """Read a trace that `relevo run --trace FILE` saved."""
-    from relevo.agents.tracing.otel import write_otlp
-    from relevo.agents.tracing.reader import read_trace, select
-    from relevo.agents.tracing.spans import spans_of
+    from relevo.agents.tracing import read_trace, select, spans_of, write_otlp
     from relevo.cli.render.terminal import say, warn
     from relevo.cli.render.trace import show_event
     from relevo.schemas.errors import InputError

@@ -2,10 +2,10 @@
 
 import shlex
 
-from relevo.agents.store.views import ClaimView, Detail, Flagged, Overview, SessionView
 from relevo.cli.render.run import show_outcome
 from relevo.cli.render.terminal import COLOURS, Span, echo, say, show_omitted
 from relevo.schemas.duration import format_duration
+from relevo.schemas.store import ClaimView, Detail, Flagged, Overview, SessionView
 from relevo.schemas.text import count, one_line
 
 _MAX_NAME_COLUMN = 30

@@ -1,0 +1,58 @@
+"""A call on its way through the pipeline, and the stages that may act on it."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from relevo.agents.errors import ToolError
+from relevo.agents.state import Call, Entry, Started, State
+
+
+@dataclass(slots=True, eq=False)
+class Invocation:
+    """What an agent has asked for, and what has come of it so far."""
+
+    tool: str
+    fn: Callable[..., Awaitable[Any]] | None = None
+    """None if the tool runs somewhere else, and the pipeline is only told when it begins and ends."""
+    args: tuple[Any, ...] = ()
+    source: str | None = None
+    effect: bool | str = False
+    """Whether it is an effect, or the key that it was given."""
+    premises: Sequence[Entry] = ()
+    timeout_s: float | None = None
+
+    effect_key: str | None = None
+    is_repeat: bool = False
+    """It asks for an effect that has run, or may have."""
+    is_answered: bool = False
+    """A stage has supplied the result, so the tool does not run."""
+    result: Any = None
+    refusal: ToolError | None = None
+    """Why a repeat cannot be answered."""
+    record: Call = field(init=False)
+    """Its entry in the journal, once it has been admitted."""
+
+    def answer(self, result: Any) -> None:
+        self.result = result
+        self.is_answered = True
+
+
+class Stage:
+    """One concern of the pipeline, such as effects or faults. It overrides the steps that it has a part in."""
+
+    async def admit(self, call: Invocation) -> None:
+        """Before the call is recorded. If this raises, the call never began."""
+
+    async def before(self, call: Invocation) -> None:
+        """Before the tool runs. It may wait, fail the call, or answer it, which skips the later stages' `before`."""
+
+    async def after(self, call: Invocation) -> None:
+        """After the call has its result. It may still fail the call."""
+
+    def close(self, call: Invocation) -> None:
+        """After the end of the call is recorded, however it ended."""
+
+
+StageFactory = Callable[[State, Started], Stage | None]
+"""Gives a stage for one attempt, or None if it has no part in that attempt, which then pays nothing for it."""

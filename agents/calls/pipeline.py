@@ -1,0 +1,222 @@
+"""The way that a call travels.
+
+    admit -> Call is written -> before -> the tool runs -> after -> Returned is written -> close
+
+Each stage has its turn at `admit`, `before`, `after` and `close`. Whatever fails between the two records, the second is
+written, with the kind of error. `run` goes the whole way. An adapter whose tools run in another process calls `begin`
+and `end` from its callbacks instead, and the same stages apply.
+
+The pipeline also remembers which calls failed and which were cancelled, so that an outcome can name the one to blame.
+"""
+
+import math
+from collections.abc import Awaitable, Sequence
+from typing import Any
+
+import anyio
+
+from relevo.agents.calls.invocation import Invocation, Stage
+from relevo.agents.calls.scope import AttemptScope
+from relevo.agents.errors import ToolError, is_cancellation, kind_of
+from relevo.agents.session import Versions, check_version, version_of
+from relevo.agents.state import NEVER_RAN, Call, Flag, Returned, Started, State
+from relevo.agents.user_code import describe
+from relevo.agents.values import detached
+from relevo.schemas.duration import format_duration
+from relevo.schemas.outcome import ErrorKind
+
+
+class Pipeline:
+    """The calls of one attempt. `effects` is a stage of those that are effects, and `stages` apply to all."""
+
+    def __init__(
+        self,
+        state: State,
+        started: Started,
+        scope: AttemptScope,
+        versions: Versions | None,
+        effects: Stage,
+        stages: Sequence[Stage],
+    ) -> None:
+        self.failed_calls: list[tuple[BaseException, Call]] = []
+        self.cancelled_calls: list[Call] = []
+        """The calls, here or in a subtask, that were cancelled since the attempt last made progress."""
+        self._state = state
+        self._started = started
+        self._scope = scope
+        self._versions = versions
+        self._stages = stages
+        self._effect_stages = (effects, *stages)
+        self._in_flight = state.tasks.by_path[started.task].in_flight
+        self._driven: dict[Invocation, None] = {}
+        """The calls that have had their `begin` and await their `end`."""
+        self._count = 0
+
+    def run(self, call: Invocation) -> Awaitable[Any]:
+        """Runs a call's tool, unless a stage answers for it, and gives its result."""
+        scope = self._scope
+        if scope.loop.current_task() == scope.owner_task:
+            return self._run(call)
+        return self._run_in_child_scope(call)
+
+    async def begin(self, call: Invocation) -> None:
+        """Begins a call whose tool runs elsewhere. If it `is_answered` afterwards, it has ended, and must not run."""
+        with self._scope.child_scope():
+            await self._admit(call)
+            self._open(call)
+            self._driven[call] = None
+            try:
+                await self._before(call)
+            except BaseException as error:
+                self._fail(call, error)
+                raise
+        if call.is_answered:
+            await self.end(call, call.result)
+
+    async def end(self, call: Invocation, result: Any = None, error: BaseException | None = None) -> None:
+        """Ends a call that `begin` began, with its result or its error."""
+        if call not in self._driven:
+            return
+        if error is not None:
+            self._fail(call, error)
+            return
+        call.result = result
+        with self._scope.child_scope():
+            try:
+                await self._after(call)
+            except BaseException as raised:
+                self._fail(call, raised)
+                raise
+            self._close(call, None)
+
+    def cancel_driven_calls(self) -> None:
+        """Ends the calls whose `end` will never come, as their attempt is over."""
+        for call in list(self._driven):
+            self._fail(call, ToolError("cancelled", "its attempt has ended"))
+
+    async def _run_in_child_scope(self, call: Invocation) -> Any:
+        with self._scope.child_scope():
+            return await self._run(call)
+
+    async def _run(self, call: Invocation) -> Any:
+        assert call.fn
+        has_stages = call.effect or self._stages
+        if has_stages:
+            await self._admit(call)
+        self._open(call)
+        try:
+            if has_stages or call.timeout_s is not None:
+                await self._run_stages_and_tool(call)
+            else:
+                call.result = await call.fn(*call.args)
+        except SystemExit as error:
+            # Left as it is, asyncio would let it out of any task that the agent started, and stop the loop.
+            crash = ToolError("crash", describe(error))
+            self._fail(call, crash)
+            raise crash from error
+        except BaseException as error:
+            self._fail(call, error)
+            raise
+        self._close(call, None)
+        return call.result
+
+    async def _run_stages_and_tool(self, call: Invocation) -> None:
+        if call.timeout_s is None:
+            await self._perform(call)
+            return
+        with anyio.move_on_after(call.timeout_s) as limit:
+            await self._perform(call)
+        if limit.cancelled_caught:
+            raise TimeoutError(f"{call.tool} took over {format_duration(call.timeout_s)}")
+
+    async def _perform(self, call: Invocation) -> None:
+        assert call.fn
+        await self._before(call)
+        if not call.is_answered:
+            call.result = await call.fn(*call.args)
+        await self._after(call)
+
+    def _stages_of(self, call: Invocation) -> Sequence[Stage]:
+        return self._effect_stages if call.effect else self._stages
+
+    async def _admit(self, call: Invocation) -> None:
+        for stage in self._stages_of(call):
+            await stage.admit(call)
+
+    async def _before(self, call: Invocation) -> None:
+        for stage in self._stages_of(call):
+            if not call.is_answered:
+                await stage.before(call)
+
+    async def _after(self, call: Invocation) -> None:
+        for stage in reversed(self._stages_of(call)):
+            await stage.after(call)
+
+    def _open(self, call: Invocation) -> None:
+        version = None
+        if self._versions is not None and call.source is not None:
+            version = version_of(self._versions, call.source)
+            check_version(self._state, call.source, version)
+        if self.cancelled_calls and not self._scope.cancel_scope.cancel_called:
+            self.cancelled_calls.clear()
+        if not call.is_repeat:
+            self._count += 1
+        started = self._started
+        call.record = Call(
+            started.task,
+            started.attempt,
+            started.session,
+            self._count,
+            call.tool,
+            call.source,
+            version,
+            call.premises,
+            call.effect_key,
+            call.is_repeat,
+        )
+        self._state.write(call.record)
+
+    def _fail(self, call: Invocation, error: BaseException) -> None:
+        kind, scope = kind_of(error), self._scope
+        if kind == "cancelled" and (scope.cancel_scope.cancel_called or scope.is_over or _is_being_cancelled(error)):
+            self.cancelled_calls.append(call.record)
+            if scope.expired():
+                kind = "timeout"
+        else:
+            self.failed_calls.append((error, call.record))
+        self._close(call, kind)
+
+    def _close(self, call: Invocation, error: ErrorKind | None) -> None:
+        self._driven.pop(call, None)
+        try:
+            if call.record not in self._in_flight:
+                return  # The run was abandoned around it.
+            if call.effect and not call.is_repeat:
+                self._record_effect(call, error)
+            else:
+                self._state.write(Returned(call.record, error))
+        finally:
+            for stage in self._effect_stages if call.effect else self._stages:
+                stage.close(call)
+
+    def _record_effect(self, call: Invocation, error: ErrorKind | None) -> None:
+        """Keeps an effect's result. If it has edited its source, what others saw of that is stale."""
+        record = call.record
+        version = edit = None
+        try:
+            if record.source is not None and error not in NEVER_RAN:
+                version = version_of(self._versions, record.source)
+                if version is None or version != record.version:
+                    why = f"by {record.tool} in {record.task}"
+                    edit = Flag("file_changed", record.source, why, exempt_task=record.task)
+        finally:  # The effect has run, whatever a user's `versions` raises.
+            result = None if error else detached(call.result)
+            with self._state.transaction:
+                if edit:
+                    self._state.write(edit)
+                self._state.write(Returned(record, error, result, version))
+
+
+def _is_being_cancelled(error: BaseException) -> bool:
+    """Whether a cancellation comes from a scope around the call, and not from the tool."""
+    return is_cancellation(error) and anyio.current_effective_deadline() == -math.inf

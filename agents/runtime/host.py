@@ -1,0 +1,36 @@
+"""The world outside a run. It is all that differs between a real run and a simulated one."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from relevo.agents.calls import StageFactory
+from relevo.agents.session import Versions
+from relevo.schemas.decision import Decision, Signals
+
+if TYPE_CHECKING:  # A run without a store does not pay for importing SQLite.
+    from relevo.agents.store import StoredRun
+
+
+@dataclass(frozen=True)
+class Host:
+    """What a coordinator is given to run in."""
+
+    start_clock: Callable[[StoredRun | None], Callable[[], float]]
+    """Gives a clock of the seconds since the start of the run, which goes on from a stored run if there is one."""
+    decide: Callable[[str, Signals], Decision]
+    """Says how the session of the task at a path goes on."""
+    policy_name: str
+    versions: Versions | None = None
+    stages: Sequence[StageFactory] = ()
+    seed: int | None = None
+    """None if the run is real."""
+
+
+def start_real_clock(stored: StoredRun | None) -> Callable[[], float]:
+    """Wall time, which passes while no process runs."""
+    began_at = time.time() - (stored.time_now() if stored else 0)
+    return lambda: time.time() - began_at

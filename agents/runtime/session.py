@@ -1,0 +1,180 @@
+"""`relevo.Session`: the ledger and the lifecycle engine, for a program that has an orchestrator of its own.
+
+A store has one writer, but a program may have many sessions. So the sessions of one process that name the same store
+share one state, and the store stays open until the last of them is closed or collected.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Iterable
+from contextlib import ExitStack
+from copy import copy
+from typing import Self
+
+from relevo.agents.runtime.host import start_real_clock
+from relevo.agents.runtime.run import open_store
+from relevo.agents.session import Lifecycle, StandaloneSession, begin_run, check_all_versions, file_version, names
+from relevo.agents.state import Declared, RunBegan, State
+from relevo.schemas.decision import Limits
+from relevo.schemas.errors import InputError
+from relevo.schemas.settings import check_task_id
+from relevo.schemas.text import encodable
+
+_open_stores: dict[tuple[int, str], _SharedState] = {}
+"""By process and path. A forked process must not use its parent's connection."""
+_opening = threading.RLock()
+
+
+class Session(StandaloneSession):
+    """What one agent has seen and concluded, and whether it can go on from there. It needs no event loop.
+
+    With a `store`, each record is on disk when its method returns, and the same `name` opens the session again later.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        goal: str = "",
+        constraints: Iterable[str] = (),
+        store: str | os.PathLike[str] | None = None,
+    ) -> None:
+        _check_name(name, allow_fork=True)
+        began, rules = RunBegan(name, encodable(goal), "default", None), names(constraints)
+        self._lease = _Lease(store)
+        self._is_fork = self._is_closed = False
+        try:
+            lifecycle = self._lease.shared.lifecycle
+            if "/" in name and name not in lifecycle.state.sessions.by_name:
+                raise InputError(f"there is no session {name!r}; choose a name without '/', which marks a fork")
+            with lifecycle.state.transaction.lock:
+                super().__init__(lifecycle, name)
+                begin_run(lifecycle.state, began, rules)
+            self._update()
+        except BaseException:
+            self._lease.release()
+            raise
+
+    def observe(self, source: str | os.PathLike[str], version: object = None) -> None:
+        """Records that the agent has read a source. A `file:` is hashed now, and any other source takes a `version`."""
+        source = f"file:{os.fspath(source)}" if isinstance(source, os.PathLike) else encodable(source)
+        if source.startswith("file:"):
+            if version is not None:
+                raise InputError(f"{source} is hashed from disk; leave out `version`, or choose another prefix")
+            version = file_version(source)
+        elif version is None and os.path.isfile(source):
+            raise InputError(f"{source!r} would never be checked for changes; write 'file:{source}'")
+        super().observe(source, version)
+
+    def fresh(self) -> Self:
+        """A session in the place of this one, with its valid claims and none of its history or tokens."""
+        self._check_writable()
+        self._update()
+        fresh = copy(self)
+        with self._state.transaction:
+            fresh._session = self._lifecycle.refresh(self._session)
+        return fresh
+
+    def fork(self, name: str) -> Self:
+        """A session that starts with all that this one holds. From then on, neither sees the other's claims."""
+        self._check_writable()
+        _check_name(name, allow_fork=False)
+        self._update()
+        state, fork = self._state, copy(self)
+        with state.transaction:
+            path, number = f"{self.name}/{name}", 1
+            while path in state.tasks.by_path:
+                number += 1
+                path = f"{self.name}/{name}-{number}"
+            state.write(Declared(path, path, branch=True))
+            fork._session = self._lifecycle.fork(self._session, path)
+        fork._task = state.tasks.by_path[path]
+        fork._is_fork = True
+        return fork
+
+    def close(self) -> None:
+        """Lets go of the store, for this session and all that came from it. Closing a fork closes only the fork."""
+        self._is_closed = True
+        if not self._is_fork:
+            self._lease.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Session({self.name!r})"
+
+    def _update(self) -> None:
+        if not self._lease.release.alive:
+            return  # What it held when it was closed can still be read.
+        with self._state.transaction.lock:
+            self._lease.shared.apply_requests()
+            check_all_versions(self._state, file_version)
+
+    def _check_writable(self) -> None:
+        if self._is_closed or not self._lease.release.alive:
+            raise InputError(f"the session {self.name!r} is closed; use it inside its `with` block, or open it again")
+        super()._check_writable()
+
+
+class _SharedState:
+    """A state, with the store that keeps it if there is one."""
+
+    def __init__(self, store: str | os.PathLike[str] | None) -> None:
+        self.users = 0
+        self._writer = None
+        with ExitStack() as stack:
+            if store is not None:
+                self._writer = stack.enter_context(open_store(store, Limits(), simulated=False, hashes_files=True))
+            state = State(start_real_clock(self._writer.stored if self._writer else None))
+            if self._writer:
+                self._writer.attach(state, halt=None)
+            self._stack = stack.pop_all()
+        self.lifecycle = Lifecycle(state)
+
+    def apply_requests(self) -> None:
+        if self._writer:
+            self._writer.apply_requests()
+
+    def close(self) -> None:
+        self.lifecycle.state.seal()
+        self._stack.close()
+        for message in self._writer.warnings() if self._writer else ():
+            warnings.warn(message, stacklevel=2)
+
+
+class _Lease:
+    """One use of a shared state, by a session and all that come from it."""
+
+    def __init__(self, store: str | os.PathLike[str] | None) -> None:
+        key = (os.getpid(), os.path.realpath(store)) if isinstance(store, str | os.PathLike) and store else None
+        with _opening:
+            self.shared = (key and _open_stores.get(key)) or _SharedState(store)
+            self.shared.users += 1
+            if key:
+                _open_stores[key] = self.shared
+        self.release = weakref.finalize(self, _release, self.shared, key)
+
+
+def _release(shared: _SharedState, key: tuple[int, str] | None) -> None:
+    with _opening:
+        shared.users -= 1
+        if key and shared.users == 0 and key[0] == os.getpid():
+            del _open_stores[key]
+            shared.close()
+
+
+def _check_name(name: object, *, allow_fork: bool) -> None:
+    parts = name.split("/") if allow_fork and isinstance(name, str) else [name]
+    try:
+        for part in parts:
+            check_task_id(part)
+    except InputError:
+        raise InputError(f"{name!r} cannot be a session's name; use printable text without '/'") from None

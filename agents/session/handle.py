@@ -1,0 +1,152 @@
+"""What an agent can record in its session, and ask of it. `Context` and `Session` both build on this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from relevo.agents.session.lifecycle import Lifecycle
+from relevo.agents.session.summary import public
+from relevo.agents.state import ClaimRecord, Entry, Flag, Remembered, SessionState, Spent, TaskState
+from relevo.agents.values import detached
+from relevo.schemas.decision import FlagKind
+from relevo.schemas.errors import InputError, unknown
+from relevo.schemas.outcome import Claim, ClaimKind
+from relevo.schemas.text import encodable
+
+
+class SessionHandle(ABC):
+    """One task's access to its session. What it records is in the ledger at once, and survives any failure after."""
+
+    __slots__ = ("_lifecycle", "_session", "_state", "_task")
+
+    def __init__(self, lifecycle: Lifecycle, task: TaskState, session: SessionState) -> None:
+        self._lifecycle = lifecycle
+        self._state = lifecycle.state
+        self._task = task
+        self._session = session
+
+    @abstractmethod
+    def _check_writable(self) -> None:
+        """Raises if nothing more may be recorded through this handle."""
+
+    @abstractmethod
+    def _believes(self, claim: ClaimRecord) -> bool:
+        """Whether a claim in the context counts as known."""
+
+    @property
+    def history(self) -> list[Any]:
+        """What `remember` has added to this session: kept by a resume, copied by a fork, dropped by a fresh summary."""
+        return self._session.history[:]
+
+    @property
+    def tokens(self) -> int:
+        """The size of the session's context."""
+        return self._session.tokens
+
+    def confirm(self, key: str, text: str = "", because: Iterable[str] | None = None) -> None:
+        """Records a finding. It rests on the sources and keys in `because`, or else on all the session's evidence."""
+        self._claim(key, "finding", text, because)
+
+    def suppose(self, key: str, text: str = "", because: Iterable[str] | None = None) -> None:
+        """Records a hypothesis, which every summary marks as unverified."""
+        self._claim(key, "hypothesis", text, because)
+
+    def decide(self, key: str, text: str = "", because: Iterable[str] | None = None) -> None:
+        """Records a decision."""
+        self._claim(key, "decision", text, because)
+
+    def refute(self, key: str, why: str = "") -> None:
+        """Discards a claim as false, with all that rests on it."""
+        self._flag("hypothesis_refuted", key, why)
+
+    def revert(self, key: str, why: str = "") -> None:
+        """Discards a decision, with all that rests on it."""
+        self._flag("decision_reverted", key, why)
+
+    def changed(self, source: str, why: str = "") -> None:
+        """Makes all that rests on what has been seen of a source stale."""
+        self._flag("file_changed", source, why)
+
+    def knows(self, key: str) -> bool:
+        """Whether the agent holds a claim under `key`, so that a retry can skip the work."""
+        claim = self._state.sessions.find(self._session, encodable(key))
+        return claim is not None and self._believes(claim)
+
+    def get(self, key: str) -> Claim | None:
+        """The claim that the agent holds under `key`."""
+        claim = self._state.sessions.find(self._session, encodable(key))
+        if claim is None or not self._believes(claim):
+            return None
+        return public(claim)
+
+    def retracted(self, key: str) -> Literal["stale", "discarded"] | None:
+        """Whether `key` is discarded in this run, or stale in this session."""
+        key, ledger = encodable(key), self._state.ledger
+        claim = self._state.sessions.find(self._session, key)
+        if claim and claim not in ledger.retractions:
+            return None
+        if ledger.discarded(key, self._task.branch_path):
+            return "discarded"
+        return "stale" if claim else None
+
+    def spend(self, tokens: int) -> None:
+        """Counts a model request that adds `tokens` to the context."""
+        self._check_writable()
+        if type(tokens) is not int or tokens < 0:
+            raise InputError(f"cannot spend {tokens!r} tokens; give a whole number from 0")
+        self._state.write(Spent(self._session.record, tokens))
+
+    def remember(self, item: Any) -> None:
+        """Adds an item, such as a message, to `history`. A store keeps it as JSON."""
+        self._check_writable()
+        self._state.write(Remembered(self._session.record, detached(item)))
+
+    def _claim(self, key: str, kind: ClaimKind, text: str, because: Iterable[str] | None) -> None:
+        self._check_writable()
+        task, session = self._task, self._session
+        premises = self._lifecycle.evidence(session) if because is None else self._premises(because)
+        key, text = encodable(key), encodable(text)
+        self._state.write(
+            ClaimRecord(task.path, task.attempts, session.record, task.branch_path, key, kind, text, premises)
+        )
+
+    def _flag(self, kind: FlagKind, target: str, why: str) -> None:
+        self._check_writable()
+        flag = Flag(kind, encodable(target), encodable(why), by=self._task.path)
+        if kind != "file_changed":
+            flag.branch_path = self._state.ledger.scope_of_refutation(flag.target, self._task.branch_path)
+        self._state.write(flag)
+
+    def _premises(self, because: Iterable[str]) -> list[Entry]:
+        """The entries that `because` names."""
+        if isinstance(because, str):
+            because = [because]
+        premises: list[Entry] = []
+        for name in because:
+            premises.append(self._session.observations.get(name) or self._premise(encodable(name)))
+        return premises
+
+    def _premise(self, name: str) -> Entry:
+        session, ledger = self._session, self._state.ledger
+        in_context = session.observations.get(name) or self._state.sessions.find(session, name)
+        if in_context:
+            return in_context
+        # A fresh summary drops observations and retracted claims, but an agent may still name them.
+        if name in ledger.sources:
+            return ledger.sources[name].latest
+        retracted = ledger.retracted_entry(name, self._task.branch_path)
+        if retracted:
+            return retracted
+        known = [*session.observations, *(claim.key for claim in session.all_claims())]
+        raise InputError(f"`because` names an {unknown('source or key', name, known)}")
+
+
+def names(given: Iterable[str]) -> tuple[str, ...]:
+    """Names without repeats. A lone string is one name, not a name for each of its letters."""
+    if not given:
+        return ()
+    if isinstance(given, str):
+        return (encodable(given),)
+    if not hasattr(given, "__iter__"):
+        raise InputError(f"expected a list of names or texts, but found {given!r}; put strings in a list")
+    return tuple(dict.fromkeys(map(encodable, given)))

@@ -1,0 +1,72 @@
+"""A summary as lines of text for a model's prompt."""
+
+from collections.abc import Sequence
+
+from relevo.schemas.outcome import Error
+from relevo.schemas.summary import Summary
+from relevo.schemas.text import one_line
+
+MAX_LINES = 30
+_MAX_TEXT_CHARS = 400
+_MAX_KEY_CHARS = 120
+_EFFECT_WORDS = {
+    "done": "Done, do not repeat",
+    "running": "Under way, do not repeat",
+    "unknown": "Unknown whether done, do not repeat",
+}
+
+
+def with_text(summary: Summary, notes: Sequence[str] = ()) -> Summary:
+    """Fills in `text`: the constraints in full, and as much of the rest as fits, shared fairly among its sections.
+
+    `notes` are lines to go under the goal.
+    """
+    top = [f"Goal: {one_line(summary.goal, _MAX_TEXT_CHARS)}"] if summary.goal else []
+    top += notes
+    bottom = [_error_line(summary.last_error)] if summary.last_error else []
+    effects = sorted(summary.effects, key=lambda effect: effect.status != "done")
+    sizes = {
+        "confirmed": len(summary.confirmed),
+        "unverified": len(summary.hypotheses),
+        "discarded": len(summary.discarded),
+        "pending": len(summary.pending),
+        "effects": len(effects),
+    }
+    shown = _share(sizes, MAX_LINES - len(top) - len(bottom))
+    # Of what is known the latest matters most, and of what is to do, the next.
+    skip = {name: sizes[name] - shown[name] for name in sizes}
+    lines = [*top, *(f"Constraint: {one_line(text)}" for text in summary.constraints)]
+    for claim in summary.confirmed[skip["confirmed"] :]:
+        lines.append(_line("Decided" if claim.kind == "decision" else "Confirmed", claim.key, claim.text))
+    lines += [_line("Unverified", claim.key, claim.text) for claim in summary.hypotheses[skip["unverified"] :]]
+    for item in summary.discarded[skip["discarded"] :]:
+        was = f' (was: "{one_line(item.text, _MAX_TEXT_CHARS)}")' if item.text else ""
+        lines.append(_line("Discarded", item.key, item.reason) + was)
+    lines += [_line("Pending", item.key, item.text) for item in summary.pending[: shown["pending"]]]
+    for effect in effects[skip["effects"] :]:
+        lines.append(one_line(f"{_EFFECT_WORDS[effect.status]}: {effect.tool} by {effect.task}", _MAX_TEXT_CHARS))
+    lines += bottom
+    if any(skip.values()):
+        lines.append("Not shown: " + ", ".join(f"{number} {name}" for name, number in skip.items() if number))
+    summary.text = "\n".join(lines)
+    return summary
+
+
+def _share(sizes: dict[str, int], room: int) -> dict[str, int]:
+    """How many lines each section gets. What a small section leaves of its equal share goes to the larger ones."""
+    if sum(sizes.values()) <= room:
+        return sizes
+    room -= 1  # For the line that counts the rest.
+    shown = {}
+    for place, name in enumerate(sorted(sizes, key=sizes.__getitem__)):
+        shown[name] = min(sizes[name], room // (len(sizes) - place))
+        room -= shown[name]
+    return shown
+
+
+def _line(label: str, key: str, text: str) -> str:
+    return f"{label} [{one_line(key, _MAX_KEY_CHARS)}] {one_line(text, _MAX_TEXT_CHARS)}".rstrip()
+
+
+def _error_line(error: Error) -> str:
+    return one_line(f"Last error: {error.kind} while {error.attempted}: {error.message}", _MAX_TEXT_CHARS)
