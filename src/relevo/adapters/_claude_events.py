@@ -39,6 +39,8 @@ _KINDS: dict[str | None, Kind] = {
 
 
 class Listener:
+    """Begins and ends calls as Claude Code reports them, and works out how its run ended."""
+
     def __init__(self, ctx: Context, calls: RemoteCalls, roles: Roles, own_tools: Container[str]) -> None:
         self.unfinished_subagents: dict[str, ToolError] = {}
         """By description, so that one which is run again and finishes is struck off."""

@@ -70,6 +70,8 @@ def _check(agent: object) -> None:
 
 
 class _Conversation:
+    """One attempt's Claude Code process."""
+
     def __init__(
         self,
         ctx: Context,

@@ -127,6 +127,8 @@ class RelevoMiddleware(AgentMiddleware[Any, Any, Any]):
 
 
 class _Recorder:
+    """Makes calls of one attempt's requests and tools, and keeps its messages."""
+
     def __init__(self, calls: Calls, transcript: Transcript, tools: dict[str, ContextTool]) -> None:
         self._calls = calls
         self._transcript = transcript

@@ -81,6 +81,8 @@ def adapt(
 
 
 class _Recorder(AbstractCapability[Any]):
+    """Makes calls of one attempt's requests and tools, and keeps its messages."""
+
     def __init__(self, calls: Calls, transcript: Transcript, tools: dict[str, ContextTool]) -> None:
         self._calls = calls
         self._transcript = transcript

@@ -33,6 +33,8 @@ class Repeat(NamedTuple):
 
 
 class Calls:
+    """The calls of one attempt. `kinds` classifies the framework's own exceptions."""
+
     def __init__(self, ctx: Context, roles: Roles, kinds: Kinds) -> None:
         self.ctx = ctx
         self.roles = roles

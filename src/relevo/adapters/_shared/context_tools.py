@@ -55,6 +55,8 @@ def _receipt(ctx: Context, key: str) -> str:
 
 
 class Reply(NamedTuple):
+    """What a model is told of its use of a context tool."""
+
     text: str
     is_error: bool = False
 

@@ -16,6 +16,8 @@ _TYPO_LIKENESS = 0.85
 
 
 class Roles:
+    """An adapter's `sources` and `effects`."""
+
     def __init__(self, sources: Sources | None, effects: Effects) -> None:
         if not isinstance(sources, Mapping | None):
             raise InputError('sources: map each tool to what it reads, as in {"read_file": "file:{path}"}')
