@@ -5,6 +5,7 @@ import pytest
 from kit import ROOT
 
 SHOWS = {
+    "own_orchestrator.py": "Confirmed [auth] ttl = 900",
     "first_run.py": "round 2: investigate -> fresh_summary",
     "inject_failures.py": "silent      incomplete  disk, network",
     "lost_morning.py": "no_poisoned_context",
