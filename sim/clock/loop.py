@@ -19,6 +19,8 @@ from contextlib import suppress
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
+import sniffio
+
 from relevo.sim.clock.threads import Threads
 
 T = TypeVar("T")
@@ -113,12 +115,16 @@ class VirtualLoop(_EventLoop):
         left = self.unfinished()
         self._tasks.clear()
         self._timers.clear()
+        self._cancellations.clear()
+        self.progress = ()
         if left:
             # Collecting a coroutine throws into it, and one that swallows everything would then spin for ever.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(left))
 
     def _run_until(self, is_done: Callable[[], bool]) -> None:
         asyncio._set_running_loop(self)  # type: ignore[arg-type]
+        # Otherwise anyio works out which library is running each time that it makes a scope or an event.
+        library, sniffio.thread_local.name = sniffio.thread_local.name, "asyncio"
         try:
             instant = progress = None
             at_once = without_progress = 0
@@ -134,6 +140,7 @@ class VirtualLoop(_EventLoop):
                 if without_progress > MAX_CALLBACKS_WITHOUT_PROGRESS + extra:
                     raise Stuck(f"no attempt has ended in {MAX_CALLBACKS_WITHOUT_PROGRESS:,} steps of the event loop")
         finally:
+            sniffio.thread_local.name = library
             asyncio._set_running_loop(None)
 
     def _run_some(self, is_done: Callable[[], bool]) -> bool:

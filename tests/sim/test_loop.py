@@ -7,6 +7,7 @@ import time
 
 import anyio
 import pytest
+import sniffio
 from kit import keys, outcome, task, traced
 
 import relevo
@@ -147,3 +148,9 @@ def test_a_thread_can_call_back_into_the_loop():
         await ctx.call("block", anyio.to_thread.run_sync, anyio.from_thread.run_sync, ctx.confirm, "k")
 
     assert keys(relevo.simulate([Task("a", body)]).summary.confirmed) == {"k"}
+
+
+def test_a_simulation_leaves_its_thread_as_it_found_it():
+    relevo.simulate("valid-pause")
+    with pytest.raises(sniffio.AsyncLibraryNotFoundError):
+        sniffio.current_async_library()
