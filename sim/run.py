@@ -118,8 +118,14 @@ class _Simulation:
 
     def run(self) -> Simulated:
         options = self._options
-        name = policy_name(options.policy)
-        host = Host(self._start_clock, self._decide, name, stages=[self._injector], seed=options.seed)
+        host = Host(
+            self._start_clock,
+            self._decide,
+            policy_name(options.policy),
+            stages=[self._injector],
+            seed=options.seed,
+            may_use_threads=not self._is_scripted,
+        )
         try:
             with rarer_collections(), open_run(host, self._plan.settings, options.trace, options.store) as active:
                 stored_rounds = active.state.round

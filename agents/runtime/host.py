@@ -28,6 +28,8 @@ class Host:
     stages: Sequence[StageFactory] = ()
     seed: int | None = None
     """None if the run is real."""
+    may_use_threads: bool = True
+    """False if no agent can start a thread, as with scripts."""
 
 
 def start_real_clock(stored: StoredRun | None) -> Callable[[], float]:

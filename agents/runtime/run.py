@@ -91,7 +91,8 @@ def open_run(
         if store is not None:
             how = {"simulated": host.seed is not None, "hashes_files": host.versions is file_version, "trace": trace}
             writer = stack.enter_context(open_store(store, settings.policy, **how))
-        state = State(host.start_clock(writer.stored if writer else None), settings.model.cache)
+        clock = host.start_clock(writer.stored if writer else None)
+        state = State(clock, settings.model.cache, may_use_threads=host.may_use_threads)
         stack.callback(state.seal)
         coordinator = Coordinator(state, host, settings.max_rounds, writer.apply_requests if writer else lambda: None)
         if writer:

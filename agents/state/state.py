@@ -21,9 +21,12 @@ R = TypeVar("R", bound=Record)
 
 
 class State:
-    """All that is known of a run. `now` gives the seconds since its start."""
+    """All that is known of a run. `now` gives the seconds since its start.
 
-    def __init__(self, now: Callable[[], float], cache: Cache = DEFAULT_CACHE) -> None:
+    Any thread may write, as a tool may run in one. `may_use_threads=False` promises that none will, and saves the lock.
+    """
+
+    def __init__(self, now: Callable[[], float], cache: Cache = DEFAULT_CACHE, *, may_use_threads: bool = True) -> None:
         self.now = now
         self.journal = Journal()
         self.ledger = Ledger()
@@ -36,20 +39,30 @@ class State:
         self.round = 0
         self.sinks: list[Sink] = []
         self.transaction = Transaction(self.sinks)
+        self._may_use_threads = may_use_threads
         self._is_sealed = False
 
     def write(self, record: R) -> R:
         """Adds a new record to the journal, applies it, and passes it to the sinks."""
-        with self.transaction.lock:  # A tool may write from a worker thread.
-            if self._is_sealed:
-                return record
-            self.journal.append(record, self.now())
-            self.apply(record)
-            for sink in self.sinks:
-                sink.write(record)
-                if self.transaction.depth == 0:
-                    sink.commit()
+        if not self._may_use_threads:
+            return self._write(record)
+        with self.transaction.lock:
+            return self._write(record)
+
+    def _write(self, record: R) -> R:
+        if self._is_sealed:
+            return record
+        self.journal.append(record, self.now())
+        self.apply(record)
+        if self.sinks:
+            self._pass_to_sinks(record)
         return record
+
+    def _pass_to_sinks(self, record: Record) -> None:
+        for sink in self.sinks:
+            sink.write(record)
+            if self.transaction.depth == 0:
+                sink.commit()
 
     def restore(self, record: Record, t: float) -> None:
         """Adds and applies a stored record, under the time that it had."""
