@@ -37,6 +37,8 @@ def parse_duration(value: object) -> float:
 
 def _to_seconds(value: object) -> float:
     """NaN if `value` is not a duration."""
+    if type(value) is float:
+        return value
     if isinstance(value, timedelta):
         return value.total_seconds()
     if isinstance(value, bool) or not isinstance(value, int | float | str):

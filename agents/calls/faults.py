@@ -32,6 +32,8 @@ class FaultInjector:
             self._by_task[fault.task].append(fault)
 
     def __call__(self, state: State, started: Started) -> Stage | None:
+        if not self._globs and started.task not in self._by_task:
+            return None
         matched = [fault for fault, pattern in self._globs if pattern.fullmatch(started.task)]
         aimed = dict.fromkeys(self._by_task.get(started.task, []) + matched)
         due = [fault for fault in aimed if _is_due(fault, started.attempt)]

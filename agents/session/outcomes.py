@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from relevo.agents.session.failure import Failure
-from relevo.agents.session.summary import public
+from relevo.agents.session.summary import public_by_kind
 from relevo.agents.state import Call, ClaimRecord, Ended, Returned, State, TaskState
 from relevo.schemas.outcome import Error, ErrorKind, Outcome, Where
 from relevo.schemas.text import one_line
@@ -85,13 +85,13 @@ def _without_error(state: State, task: TaskState, children: Sequence[TaskState],
         for key, claim in member.claims.items():
             if claim not in retracted and (key not in held or held[key].kind == "hypothesis"):
                 held[key] = claim
-    confirmed = [public(claim) for claim in held.values() if claim.kind != "hypothesis"]
+    confirmed, hypotheses = public_by_kind(held.values())
     return Outcome(
         task=task.path,
         attempt=task.attempts,
         status="partial" if confirmed else "failed",
         confirmed=confirmed,
-        hypotheses=[public(claim) for claim in held.values() if claim.kind == "hypothesis"],
+        hypotheses=hypotheses,
         pending=_pending(state, task, children, held),
         error=None,
         children=list(filter(None, [latest_outcome(state, child) for child in children])),
@@ -105,6 +105,8 @@ def _pending(state: State, task: TaskState, children: Sequence[TaskState], held:
     for child in children:
         if not child.lost:
             wanted += child.outcome.pending if child.outcome else child.spec.expects
+    if not wanted:
+        return []
     return [key for key in dict.fromkeys(wanted) if key not in held and not _is_answered(state, task, key)]
 
 

@@ -17,6 +17,18 @@ def public(claim: ClaimRecord) -> Claim:
     return _frozen_claim(claim.key, claim.kind, claim.text)
 
 
+def public_by_kind(claims: Iterable[ClaimRecord]) -> tuple[list[Claim], list[Claim]]:
+    """The confirmed claims and the hypotheses, as results show them."""
+    confirmed, hypotheses = [], []
+    for claim in claims:
+        shown = _frozen_claim(claim.key, claim.kind, claim.text)
+        if claim.kind == "hypothesis":
+            hypotheses.append(shown)
+        else:
+            confirmed.append(shown)
+    return confirmed, hypotheses
+
+
 @lru_cache(maxsize=4096)
 def _frozen_claim(key: str, kind: ClaimKind, text: str) -> Claim:
     """One claim is shown in many outcomes and summaries, and again in each run of a batch."""
@@ -71,11 +83,12 @@ def _summarize(
     for task in tasks:
         for member in task.subtree(open_branches=True, lost_branches=True):
             effects |= state.effects.by_task.get(member.path, {})
+    confirmed, hypotheses = public_by_kind(held.values())
     summary = Summary(
         goal=goal,
         constraints=state.ledger.constraints,
-        confirmed=[public(claim) for claim in held.values() if claim.kind != "hypothesis"],
-        hypotheses=[public(claim) for claim in held.values() if claim.kind == "hypothesis"],
+        confirmed=confirmed,
+        hypotheses=hypotheses,
         discarded=list(state.ledger.all_discarded(viewer)),
         pending=list({item.key: item for item in pending}.values()),
         effects=[effect.public() for effect in effects.values() if effect.status != "not_done"],
