@@ -19,7 +19,7 @@ from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.launcher import Launcher
 from relevo.agents.runtime.scheduler import Scheduler
 from relevo.agents.session import Lifecycle, abandon, check_all_versions, hand_up, latest_outcome
-from relevo.agents.state import Declared, Reopened, RoundBegan, Started, State, TaskState, explain
+from relevo.agents.state import Declared, Reopened, RoundBegan, RunBegan, Started, State, TaskState, explain
 from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import Outcome
 
@@ -63,7 +63,9 @@ class Coordinator:
 
         self._scheduler = Scheduler(list(by_state), is_open)
         for task in by_state:
-            if task.outcome:
+            if task.outcome and _is_from_a_session(self.state, task):
+                self._reopen(task, "its last outcome came from a Session of that name, and not from its body")
+            elif task.outcome:
                 self._reopen_if_overtaken(task, [by_path[path] for path in task.spec.after])
 
     def prepare_round(self) -> bool:
@@ -163,3 +165,9 @@ class Coordinator:
         if self._reopenings[task] < MAX_REOPENINGS and not self.state.tasks.unknown_effects(task):
             self._reopenings[task] += 1
             self.state.write(Reopened(task.path, why))
+
+
+def _is_from_a_session(state: State, task: TaskState) -> bool:
+    """Whether a `Session` wrote the task's outcome. Of the writers of a real store, only those have a name."""
+    began = next(began for began in reversed(state.journal.of(RunBegan)) if began.id < task.ended_in)
+    return began.seed is None and bool(began.name)

@@ -17,7 +17,16 @@ from typing import Self
 
 from relevo.agents.runtime.host import start_real_clock
 from relevo.agents.runtime.run import open_store
-from relevo.agents.session import Lifecycle, StandaloneSession, begin_run, check_all_versions, file_version, names
+from relevo.agents.session import (
+    Lifecycle,
+    StandaloneSession,
+    begin_run,
+    check_all_versions,
+    file_version,
+    is_file_version,
+    names,
+    source_name,
+)
 from relevo.agents.state import Declared, RunBegan, State
 from relevo.schemas.decision import Limits
 from relevo.schemas.errors import InputError
@@ -61,7 +70,7 @@ class Session(StandaloneSession):
 
     def observe(self, source: str | os.PathLike[str], version: object = None) -> None:
         """Records that the agent has read a source. A `file:` is hashed now, and any other source takes a `version`."""
-        source = f"file:{os.fspath(source)}" if isinstance(source, os.PathLike) else encodable(source)
+        source = source_name(source)
         if source.startswith("file:"):
             if version is not None:
                 raise InputError(f"{source} is hashed from disk; leave out `version`, or choose another prefix")
@@ -116,7 +125,11 @@ class Session(StandaloneSession):
             return  # What it held when it was closed can still be read.
         with self._state.transaction.lock:
             self._lease.shared.apply_requests()
-            check_all_versions(self._state, file_version)
+            check_all_versions(self._state, self._version_now)
+
+    def _version_now(self, source: str) -> str | None:
+        """A coordinator with its own `versions` may have used the store, and its versions are not hashes."""
+        return file_version(source) if is_file_version(self._state.ledger.sources[source].version) else None
 
     def _check_writable(self) -> None:
         if self._is_closed or not self._lease.release.alive:

@@ -6,7 +6,15 @@ from relevo.agents.session.handle import SessionHandle, names
 from relevo.agents.session.handover import Handover, hand_up
 from relevo.agents.session.lifecycle import Lifecycle, begin_run
 from relevo.agents.session.outcomes import abandon, conclude, latest_outcome
-from relevo.agents.session.sources import Versions, check_all_versions, check_version, file_version, version_of
+from relevo.agents.session.sources import (
+    Versions,
+    check_all_versions,
+    check_version,
+    file_version,
+    is_file_version,
+    source_name,
+    version_of,
+)
 from relevo.agents.session.standalone import StandaloneSession
 from relevo.agents.session.summary import public, standing_claims, summarize_run, summarize_session
 from relevo.agents.session.summary_text import with_text
@@ -29,11 +37,13 @@ __all__ = [
     "diagnose",
     "file_version",
     "hand_up",
+    "is_file_version",
     "latest_outcome",
     "names",
     "policy_name",
     "public",
     "resolve_policy",
+    "source_name",
     "standing_claims",
     "summarize_run",
     "summarize_session",

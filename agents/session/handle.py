@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from relevo.agents.session.lifecycle import Lifecycle
+from relevo.agents.session.sources import source_name
 from relevo.agents.session.summary import public
 from relevo.agents.state import ClaimRecord, Entry, Flag, Remembered, SessionState, Spent, TaskState
 from relevo.agents.values import detached
@@ -65,7 +66,7 @@ class SessionHandle(ABC):
 
     def changed(self, source: str, why: str = "") -> None:
         """Makes all that rests on what has been seen of a source stale."""
-        self._flag("file_changed", source, why)
+        self._flag("file_changed", source_name(source), why)
 
     def knows(self, key: str) -> bool:
         """Whether the agent holds a claim under `key`, so that a retry can skip the work."""
@@ -123,7 +124,7 @@ class SessionHandle(ABC):
             because = [because]
         premises: list[Entry] = []
         for name in because:
-            premises.append(self._session.observations.get(name) or self._premise(encodable(name)))
+            premises.append(self._session.observations.get(name) or self._premise(source_name(name)))
         return premises
 
     def _premise(self, name: str) -> Entry:

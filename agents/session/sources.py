@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import os
+import re
 import stat
 from collections.abc import Callable
 
@@ -30,6 +31,16 @@ def file_version(source: str) -> str | None:
         return "missing"
     except (OSError, ValueError):
         return "unreadable"
+
+
+def is_file_version(version: str | None) -> bool:
+    """Whether `file_version` could have given this, and not only a user's own `versions`."""
+    return re.fullmatch("[0-9a-f]{64}|special|missing|unreadable", version or "") is not None
+
+
+def source_name(source: object) -> str:
+    """A source or key as text. A path is a `file:` source."""
+    return f"file:{encodable(os.fspath(source))}" if isinstance(source, os.PathLike) else encodable(source)
 
 
 def version_of(versions: Versions | None, source: str) -> str | None:

@@ -6,7 +6,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from relevo.agents.session import abandon, check_version, file_version, summarize_run, summarize_session
+from relevo.agents.session import (
+    abandon,
+    check_version,
+    file_version,
+    is_file_version,
+    summarize_run,
+    summarize_session,
+)
 from relevo.agents.state import EffectState, Flag, Resolved, SessionState, State, TaskState
 from relevo.agents.store import lock
 from relevo.agents.store.database import Database, StorePath
@@ -36,6 +43,7 @@ class StoreReader:
         if setup is None:
             raise database.error("the store holds no run yet; start one with it first")
         self.setup = setup
+        self._hashing_setup = stored.hashing_setup
         self._seen = len(stored.tables.records)
         now = stored.time_now()
         self.state = state = State(lambda: now)
@@ -56,15 +64,19 @@ class StoreReader:
 
         A relative path is looked for in `folder`, or else where the run was. If the store has moved, that is unknown.
         """
-        if self.setup.folder is None:
+        setup = self._hashing_setup
+        if setup is None or setup.folder is None:
             return []
-        if folder is None and self.setup.store == self._database.path and os.path.isdir(self.setup.folder):
-            folder = self.setup.folder
+        if folder is None and setup.store == self._database.path and os.path.isdir(setup.folder):
+            folder = setup.folder
         being_edited = {e.call.source for e in self.state.effects.by_key.values() if e.status == "running"}
         paths = {
             name: os.path.join(folder or "", name.removeprefix("file:"))
             for name, source in self.state.ledger.versioned.items()
-            if source.observations and name.startswith("file:") and name not in being_edited
+            if source.observations
+            and name.startswith("file:")
+            and is_file_version(source.version)
+            and name not in being_edited
         }
         found = {name: file_version(f"file:{path}") for name, path in paths.items() if os.path.isabs(path)}
         for name, version in found.items():

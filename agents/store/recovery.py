@@ -35,12 +35,21 @@ class StoredRun(NamedTuple):
     tables: Tables
 
     @property
-    def setup(self) -> Setup | None:
-        """The latest coordinator's."""
+    def setups(self) -> list[Setup]:
+        """Each writer's, the latest first."""
         try:
-            return Setup(**json.loads(self.tables.hosts[-1][1])) if self.tables.hosts else None
+            return [Setup(**json.loads(data)) for _, data in reversed(self.tables.hosts)]
         except (ValueError, TypeError):
-            raise self.database.damaged("its last coordinator's settings cannot be read") from None
+            raise self.database.damaged("a coordinator's settings cannot be read") from None
+
+    @property
+    def setup(self) -> Setup | None:
+        return next(iter(self.setups), None)
+
+    @property
+    def hashing_setup(self) -> Setup | None:
+        """That of the latest writer which hashed files."""
+        return next((setup for setup in self.setups if setup.folder is not None), None)
 
     @property
     def taken(self) -> int:

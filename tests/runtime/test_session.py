@@ -161,6 +161,38 @@ def test_a_coordinator_goes_on_in_a_stored_session_and_the_reverse():
         Session("fix", store="run.db")
 
 
+def test_a_task_with_a_sessions_name_still_runs():
+    async def body(ctx):
+        ctx.confirm("ran")
+
+    with studied(store="run.db") as session:
+        session.outcome()
+    for _ in range(2):
+        run = anyio.run(partial(relevo.coordinate, [relevo.Task("study", body)], store="run.db"))
+        assert "ran" in keys(run.summary.confirmed) and len(run.rounds) == 1
+
+
+def test_a_coordinators_own_versions_and_a_sessions_hashes_are_kept_apart(cli):
+    async def body(ctx):
+        await ctx.call("read", anyio.sleep, 0, source="file:c")
+        ctx.confirm("c")
+
+    versions = {"file:c": "rev1"}.get
+    for _ in range(2):
+        studied(store="run.db").close()
+        run = anyio.run(partial(relevo.coordinate, [relevo.Task("t", body)], store="run.db", versions=versions))
+    assert len(run.rounds) == 1
+    Path("a").write_text("new a")
+    assert "fresh_summary" in cli("session", "decide", "study", "--store", "run.db").stdout
+
+
+def test_a_path_names_its_file_everywhere():
+    session = studied()
+    session.confirm("k", because=[Path("a")])
+    session.changed(Path("a"))
+    assert session.retracted("k") == "stale"
+
+
 @pytest.mark.parametrize(
     ("misuse", "said"),
     [
