@@ -73,10 +73,8 @@ class StoreReader:
         paths = {
             name: os.path.join(folder or "", name.removeprefix("file:"))
             for name, source in self.state.ledger.versioned.items()
-            if source.observations
-            and name.startswith("file:")
-            and is_file_version(source.version)
-            and name not in being_edited
+            if source.observations and name.startswith("file:") and is_file_version(source.version)
+            if name not in being_edited
         }
         found = {name: file_version(f"file:{path}") for name, path in paths.items() if os.path.isabs(path)}
         for name, version in found.items():
