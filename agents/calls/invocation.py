@@ -51,7 +51,7 @@ class Stage:
         """After the call has its result. It may still fail the call."""
 
     def close(self, call: Invocation) -> None:
-        """After the end of the call is recorded, however it ended."""
+        """After the end of the call is recorded, however it ended. Also if it was never admitted."""
 
 
 StageFactory = Callable[[State, Started], Stage | None]

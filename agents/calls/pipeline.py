@@ -63,7 +63,6 @@ class Pipeline:
         """Begins a call whose tool runs elsewhere. If it `is_answered` afterwards, it has ended, and must not run."""
         with self._scope.child_scope():
             await self._admit(call)
-            self._open(call)
             self._driven[call] = None
             try:
                 await self._before(call)
@@ -103,7 +102,8 @@ class Pipeline:
         has_stages = call.effect or self._stages
         if has_stages:
             await self._admit(call)
-        self._open(call)
+        else:
+            self._open(call)
         try:
             if has_stages or call.timeout_s is not None:
                 await self._run_stages_and_tool(call)
@@ -140,8 +140,14 @@ class Pipeline:
         return self._effect_stages if call.effect else self._stages
 
     async def _admit(self, call: Invocation) -> None:
-        for stage in self._stages_of(call):
-            await stage.admit(call)
+        try:
+            for stage in self._stages_of(call):
+                await stage.admit(call)
+            self._open(call)
+        except BaseException:
+            for stage in self._stages_of(call):
+                stage.close(call)
+            raise
 
     async def _before(self, call: Invocation) -> None:
         for stage in self._stages_of(call):

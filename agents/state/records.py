@@ -89,6 +89,10 @@ class ClaimRecord(Entry):
     kind: ClaimKind
     text: str
     because: Sequence[Entry]
+    by_default: bool = False
+    """The agent named no premises, so `because` is what its session had seen."""
+    replaces: bool = False
+    """It is a new answer under a refuted key, so earlier refutations do not reach it."""
 
 
 @_record
@@ -103,7 +107,9 @@ class Flag(Entry):
     by: str | None = None
     """The task that raised it."""
     exempt_task: str | None = None
-    """The task whose own effect made the change, and whose entries therefore stand."""
+    """The task whose own effect made the change."""
+    edit: Call | None = None
+    """That effect, whose whole session is exempt. A flag of store format 1 has none, and exempts the task alone."""
 
 
 @_record
@@ -139,9 +145,10 @@ class Remembered(Record):
 
 @_record
 class Constraint(Record):
-    """A rule that every summary must repeat."""
+    """A rule that every summary must repeat, until it is withdrawn."""
 
     text: str
+    withdrawn: bool = False
 
 
 @_record

@@ -1,7 +1,10 @@
-"""Format 1: what a record is called in a store, and how each of its fields is written.
+"""The store's format: what a record is called in a store, and how each of its fields is written.
 
 The names here are the format. None is worked out from a class, so a rename in the code fails loudly instead of changing
 what is stored. A record names another by its place in the journal.
+
+Format 2 only adds fields, which `ADDED` lists. Each is left out while it has its default, so a row of format 1 is also
+a row of format 2, and a store is migrated by changing its number.
 """
 
 import json
@@ -16,7 +19,7 @@ from relevo.agents.state import Record, records
 from relevo.schemas.decision import Decision, Signals
 from relevo.schemas.outcome import Outcome
 
-VERSION = 1
+VERSION = 2
 
 
 class _Codec(NamedTuple):
@@ -68,6 +71,12 @@ KINDS: dict[str, tuple[type[Record], dict[str, _Codec | None]]] = {
     "resolution": (records.Resolved, _fields("effect happened", result=_VALUE)),
     "note": (records.Noted, _fields("event", fields=_VALUE)),
 }
+ADDED: dict[str, dict[str, _Codec | None]] = {
+    "constraint": _fields("withdrawn"),
+    "claim": _fields("by_default replaces"),
+    "flag": _fields(edit=_REF),
+}
+"""By kind, the fields that format 1 did not have. The default of each is None or False."""
 _STORED_AS = {"branch_path": "line", "exempt_task": "spares"}
 """The fields whose name in a store is not their name in the code."""
 _NAMES = {kind: name for name, (kind, _) in KINDS.items()}
@@ -81,6 +90,10 @@ def encode(record: Record, lost: set[str]) -> tuple[str, str]:
     for field, codec in KINDS[name][1].items():
         value = getattr(record, field)
         data[_STORED_AS.get(field, field)] = codec.dump(value, lost) if codec else value
+    for field, codec in ADDED.get(name, {}).items():
+        value = getattr(record, field)
+        if value is not None and value is not False:
+            data[field] = codec.dump(value, lost) if codec else value
     return name, _to_json(data)
 
 
@@ -91,4 +104,7 @@ def decode(name: str, text: str, earlier: Sequence[Record]) -> Record:
     for field, codec in fields.items():
         value = data[_STORED_AS.get(field, field)]
         arguments[field] = codec.load(value, earlier) if codec else value
+    for field, codec in ADDED.get(name, {}).items():
+        if field in data:
+            arguments[field] = codec.load(data[field], earlier) if codec else data[field]
     return kind(**arguments)
