@@ -30,6 +30,10 @@ class EarlyReturn(BaseException):
     """Unwinds an agent as though its body had returned."""
 
 
+class Halted(BaseException):
+    """Unwinds an agent whose run has been halted. No `except Exception` may catch it and go on."""
+
+
 def leaves(error: BaseException) -> list[BaseException]:
     """The exceptions in a group, at any depth, or the one that is not a group."""
     found, stack = [], [error]

@@ -43,5 +43,7 @@ class Summary(BaseModel):
     discarded: list[Discarded] = []
     pending: list[Pending] = []
     effects: list[Effect] = []
+    before_edit: dict[str, str] = {}
+    """For each claim whose own session has edited a source that it rests on since, that source."""
     last_error: Error | None = None
     text: str = ""

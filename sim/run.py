@@ -174,7 +174,7 @@ class _Simulation:
         self._world.begin(state, self._tasks)
         await self._world.after_round(state.round)
         coordinator.begin(self._tasks)
-        while coordinator.prepare_round():
+        while await coordinator.prepare_round():
             await coordinator.run_round()
             await self._world.after_round(state.round)
 

@@ -5,6 +5,7 @@ from relevo.agents.calls.idempotency import Idempotency
 from relevo.agents.calls.invocation import Invocation, Stage, StageFactory
 from relevo.agents.calls.pipeline import Pipeline
 from relevo.agents.calls.scope import AttemptScope, EventLoop
+from relevo.agents.calls.sources import SourceWatcher
 
 __all__ = [
     "AttemptScope",
@@ -13,6 +14,7 @@ __all__ = [
     "Idempotency",
     "Invocation",
     "Pipeline",
+    "SourceWatcher",
     "Stage",
     "StageFactory",
     "glob",

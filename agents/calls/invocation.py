@@ -30,8 +30,17 @@ class Invocation:
     result: Any = None
     refusal: ToolError | None = None
     """Why a repeat cannot be answered."""
+    late_error: Exception | None = None
+    """What the agent is told of an effect that finished, but not in time."""
+    version_after: str | None = None
+    changed: dict[str, str | None] | None = None
+    """The sources that an edit has changed, with their new versions. None if nobody has looked."""
     record: Call = field(init=False)
     """Its entry in the journal, once it has been admitted."""
+
+    @property
+    def is_edit(self) -> bool:
+        return bool(self.effect) and self.source is not None and not self.is_repeat
 
     def answer(self, result: Any) -> None:
         self.result = result

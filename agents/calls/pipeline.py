@@ -17,8 +17,8 @@ import anyio
 
 from relevo.agents.calls.invocation import Invocation, Stage
 from relevo.agents.calls.scope import AttemptScope
+from relevo.agents.calls.sources import SourceWatcher
 from relevo.agents.errors import ToolError, is_cancellation, kind_of
-from relevo.agents.session import Versions, check_version, version_of
 from relevo.agents.state import NEVER_RAN, Call, Flag, Returned, Started, State
 from relevo.agents.user_code import describe
 from relevo.agents.values import detached
@@ -34,17 +34,19 @@ class Pipeline:
         state: State,
         started: Started,
         scope: AttemptScope,
-        versions: Versions | None,
+        sources: SourceWatcher | None,
         effects: Stage,
         stages: Sequence[Stage],
     ) -> None:
         self.failed_calls: list[tuple[BaseException, Call]] = []
         self.cancelled_calls: list[Call] = []
         """The calls, here or in a subtask, that were cancelled since the attempt last made progress."""
+        self.late_call: Call | None = None
+        """The first call that returned after the attempt's deadline."""
         self._state = state
         self._started = started
         self._scope = scope
-        self._versions = versions
+        self._sources = sources
         self._stages = stages
         self._effect_stages = (effects, *stages)
         self._in_flight = state.tasks.by_path[started.task].in_flight
@@ -77,11 +79,15 @@ class Pipeline:
         if call not in self._driven:
             return
         if error is not None:
-            self._fail(call, error)
+            try:
+                await self._look_after_edit(call)
+            finally:
+                self._fail(call, error)
             return
         call.result = result
         with self._scope.child_scope():
             try:
+                await self._look_after_edit(call)
                 await self._after(call)
             except BaseException as raised:
                 self._fail(call, raised)
@@ -99,16 +105,16 @@ class Pipeline:
 
     async def _run(self, call: Invocation) -> Any:
         assert call.fn
-        has_stages = call.effect or self._stages
-        if has_stages:
-            await self._admit(call)
+        is_plain = not (call.effect or self._stages or self._sources) and call.timeout_s is None
+        if is_plain:
+            self._open(call, None)
         else:
-            self._open(call)
+            await self._admit(call)
         try:
-            if has_stages or call.timeout_s is not None:
-                await self._run_stages_and_tool(call)
-            else:
+            if is_plain:
                 call.result = await call.fn(*call.args)
+            else:
+                await self._perform(call)
         except SystemExit as error:
             # Left as it is, asyncio would let it out of any task that the agent started, and stop the loop.
             crash = ToolError("crash", describe(error))
@@ -118,23 +124,42 @@ class Pipeline:
             self._fail(call, error)
             raise
         self._close(call, None)
+        if call.late_error:
+            self.failed_calls.append((call.late_error, call.record))
+            raise call.late_error
         return call.result
 
-    async def _run_stages_and_tool(self, call: Invocation) -> None:
-        if call.timeout_s is None:
-            await self._perform(call)
-            return
-        with anyio.move_on_after(call.timeout_s) as limit:
-            await self._perform(call)
-        if limit.cancelled_caught:
-            raise TimeoutError(f"{call.tool} took over {format_duration(call.timeout_s)}")
-
     async def _perform(self, call: Invocation) -> None:
+        try:
+            if call.timeout_s is None:
+                await self._run_tool(call)
+            else:
+                await self._run_tool_in_time(call, call.timeout_s)
+            if self.late_call is None and self._scope.is_past_deadline:
+                self.late_call = call.record
+        finally:
+            await self._look_after_edit(call)
+
+    async def _run_tool_in_time(self, call: Invocation, timeout_s: float) -> None:
+        """A tool that blocks cannot be cancelled, and returns late. That is a timeout too."""
+        with anyio.move_on_after(timeout_s) as limit:
+            await self._run_tool(call)
+        if limit.cancelled_caught or self._scope.loop.time() > limit.deadline:
+            error = TimeoutError(f"{call.tool} took over {format_duration(timeout_s)}")
+            if limit.cancelled_caught or not call.effect:
+                raise error
+            call.late_error = error  # The effect is known to be done, so a retry gets its result.
+
+    async def _run_tool(self, call: Invocation) -> None:
         assert call.fn
         await self._before(call)
         if not call.is_answered:
             call.result = await call.fn(*call.args)
         await self._after(call)
+
+    async def _look_after_edit(self, call: Invocation) -> None:
+        if self._sources and call.source is not None and call.is_edit:
+            await self._sources.after_edit(call, call.source)
 
     def _stages_of(self, call: Invocation) -> Sequence[Stage]:
         return self._effect_stages if call.effect else self._stages
@@ -143,7 +168,10 @@ class Pipeline:
         try:
             for stage in self._stages_of(call):
                 await stage.admit(call)
-            self._open(call)
+            version = None
+            if self._sources and call.source is not None:
+                version = await self._sources.before(call, call.source)
+            self._open(call, version)
         except BaseException:
             for stage in self._stages_of(call):
                 stage.close(call)
@@ -158,11 +186,7 @@ class Pipeline:
         for stage in reversed(self._stages_of(call)):
             await stage.after(call)
 
-    def _open(self, call: Invocation) -> None:
-        version = None
-        if self._versions is not None and call.source is not None:
-            version = version_of(self._versions, call.source)
-            check_version(self._state, call.source, version)
+    def _open(self, call: Invocation, version: str | None) -> None:
         if self.cancelled_calls and not self._scope.cancel_scope.cancel_called:
             self.cancelled_calls.clear()
         if not call.is_repeat:
@@ -194,6 +218,8 @@ class Pipeline:
 
     def _close(self, call: Invocation, error: ErrorKind | None) -> None:
         self._driven.pop(call, None)
+        if self._sources:
+            self._sources.forget(call)
         try:
             if call.record not in self._in_flight:
                 return  # The run was abandoned around it.
@@ -207,20 +233,19 @@ class Pipeline:
 
     def _record_effect(self, call: Invocation, error: ErrorKind | None) -> None:
         """Keeps an effect's result. If it has edited its source, what others saw of that is stale."""
-        record = call.record
-        version = edit = None
-        try:
-            if record.source is not None and error not in NEVER_RAN:
-                version = version_of(self._versions, record.source)
-                if version is None or version != record.version:
-                    why = f"by {record.tool} in {record.task}"
-                    edit = Flag("file_changed", record.source, why, exempt_task=record.task)
-        finally:  # The effect has run, whatever a user's `versions` raises.
-            result = None if error else detached(call.result)
-            with self._state.transaction:
-                if edit:
-                    self._state.write(edit)
-                self._state.write(Returned(record, error, result, version))
+        record, changed = call.record, call.changed
+        if record.source is None or error in NEVER_RAN:
+            changed = {}
+        elif changed is None:
+            changed = {record.source: None}
+        result = None if error else detached(call.result)
+        with self._state.transaction:
+            for source, version in changed.items():
+                why = f"by {record.tool} in {record.task}"
+                self._state.write(
+                    Flag("file_changed", source, why, exempt_task=record.task, edit=record, version=version)
+                )
+            self._state.write(Returned(record, error, result, None if error in NEVER_RAN else call.version_after))
 
 
 def _is_being_cancelled(error: BaseException) -> bool:

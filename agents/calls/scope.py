@@ -73,6 +73,10 @@ class AttemptScope:
         self.is_aborted = True
         self.cancel_scope.cancel()
 
+    @property
+    def is_past_deadline(self) -> bool:
+        return self.loop.time() > self._deadline
+
     def expired(self) -> AttemptScope | None:
         """The scope whose deadline has passed: this one, or one above it."""
         if self.loop.time() >= self._deadline or (self.cancel_scope.cancel_called and not self.is_aborted):

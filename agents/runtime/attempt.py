@@ -13,7 +13,7 @@ from typing import Protocol
 
 import anyio
 
-from relevo.agents.calls import AttemptScope, EventLoop, Idempotency, Pipeline
+from relevo.agents.calls import AttemptScope, EventLoop, Idempotency, Pipeline, SourceWatcher
 from relevo.agents.errors import leaves
 from relevo.agents.runtime.api import Context, Task
 from relevo.agents.runtime.branches import settle
@@ -32,6 +32,7 @@ class Supervisor(Protocol):
     host: Host
     lifecycle: Lifecycle
     loop: EventLoop
+    sources: SourceWatcher | None
     running_effects: dict[str, anyio.Event]
 
     def start(self, attempt: Attempt) -> Started: ...
@@ -112,7 +113,7 @@ class Attempt:
         self.started = started = supervisor.start(self)
         self._effects = Idempotency(state, started, supervisor.running_effects)
         stages = list(filter(None, [make_stage(state, started) for make_stage in host.stages]))
-        self.pipeline = Pipeline(state, started, self.scope, host.versions, self._effects, stages)
+        self.pipeline = Pipeline(state, started, self.scope, supervisor.sources, self._effects, stages)
         self.scope.start()
 
     def _work(self) -> Awaitable[object]:
@@ -125,9 +126,8 @@ class Attempt:
 
     def _branches_to_run(self) -> Sequence[Task]:
         winner = self.task_state.winner
-        if winner is None:
-            return self.task.alternatives
-        return [task for task in self.task.alternatives if winner.path == f"{self.task_state.path}/{task.id}"]
+        won = [task for task in self.task.alternatives if winner and winner.path == f"{self.task_state.path}/{task.id}"]
+        return won or self.task.alternatives
 
     def _finish(self, raised: BaseException | None) -> None:
         state, scope = self._supervisor.state, self.scope
@@ -158,10 +158,16 @@ class Attempt:
             return diagnose(self._effects.stale_effect, self.pipeline.failed_calls)
         failure = diagnose(raised, self.pipeline.failed_calls) if raised else None
         if failure is None:
-            return None
+            return self._overrun()
         if self.scope.cancel_scope.cancel_called and (failure.kind == "cancelled" or self.scope.is_aborted):
             return self._cancellation()
         return failure._replace(call=failure.call or self._oldest_cancelled_call())
+
+    def _overrun(self) -> Failure | None:
+        """Work that blocks cannot be cancelled, so it may return long after the deadline, as if all were well."""
+        if not self.scope.is_past_deadline or self.pipeline.cancelled_calls:
+            return None
+        return self._cancellation()._replace(call=self.pipeline.late_call)
 
     def _cancellation(self) -> Failure:
         call, expired = self._oldest_cancelled_call(), self.scope.expired()

@@ -21,13 +21,16 @@ def settle(lifecycle: Lifecycle, started: Started, branches: Collection[TaskStat
     """Lets the best complete branch join its parent. Returns whether the task has a complete winner."""
     state = lifecycle.state
     task = state.tasks.by_path[started.task]
-    if task.winner:
+    if task.winner and task.winner in branches:
         return task.winner.is_complete
     ranks = {branch: _rank(state, task, branch) for branch in branches if branch.is_complete}
     if not ranks:
         return False
     winner = max(ranks, key=ranks.__getitem__)
     losers = {branch.path: _why_it_lost(branch, winner, ranks) for branch in branches if branch is not winner}
+    for old in task.children:
+        if old.spec.branch and old not in branches and not old.lost:
+            losers[old.path] = "no longer among the task's alternatives"
     state.write(Settled(task.path, task.branch_path, winner.path, losers))
     hand_up(lifecycle, started, [winner])
     return True

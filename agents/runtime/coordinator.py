@@ -12,14 +12,14 @@ from typing import Literal
 
 import anyio
 
-from relevo.agents.calls import EventLoop
+from relevo.agents.calls import EventLoop, SourceWatcher
 from relevo.agents.runtime.api import Task
 from relevo.agents.runtime.attempt import Attempt, run_side_by_side
 from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.launcher import Launcher
 from relevo.agents.runtime.scheduler import Scheduler
-from relevo.agents.session import Lifecycle, abandon, check_all_versions, hand_up, latest_outcome
-from relevo.agents.state import Declared, Reopened, RoundBegan, RunBegan, Started, State, TaskState, explain
+from relevo.agents.session import Lifecycle, hand_up, latest_outcome
+from relevo.agents.state import Declared, Noted, Reopened, RoundBegan, RunBegan, Started, State, TaskState, explain
 from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import Outcome
 
@@ -34,6 +34,7 @@ class Coordinator:
     """
 
     loop: EventLoop
+    sources: SourceWatcher | None = None
 
     def __init__(self, state: State, host: Host, max_rounds: int, apply_requests: Callable[[], None]) -> None:
         self.state = state
@@ -49,12 +50,14 @@ class Coordinator:
         self._attempts: list[Attempt] = []
         self._reopenings: Counter[TaskState] = Counter()
         self._reopenings_read = 0
+        self._warnings: set[str] = set()
         self._fatal: BaseException | None = None
 
     def begin(self, tasks: Sequence[Task]) -> None:
-        """Ends the attempts that a killed process left running, and declares the top-level tasks."""
+        """Declares the top-level tasks."""
         self.loop = EventLoop.running()
-        abandon(self.state, "crash", "its process died")
+        if self.host.versions:
+            self.sources = SourceWatcher(self.state, self.host.versions, self.halt)
         self.tasks = by_state = {self._declare(task, None): task for task in tasks}
         needs_attempt, by_path = self.state.tasks.needs_attempt, self.state.tasks.by_path
 
@@ -68,12 +71,12 @@ class Coordinator:
             elif task.outcome:
                 self._reopen_if_overtaken(task, [by_path[path] for path in task.spec.after])
 
-    def prepare_round(self) -> bool:
+    async def prepare_round(self) -> bool:
         """Looks at the world, and reopens the tasks whose claims have gone stale. Returns whether to run a round."""
         state = self.state
         self._apply_requests()
-        if self.host.versions:
-            check_all_versions(state, self.host.versions)
+        if self.sources:
+            await self.sources.look_at_all()
         for task in state.tasks.gone_stale():
             claim = state.tasks.stale_claims(task)[0]
             self._reopen(task, f"{claim.key} {explain(state.ledger.retractions[claim][0], claim.key)}")
@@ -99,7 +102,9 @@ class Coordinator:
 
     def start(self, attempt: Attempt) -> Started:
         self._apply_requests()
-        untried = [] if attempt.task_state.children else [task.id for task in attempt.task.alternatives]
+        untried = [task.id for task in attempt.task.alternatives]
+        if any(f"{attempt.task_state.path}/{name}" in self.state.tasks.by_path for name in untried):
+            untried = []
         return self._launcher.start(attempt.task_state, untried, attempt.handed_down)
 
     async def delegate(self, parent: Attempt, tasks: Sequence[Task]) -> list[Outcome]:
@@ -112,6 +117,10 @@ class Coordinator:
                 raise InputError(f"the subtask {child.path} is running already; give each subtask its own id")
         untried = [child for child in children if child not in parent.children or child.reopened]
         due = set(filter(self.state.tasks.needs_attempt, untried))
+        for child in children:
+            if child in parent.children and child not in due:
+                fix = "to ask something new, give the subtask a new id"
+                self._warn(child, f"was delegated to again, so it gave its earlier outcome and did not run; {fix}")
         handed_down = self.lifecycle.valid_claims(self.state.sessions.by_record[parent.started.session])
         scheduler = Scheduler(list(children), due.__contains__)
         parent.children |= dict.fromkeys(children, True)
@@ -150,7 +159,19 @@ class Coordinator:
         old = known and (known.spec.session, tuple(known.spec.expects), tuple(known.spec.after))
         if old != (session, task.expects, after):
             self.state.write(Declared(path, session, task.expects, after, is_branch))
+        if known and known.winner and task.alternatives:
+            self._check_alternatives(known, known.winner, task)
         return self.state.tasks.by_path[path]
+
+    def _check_alternatives(self, known: TaskState, winner: TaskState, task: Task) -> None:
+        """A stored task may come back with other alternatives than it had."""
+        paths = [f"{known.path}/{branch.id}" for branch in task.alternatives]
+        new = [path for path in paths if path not in self.state.tasks.by_path]
+        if winner.path not in paths:
+            if not known.reopened and known.is_complete:
+                self._reopen(known, f"{winner.path}, which won, is no longer among its alternatives")
+        elif new:
+            self._warn(known, f"has settled on {winner.path}, so {new[0]} was not tried; give the task a new id")
 
     def _reopen_if_overtaken(self, task: TaskState, earlier: Iterable[TaskState]) -> None:
         """A task that ended as incomplete gets another chance when one before it has run since."""
@@ -162,9 +183,20 @@ class Coordinator:
             self._reopen(task, f"{newer[0].path} has run again, and may have what it lacked")
 
     def _reopen(self, task: TaskState, why: str) -> None:
-        if self._reopenings[task] < MAX_REOPENINGS and not self.state.tasks.unknown_effects(task):
+        if self.state.tasks.unknown_effects(task):
+            return
+        if self._reopenings[task] < MAX_REOPENINGS:
             self._reopenings[task] += 1
             self.state.write(Reopened(task.path, why))
+        else:
+            fix = "if a source keeps changing, read a copy of it, or leave it out of `because`"
+            self._warn(task, f"has reopened {MAX_REOPENINGS} times, so it does not run again, though {why}; {fix}")
+
+    def _warn(self, task: TaskState, what: str) -> None:
+        message = f"{task.path} {what}"
+        if message not in self._warnings:
+            self._warnings.add(message)
+            self.state.write(Noted("warning", {"task": task.path, "message": message}))
 
 
 def _is_from_a_session(state: State, task: TaskState) -> bool:

@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
 
 from relevo.agents.runtime.api import Task, check_tasks
 from relevo.agents.runtime.coordinator import Coordinator
 from relevo.agents.runtime.host import Host, start_real_clock
 from relevo.agents.runtime.result import build_run
-from relevo.agents.session import Versions, ask, begin_run, file_version, names, policy_name, resolve_policy
+from relevo.agents.runtime.working_folder import check_working_folder
+from relevo.agents.session import (
+    FileVersions,
+    Versions,
+    abandon,
+    add_constraints,
+    ask,
+    file_version,
+    names,
+    policy_name,
+    resolve_policy,
+)
 from relevo.agents.state import Noted, RunBegan, State
 from relevo.agents.tracing import TraceTarget, tracing
 from relevo.schemas.decision import Limits, Policy
@@ -47,12 +59,14 @@ async def coordinate(
         raise InputError(f"`versions` is a {type(versions).__name__}; give a function from a source to its version")
     with explained(Settings):
         settings = Settings(goal=encodable(goal), constraints=names(constraints), max_rounds=max_rounds)
+    if versions is file_version:
+        versions = FileVersions([store, trace, getattr(trace, "name", None)])
     decide = resolve_policy(policy, settings.policy)
     host = Host(start_real_clock, lambda _, signals: ask(decide, signals), policy_name(policy), versions)
     with open_run(host, settings, trace, store) as active:
         coordinator = active.coordinator
         coordinator.begin(tasks)
-        while coordinator.prepare_round():
+        while await coordinator.prepare_round():
             await coordinator.run_round()
         return active.finish(active.result(coordinator.stopped))
 
@@ -64,7 +78,8 @@ class ActiveRun:
     state: State
     coordinator: Coordinator
     store: StoreWriter | None
-    trace_warnings: list[str]
+    warnings: Sequence[Iterable[str]]
+    """Lists that may grow as the run goes."""
 
     def result(self, stopped: Literal["max_rounds", "stuck"] | None) -> Run:
         run = build_run(self.state, list(self.coordinator.tasks), stopped)
@@ -77,7 +92,7 @@ class ActiveRun:
         if self.state.sinks:
             fields = run.model_dump(include={"status", "stopped", "metrics", "violations", "unmet"})
             self.state.write(Noted("run.end", fields))
-        run.warnings += self.trace_warnings
+        run.warnings += chain.from_iterable(self.warnings)
         return run
 
 
@@ -88,8 +103,9 @@ def open_run(
     """Begins a run, or brings a stored one back. After the block nothing more is written to it."""
     with ExitStack() as stack:
         writer = None
+        files = host.versions if isinstance(host.versions, FileVersions) else None
         if store is not None:
-            how = {"simulated": host.seed is not None, "hashes_files": host.versions is file_version, "trace": trace}
+            how = {"simulated": host.seed is not None, "hashes_files": files is not None, "trace": trace}
             writer = stack.enter_context(open_store(store, settings.policy, **how))
         clock = host.start_clock(writer.stored if writer else None)
         state = State(clock, settings.model.cache, may_use_threads=host.may_use_threads)
@@ -97,10 +113,17 @@ def open_run(
         coordinator = Coordinator(state, host, settings.max_rounds, writer.apply_requests if writer else lambda: None)
         if writer:
             writer.attach(state, coordinator.halt)
+            if files:
+                check_working_folder(state, writer.stored, files)
         trace_warnings = stack.enter_context(tracing(state, trace))
-        began = RunBegan(settings.name, settings.goal, encodable(host.policy_name), host.seed)
-        begin_run(state, began, settings.constraints)
-        yield ActiveRun(state, coordinator, writer, trace_warnings)
+        state.write(RunBegan(settings.name, settings.goal, encodable(host.policy_name), host.seed))
+        if writer:
+            abandon(state, "crash", "its process died")
+            writer.apply_requests()
+        about_constraints = add_constraints(state, settings.constraints)
+        # These describe how this process was started, so a store does not keep them for the next.
+        warnings = [[about_constraints] if about_constraints else [], files.warnings if files else [], trace_warnings]
+        yield ActiveRun(state, coordinator, writer, warnings)
 
 
 def open_store(path: str | os.PathLike[str], limits: Limits, **how: Any) -> AbstractContextManager[StoreWriter]:

@@ -17,12 +17,13 @@ from typing import Self
 
 from relevo.agents.runtime.host import start_real_clock
 from relevo.agents.runtime.run import open_store
+from relevo.agents.runtime.working_folder import check_working_folder
 from relevo.agents.session import (
+    FileVersions,
     Lifecycle,
     StandaloneSession,
-    begin_run,
+    add_constraints,
     check_all_versions,
-    file_version,
     is_file_version,
     names,
     source_name,
@@ -62,8 +63,11 @@ class Session(StandaloneSession):
                 raise InputError(f"there is no session {name!r}; choose a name without '/', which marks a fork")
             with lifecycle.state.transaction.lock:
                 super().__init__(lifecycle, name)
-                begin_run(lifecycle.state, began, rules)
-            self._update()
+                lifecycle.state.write(began)
+                self._update()
+                about_constraints = add_constraints(lifecycle.state, rules)
+            if about_constraints:
+                warnings.warn(about_constraints, stacklevel=2)
         except BaseException:
             self._lease.release()
             raise
@@ -74,7 +78,8 @@ class Session(StandaloneSession):
         if source.startswith("file:"):
             if version is not None:
                 raise InputError(f"{source} is hashed from disk; leave out `version`, or choose another prefix")
-            version = file_version(source)
+            self._lease.shared.files.locate(source)
+            version = self._lease.shared.files(source)
         elif version is None and os.path.isfile(source):
             raise InputError(f"{source!r} would never be checked for changes; write 'file:{source}'")
         super().observe(source, version)
@@ -126,10 +131,16 @@ class Session(StandaloneSession):
         with self._state.transaction.lock:
             self._lease.shared.apply_requests()
             check_all_versions(self._state, self._version_now)
+        pending = self._lease.shared.files.warnings
+        while pending:
+            warnings.warn(pending.popitem()[0], stacklevel=3)
 
     def _version_now(self, source: str) -> str | None:
         """A coordinator with its own `versions` may have used the store, and its versions are not hashes."""
-        return file_version(source) if is_file_version(self._state.ledger.sources[source].version) else None
+        return self._lease.shared.files(source) if is_file_version(self._state.ledger.sources[source].version) else None
+
+    def _warn(self, message: str) -> None:
+        warnings.warn(f"{self.name} {message}", stacklevel=4)
 
     def _check_writable(self) -> None:
         if self._is_closed or not self._lease.release.alive:
@@ -142,6 +153,7 @@ class _SharedState:
 
     def __init__(self, store: str | os.PathLike[str] | None) -> None:
         self.users = 0
+        self.files = FileVersions([store])
         self._writer = None
         with ExitStack() as stack:
             if store is not None:
@@ -149,6 +161,7 @@ class _SharedState:
             state = State(start_real_clock(self._writer.stored if self._writer else None))
             if self._writer:
                 self._writer.attach(state, halt=None)
+                check_working_folder(state, self._writer.stored, self.files)
             self._stack = stack.pop_all()
         self.lifecycle = Lifecycle(state)
 

@@ -2,16 +2,15 @@
 
 from relevo.agents.session.decisions import ask, decide, decide_on, policy_name, resolve_policy, with_causes
 from relevo.agents.session.failure import Failure, diagnose
+from relevo.agents.session.files import FileVersions, file_version, is_file_version
 from relevo.agents.session.handle import SessionHandle, names
 from relevo.agents.session.handover import Handover, hand_up
-from relevo.agents.session.lifecycle import Lifecycle, begin_run
+from relevo.agents.session.lifecycle import Lifecycle, add_constraints
 from relevo.agents.session.outcomes import abandon, conclude, latest_outcome
 from relevo.agents.session.sources import (
     Versions,
     check_all_versions,
     check_version,
-    file_version,
-    is_file_version,
     source_name,
     version_of,
 )
@@ -21,14 +20,15 @@ from relevo.agents.session.summary_text import with_text
 
 __all__ = [
     "Failure",
+    "FileVersions",
     "Handover",
     "Lifecycle",
     "SessionHandle",
     "StandaloneSession",
     "Versions",
     "abandon",
+    "add_constraints",
     "ask",
-    "begin_run",
     "check_all_versions",
     "check_version",
     "conclude",

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from relevo.agents.session.lifecycle import Lifecycle
 from relevo.agents.session.sources import source_name
 from relevo.agents.session.summary import public
-from relevo.agents.state import ClaimRecord, Entry, Flag, Remembered, SessionState, Spent, TaskState
+from relevo.agents.state import ClaimRecord, Entry, Flag, Noted, Remembered, SessionState, Spent, TaskState
 from relevo.agents.values import detached
 from relevo.schemas.decision import FlagKind
 from relevo.schemas.errors import InputError, unknown
@@ -44,17 +44,24 @@ class SessionHandle(ABC):
         """The size of the session's context."""
         return self._session.tokens
 
-    def confirm(self, key: str, text: str = "", because: Iterable[str] | None = None) -> None:
-        """Records a finding. It rests on the sources and keys in `because`, or else on all the session's evidence."""
-        self._claim(key, "finding", text, because)
+    def confirm(
+        self, key: str, text: str = "", because: Iterable[str] | None = None, *, replaces: bool = False
+    ) -> None:
+        """Records a finding. It rests on the sources and keys in `because`, or else on all that the session has seen.
 
-    def suppose(self, key: str, text: str = "", because: Iterable[str] | None = None) -> None:
+        A refuted key stays refuted, unless `replaces` says that this is a new answer.
+        """
+        self._claim(key, "finding", text, because, replaces)
+
+    def suppose(
+        self, key: str, text: str = "", because: Iterable[str] | None = None, *, replaces: bool = False
+    ) -> None:
         """Records a hypothesis, which every summary marks as unverified."""
-        self._claim(key, "hypothesis", text, because)
+        self._claim(key, "hypothesis", text, because, replaces)
 
-    def decide(self, key: str, text: str = "", because: Iterable[str] | None = None) -> None:
+    def decide(self, key: str, text: str = "", because: Iterable[str] | None = None, *, replaces: bool = False) -> None:
         """Records a decision."""
-        self._claim(key, "decision", text, because)
+        self._claim(key, "decision", text, because, replaces)
 
     def refute(self, key: str, why: str = "") -> None:
         """Discards a claim as false, with all that rests on it."""
@@ -102,14 +109,25 @@ class SessionHandle(ABC):
         self._check_writable()
         self._state.write(Remembered(self._session.record, detached(item)))
 
-    def _claim(self, key: str, kind: ClaimKind, text: str, because: Iterable[str] | None) -> None:
+    def _warn(self, message: str) -> None:
+        self._state.write(Noted("warning", {"task": self._task.path, "message": f"{self._task.path} {message}"}))
+
+    def _claim(self, key: str, kind: ClaimKind, text: str, because: Iterable[str] | None, replaces: bool) -> None:
         self._check_writable()
-        task, session = self._task, self._session
-        premises = self._lifecycle.evidence(session) if because is None else self._premises(because)
+        task, session, ledger = self._task, self._session, self._state.ledger
         key, text = encodable(key), encodable(text)
-        self._state.write(
-            ClaimRecord(task.path, task.attempts, session.record, task.branch_path, key, kind, text, premises)
-        )
+        if ledger.has_flags and not replaces and ledger.refutations(key, task.branch_path):
+            refuted = ledger.refuted_texts(key, task.branch_path)
+            replaces = ledger.replacement(key, task.branch_path) is not None
+            if replaces and text in refuted:
+                self._warn(f"claimed {key} as it was refuted; the answer that replaced it still stands")
+                return
+            if refuted and not replaces and text not in refuted:
+                self._warn(f"gave the refuted key {key} a new answer, which does not stand; pass replaces=True")
+        premises = self._lifecycle.evidence(session, task) if because is None else self._premises(because)
+        claim = ClaimRecord(task.path, task.attempts, session.record, task.branch_path, key, kind, text, premises)
+        claim.by_default, claim.replaces = because is None, bool(replaces)
+        self._state.write(claim)
 
     def _flag(self, kind: FlagKind, target: str, why: str) -> None:
         self._check_writable()

@@ -1,30 +1,40 @@
 """How a session begins: empty, as a fork, or from a fresh summary. Resuming one needs nothing done."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
+from relevo.agents.session.premises import StaleEvidence
 from relevo.agents.state import (
     Briefed,
     Constraint,
     Entry,
     Group,
     Packer,
-    RunBegan,
     SessionOpened,
     SessionState,
     State,
+    TaskState,
+    is_anything,
     is_claim,
     is_evidence,
+    is_exempt,
 )
+from relevo.schemas.text import one_line
 
 _MAX_LOOSE_ENTRIES = 8
 
 
-def begin_run(state: State, began: RunBegan, constraints: Iterable[str]) -> None:
-    """Writes what a run is, and the constraints that its journal does not have yet."""
-    state.write(began)
+def add_constraints(state: State, constraints: Sequence[str]) -> str | None:
+    """Writes the constraints that the journal does not have yet. Returns a warning if it has others too."""
     for text in constraints:
         if text not in state.ledger.constraints:
             state.write(Constraint(text))
+    others = [repr(one_line(text, 80)) for text in state.ledger.constraints if text not in constraints]
+    if not constraints or not others:
+        return None
+    return (
+        f"the store's earlier constraints still apply: {', '.join(others)}; "
+        "give them again, or remove one with `relevo session flag --withdrawn TEXT`"
+    )
 
 
 class Lifecycle:
@@ -33,6 +43,7 @@ class Lifecycle:
     def __init__(self, state: State) -> None:
         self.state = state
         self.packer = Packer(state.write, state.ledger.retractions)
+        self._stale_evidence = StaleEvidence(state)
         self._prefixes: dict[SessionState, tuple[Group, int]] = {}
         """A group of a session's first entries, and how many those are. The next group need hold only the rest."""
 
@@ -43,7 +54,12 @@ class Lifecycle:
     def fork(self, parent: SessionState, name: str) -> SessionState:
         """A session that shares all that `parent` holds now, valid or not, and nothing after."""
         session = self.open(name, parent)
-        self.add_to_context(session, [self._pack(parent)])
+        entries: list[Entry] = [self._pack(parent)]
+        retracted = self.state.ledger.retractions
+        if entries[0] in retracted and parent.record not in retracted:
+            # Only the parent's own edits have outdated these, and the fork has seen those edits too.
+            entries = self.packer.filter_valid(entries, is_anything)
+        self.add_to_context(session, entries)
         return session
 
     def refresh(self, old: SessionState) -> SessionState:
@@ -63,12 +79,20 @@ class Lifecycle:
             return []
         return self.packer.filter_valid([self._pack(session)], is_claim)
 
-    def evidence(self, session: SessionState) -> list[Entry]:
-        """What a claim rests on unless it says otherwise: the session's valid observations and findings."""
+    def evidence(self, session: SessionState, task: TaskState) -> list[Entry]:
+        """What a task's claim rests on unless it says otherwise. See `premises.py`."""
         entries = self._entries(session)
         if len(entries) > _MAX_LOOSE_ENTRIES:
             entries = [self._pack(session)]
-        return self.packer.filter_valid(entries, is_evidence)
+        return [
+            *self.packer.filter_valid(entries, is_evidence),
+            *self._stale_evidence.unnoticed(session),
+            *(call for call in session.edited_since.values() if self._is_outdated_only_by(session, call)),
+            *(call for call in task.in_flight if call.source is not None and call.effect is None),
+        ]
+
+    def _is_outdated_only_by(self, session: SessionState, entry: Entry) -> bool:
+        return all(is_exempt(session.record, flag) for flag in self.state.ledger.retractions.get(entry, ()))
 
     def _entries(self, session: SessionState) -> list[Entry]:
         if session not in self._prefixes:

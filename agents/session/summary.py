@@ -94,6 +94,9 @@ def _summarize(
         effects=[effect.public() for effect in effects.values() if effect.status != "not_done"],
         last_error=error,
     )
+    edited = state.ledger.before_edit
+    if edited:
+        summary.before_edit = {key: edited[claim] for key, claim in held.items() if claim in edited}
     return with_text(summary)
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from relevo.schemas.outcome import Error
+from relevo.schemas.outcome import Claim, Error
 from relevo.schemas.summary import Summary
 from relevo.schemas.text import one_line
 
 MAX_LINES = 30
 _MAX_TEXT_CHARS = 400
 _MAX_KEY_CHARS = 120
+_LABELS = {"finding": "Confirmed", "decision": "Decided", "hypothesis": "Unverified"}
 _EFFECT_WORDS = {
     "done": "Done, do not repeat",
     "running": "Under way, do not repeat",
@@ -37,8 +38,8 @@ def with_text(summary: Summary, notes: Sequence[str] = ()) -> Summary:
     skip = {name: sizes[name] - shown[name] for name in sizes}
     lines = [*top, *(f"Constraint: {one_line(text)}" for text in summary.constraints)]
     for claim in summary.confirmed[skip["confirmed"] :]:
-        lines.append(_line("Decided" if claim.kind == "decision" else "Confirmed", claim.key, claim.text))
-    lines += [_line("Unverified", claim.key, claim.text) for claim in summary.hypotheses[skip["unverified"] :]]
+        lines.append(_claim_line(summary, claim))
+    lines += [_claim_line(summary, claim) for claim in summary.hypotheses[skip["unverified"] :]]
     for item in summary.discarded[skip["discarded"] :]:
         was = f' (was: "{one_line(item.text, _MAX_TEXT_CHARS)}")' if item.text else ""
         lines.append(_line("Discarded", item.key, item.reason) + was)
@@ -62,6 +63,13 @@ def _share(sizes: dict[str, int], room: int) -> dict[str, int]:
         shown[name] = min(sizes[name], room // (len(sizes) - place))
         room -= shown[name]
     return shown
+
+
+def _claim_line(summary: Summary, claim: Claim) -> str:
+    line = _line(_LABELS[claim.kind], claim.key, claim.text)
+    if claim.key in summary.before_edit:
+        return f"{line} (from before the edit of {one_line(summary.before_edit[claim.key], _MAX_KEY_CHARS)})"
+    return line
 
 
 def _line(label: str, key: str, text: str) -> str:

@@ -2,8 +2,8 @@
 
 from relevo.agents.state.effects import NEVER_RAN, EffectState
 from relevo.agents.state.journal import Journal, Sink
-from relevo.agents.state.ledger import Ledger, explain
-from relevo.agents.state.provenance import Packer, is_claim, is_evidence
+from relevo.agents.state.ledger import Ledger, explain, is_exempt
+from relevo.agents.state.provenance import Packer, is_anything, is_claim, is_evidence, unpack
 from relevo.agents.state.records import (
     Briefed,
     Call,
@@ -67,6 +67,9 @@ __all__ = [
     "State",
     "TaskState",
     "explain",
+    "is_anything",
     "is_claim",
     "is_evidence",
+    "is_exempt",
+    "unpack",
 ]

@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from relevo.agents.state.ledger import Ledger
+from relevo.agents.state.ledger import Ledger, is_exempt
 from relevo.agents.state.records import Call, Flag, Resolved, Returned
 from relevo.schemas.summary import Effect, EffectStatus
 
@@ -48,7 +48,8 @@ class Effects:
         """A flag that has retracted something that the effect was done on."""
         for premise in effect.call.premises:
             for flag in self._ledger.retractions.get(premise, ()):
-                if flag.id > effect.resolved_at and flag.exempt_task != effect.call.task:
+                is_own_edit = flag.exempt_task == effect.call.task or is_exempt(effect.call.session, flag)
+                if flag.id > effect.resolved_at and not is_own_edit:
                     return flag
         return None
 

@@ -5,18 +5,31 @@ a session rests on all that it holds. A flag walks that graph from its target, b
 
 - A flag retracts its target and all that rests on it, at once and for good.
 - Retracted by `file_changed` alone, a claim is stale: it may still be true. Otherwise it is discarded.
-- A refutation binds to a key, so a later claim under that key is retracted at birth, as is one on a retracted premise.
+- A refutation binds to a key, so a later claim under that key is retracted at birth, unless it `replaces` the old
+  answer. So is a claim on a retracted premise.
+- An edit does not retract the session that made it, nor that session's claims: it has seen the edit.
 - A branch's claims, and its refutations of them, are hidden from everyone outside it until it wins.
 
 Most runs never see a flag. So the edges that the walk needs are indexed only when the first flag comes.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from relevo.agents.state.journal import Journal
-from relevo.agents.state.records import Call, ClaimRecord, Constraint, Entry, Flag, Group, Returned, Settled
+from relevo.agents.state.records import (
+    Call,
+    ClaimRecord,
+    Constraint,
+    Entry,
+    Flag,
+    Group,
+    Returned,
+    SessionOpened,
+    Settled,
+)
 from relevo.schemas.summary import Discarded
 
 _VERBS = {"file_changed": "changed", "hypothesis_refuted": "was refuted", "decision_reverted": "was reverted"}
@@ -44,6 +57,8 @@ class Ledger:
         """The flags that have reached each entry. A valid entry is not in here."""
         self.retraction_log: list[tuple[ClaimRecord, Flag]] = []
         """Each claim as it turned stale or discarded, in order."""
+        self.before_edit: dict[ClaimRecord, str] = {}
+        """The claims on a source that their own session has edited since, and that source."""
         self.has_flags = False
         self._dependents: defaultdict[Entry, list[Entry]] = defaultdict(list)
         self._refutations: dict[str, list[Flag]] = {}
@@ -64,12 +79,32 @@ class Ledger:
         """The flag or the retracted claim that makes `key` discarded, if it is."""
         if key not in self._discarded_keys:
             return None
-        for flag in self._refutations.get(key, ()):
-            if self._is_visible(flag.branch_path, viewer):
-                return flag
-        if any(claim not in self.retractions for claim in self._visible_claims(key, viewer)):
+        refutations = self.refutations(key, viewer)
+        replacement = self.replacement(key, viewer)
+        if refutations and not replacement:
+            return refutations[0]
+        claims = [claim for claim in self._visible_claims(key, viewer) if claim.replaces or not refutations]
+        if any(claim not in self.retractions for claim in claims):
             return None
-        return next(filter(self.discarded_by, self._visible_claims(key, viewer)), None)
+        return next((claim for claim in claims if self.discarded_by(claim) not in (None, *refutations)), None)
+
+    def refutations(self, key: str, viewer: str) -> list[Flag]:
+        return [flag for flag in self._refutations.get(key, ()) if self._is_visible(flag.branch_path, viewer)]
+
+    def replacement(self, key: str, viewer: str) -> ClaimRecord | None:
+        """The new answer that `key` has been given since it was last refuted."""
+        refuted_at = max((flag.id for flag in self.refutations(key, viewer)), default=math.inf)
+        return next((c for c in self._visible_claims(key, viewer) if c.replaces and c.id > refuted_at), None)
+
+    def refuted_texts(self, key: str, viewer: str) -> dict[str, Flag]:
+        """Each answer under `key` that has been refuted, and the flag that first did so."""
+        texts: dict[str, Flag] = {}
+        for flag in self.refutations(key, viewer):
+            reached = [claim for claim in self._visible_claims(key, viewer) if self._reaches(flag, claim)]
+            earlier = [claim for claim in reached if claim.id < flag.id]
+            if reached:  # The latest before the flag, or else the first to be made after it.
+                texts.setdefault((earlier or reached[-1:])[0].text, flag)
+        return texts
 
     def retracted_entry(self, key: str, viewer: str) -> Entry | None:
         """Something retracted that goes by `key`, for a claim that names it as a premise."""
@@ -79,11 +114,13 @@ class Ledger:
     def all_discarded(self, viewer: str) -> Iterator[Discarded]:
         """The discarded keys and the losing branches, with reasons."""
         for key in list(self._discarded_keys):
+            refutations = self.refutations(key, viewer)
+            if refutations:
+                for text, flag in (self.refuted_texts(key, viewer) or {"": refutations[0]}).items():
+                    yield Discarded(key=key, text=text, reason=explain(flag, key))
             entry = self.discarded(key, viewer)
-            flag = self.discarded_by(entry) if entry else None
-            if flag:
-                text = next((claim.text for claim in self._visible_claims(key, viewer)), "")
-                yield Discarded(key=key, text=text, reason=explain(flag, key))
+            if isinstance(entry, ClaimRecord) and (cause := self.discarded_by(entry)):
+                yield Discarded(key=key, text=entry.text, reason=explain(cause, key))
         for settled in self._settled:
             if self._is_visible(settled.branch_path, viewer):
                 yield from (Discarded(key=path, text="", reason=why) for path, why in settled.losers.items())
@@ -95,7 +132,10 @@ class Ledger:
     # The methods below are the steps of `State.apply`.
 
     def add_constraint(self, constraint: Constraint) -> None:
-        self.constraints.append(constraint.text)
+        if not constraint.withdrawn:
+            self.constraints.append(constraint.text)
+        elif constraint.text in self.constraints:
+            self.constraints.remove(constraint.text)
 
     def observe(self, call: Call) -> None:
         if call.source is None:
@@ -119,7 +159,7 @@ class Ledger:
         if self.has_flags:
             self.link(claim, claim.because)
             for flag in self._refutations.get(claim.key, ()):
-                if self._is_visible(flag.branch_path, claim.branch_path):
+                if self._reaches(flag, claim):
                     self._retract([claim], flag)
 
     def add_group(self, group: Group) -> None:
@@ -155,6 +195,8 @@ class Ledger:
             self._retract(source.observations, flag)
             if flag.exempt_task is None:
                 source.observations = []
+            if flag.version is not None:
+                source.version = flag.version
 
     def join_branch(self, settled: Settled) -> None:
         self._settled.append(settled)
@@ -173,16 +215,23 @@ class Ledger:
         return (claim for claim in reversed(self.claims.get(key, ())) if self._is_visible(claim.branch_path, viewer))
 
     def _refute(self, flag: Flag) -> None:
-        claims = self.claims.get(flag.target, ())
-        self._retract([claim for claim in claims if self._is_visible(flag.branch_path, claim.branch_path)], flag)
+        self._retract([claim for claim in self.claims.get(flag.target, ()) if self._reaches(flag, claim)], flag)
+
+    def _reaches(self, refutation: Flag, claim: ClaimRecord) -> bool:
+        """Whether a refutation applies to a claim under its key."""
+        if claim.replaces and claim.id > refutation.id:
+            return False
+        return self._is_visible(refutation.branch_path, claim.branch_path)
 
     def _retract(self, targets: Iterable[Entry], flag: Flag) -> None:
         queue = list(targets)
         for entry in queue:
-            if isinstance(entry, ClaimRecord | Call) and entry.task == flag.exempt_task:
+            if is_exempt(entry, flag):
+                if isinstance(entry, ClaimRecord) and entry.id < flag.id:
+                    self.before_edit.setdefault(entry, flag.target)
                 continue
             earlier = self.retractions.get(entry, ())
-            if any(old.kind == flag.kind and old.exempt_task in (None, flag.exempt_task) for old in earlier):
+            if any(old.kind == flag.kind and _editor(old) in (None, _editor(flag)) for old in earlier):
                 continue  # Such a flag has already reached all that rests on this entry. This bounds the walk.
             if isinstance(entry, ClaimRecord):
                 self._log(entry, flag)
@@ -195,6 +244,21 @@ class Ledger:
             self._discarded_keys[claim.key] = None
         if is_newly_discarded or claim not in self.retractions:
             self.retraction_log.append((claim, flag))
+
+
+def is_exempt(entry: Entry, flag: Flag) -> bool:
+    """Whether a flag leaves an entry standing, because it comes of an edit by the entry's own session."""
+    if flag.edit is None:
+        return isinstance(entry, ClaimRecord | Call) and entry.task == flag.exempt_task
+    if isinstance(entry, ClaimRecord):
+        return entry.session is not None and entry.session.name == flag.edit.session.name
+    if isinstance(entry, SessionOpened):
+        return entry.name == flag.edit.session.name
+    return entry is flag.edit  # What the session read before the edit is out of date all the same.
+
+
+def _editor(flag: Flag) -> str | None:
+    return flag.edit.session.name if flag.edit else flag.exempt_task
 
 
 def explain(flag: Flag, key: str | None = None) -> str:

@@ -7,6 +7,7 @@ and grow in step with the run. A group is retracted as soon as any member is, so
 Groups nest as deep as a run is long, so nothing here recurses. The two classes hold caches only.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 from relevo.agents.state.records import Call, ClaimRecord, Entry, Group
@@ -14,6 +15,10 @@ from relevo.agents.state.records import Call, ClaimRecord, Entry, Group
 Predicate = Callable[[Entry], bool]
 
 _MANY_SUBGROUPS = 8
+
+
+def is_anything(entry: Entry) -> bool:
+    return True
 
 
 def is_claim(entry: Entry) -> bool:
@@ -43,7 +48,7 @@ class Packer:
     def __init__(self, write: Callable[[Group], Group], retracted: Container[Entry]) -> None:
         self._write = write
         self._retracted = retracted
-        self._filtered: dict[Predicate, dict[Group, Group]] = {is_claim: {}, is_evidence: {}}
+        self._filtered: dict[Predicate, dict[Group, Group]] = defaultdict(dict)
 
     def pack(self, entries: Sequence[Entry]) -> Group:
         if len(entries) == 1 and isinstance(entries[0], Group):

@@ -110,6 +110,8 @@ class Flag(Entry):
     """The task whose own effect made the change."""
     edit: Call | None = None
     """That effect, whose whole session is exempt. A flag of store format 1 has none, and exempts the task alone."""
+    version: str | None = None
+    """The version that the effect left."""
 
 
 @_record

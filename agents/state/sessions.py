@@ -13,6 +13,7 @@ from relevo.agents.state.records import (
     ClaimRecord,
     Ended,
     Entry,
+    Flag,
     Remembered,
     Returned,
     SessionOpened,
@@ -36,7 +37,11 @@ class SessionState:
     claims: dict[str, ClaimRecord] = field(default_factory=dict)
     """The latest under each key, among those that were made in it."""
     observations: dict[str, Call] = field(default_factory=dict)
-    """The latest of each source, among those that were made in it."""
+    """The latest of each source."""
+    caught_up: dict[str, int] = field(default_factory=dict)
+    """The record in which it last read each source, or flagged it itself. It knows of every change before that."""
+    edited_since: dict[str, Call] = field(default_factory=dict)
+    """Those of `observations` that its own edit has outdated, with nothing in their place. A folder's may be so."""
     briefings: list[Briefed] = field(default_factory=list)
     history: list[Any] = field(default_factory=list)
     tokens: int = 0
@@ -104,6 +109,8 @@ class Sessions:
         self.by_name[record.name] = self.by_record[record] = session
         if parent:
             session.history = [detached(item) for item in parent.history]
+            session.observations = parent.observations.copy()
+            session.caught_up = parent.caught_up.copy()
             session.tokens = parent.tokens
             session.cached_at = parent.cached_at
             session.overflowed = parent.overflowed
@@ -132,7 +139,20 @@ class Sessions:
         if call.source is not None and returned.error is None:
             session = self.by_record[call.session]
             session.observations[call.source] = call
+            if call.effect is None:  # An edit does not show what else is in its source.
+                session.caught_up[call.source] = max(call.id, session.caught_up.get(call.source, 0))
+            if call.source in session.edited_since:
+                del session.edited_since[call.source]
             self._hold(session, call)
+
+    def note_change(self, flag: Flag, raised_in: str | None) -> None:
+        """`raised_in` names the session of the task that raised the flag, if one did."""
+        if raised_in in self.by_name:
+            self.by_name[raised_in].caught_up[flag.target] = flag.id
+        if flag.edit:
+            session = self.by_record[flag.edit.session]
+            if flag.target in session.observations:
+                session.edited_since[flag.target] = session.observations[flag.target]
 
     def add_claim(self, claim: ClaimRecord) -> None:
         if claim.session:

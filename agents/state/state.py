@@ -120,6 +120,9 @@ class State:
                     self.ledger.build_index(self.journal, self.sessions.contents())
                 self.ledger.add_flag(record)
                 self.tasks.note_retractions()
+                if record.kind == "file_changed":
+                    raiser = self.tasks.by_path.get(record.by or "")
+                    self.sessions.note_change(record, raiser.spec.session if raiser else None)
             case records.Scored():
                 self.tasks.score(record)
             case records.Settled():

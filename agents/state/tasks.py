@@ -205,7 +205,10 @@ class Tasks:
         self.by_path[scored.task].score = scored.score
 
     def settle(self, settled: Settled) -> None:
-        self.by_path[settled.task].winner = self.by_path[settled.winner]
+        winner = self.by_path[settled.task].winner = self.by_path[settled.winner]
+        if winner.lost:  # It lost to an alternative that has since been removed.
+            winner.lost = False
+            self.with_retractions |= dict.fromkeys(winner.subtree())
         for path in settled.losers:
             self.by_path[path].lost = True
 

@@ -74,7 +74,7 @@ KINDS: dict[str, tuple[type[Record], dict[str, _Codec | None]]] = {
 ADDED: dict[str, dict[str, _Codec | None]] = {
     "constraint": _fields("withdrawn"),
     "claim": _fields("by_default replaces"),
-    "flag": _fields(edit=_REF),
+    "flag": _fields("version", edit=_REF),
 }
 """By kind, the fields that format 1 did not have. The default of each is None or False."""
 _STORED_AS = {"branch_path": "line", "exempt_task": "spares"}

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from relevo.agents.session import (
+    FileVersions,
     abandon,
     check_version,
-    file_version,
     is_file_version,
     summarize_run,
     summarize_session,
 )
-from relevo.agents.state import EffectState, Flag, Resolved, SessionState, State, TaskState
+from relevo.agents.state import Constraint, EffectState, Flag, Resolved, SessionState, State, TaskState
 from relevo.agents.store import lock
 from relevo.agents.store.database import Database, StorePath
 from relevo.agents.store.format import encode
@@ -76,7 +76,8 @@ class StoreReader:
             if source.observations and name.startswith("file:") and is_file_version(source.version)
             if name not in being_edited
         }
-        found = {name: file_version(f"file:{path}") for name, path in paths.items() if os.path.isabs(path)}
+        files = FileVersions([self._database.path, *setup.own_files])
+        found = {name: files(f"file:{path}") for name, path in paths.items() if os.path.isabs(path)}
         for name, version in found.items():
             check_version(self.state, name, version)
         if len(found) < len(paths):
@@ -107,6 +108,11 @@ class StoreReader:
             self._named("key", target, dict.fromkeys([*ledger.claims, *expected]))
         return Flag(kind, target, encodable(why), by=_OUTSIDER)
 
+    def withdrawal(self, text: str) -> Constraint:
+        """A request to withdraw the constraint with this text."""
+        self._named("constraint", encodable(text), dict.fromkeys(self.state.ledger.constraints))
+        return Constraint(encodable(text), withdrawn=True)
+
     def unsettled_effect(self, name: str) -> EffectState:
         """The effect with this key or, failing that, the only unsettled one of this tool."""
         effects = self.state.effects.by_key
@@ -125,7 +131,7 @@ class StoreReader:
                 keys = ", ".join(effect.key for effect in several[:12])
                 raise self._database.error(f"several effects of {name} are unsettled; name one by its key: {keys}")
 
-    def request(self, records: Sequence[Flag | Resolved]) -> None:
+    def request(self, records: Sequence[Flag | Resolved | Constraint]) -> None:
         """Leaves records for the coordinator to write, whether it is running now or starts tomorrow."""
         rows = [(None, time.time(), self._seen, *encode(record, set())) for record in records]
         with self._database.explained(), self._database.connect() as connection:

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from relevo.agents.session import Lifecycle, hand_up
@@ -22,6 +22,8 @@ class Setup(NamedTuple):
     """Where it looked for `file:` sources, if it hashed them."""
     store: str | None = None
     """Where the store was then."""
+    own_files: Sequence[str] = ()
+    """The other files that it wrote, which are no part of a folder's version."""
 
     @property
     def limits(self) -> Limits:

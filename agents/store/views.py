@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from relevo.agents.session import decide_on, resolve_policy
-from relevo.agents.state import ClaimRecord, EffectState, Flag, Ledger, SessionState, State, explain
+from relevo.agents.state import ClaimRecord, Constraint, EffectState, Flag, Ledger, SessionState, State, explain
 from relevo.agents.store.reader import StoreReader
 from relevo.schemas.store import ClaimView, Detail, Flagged, Overview, SessionView, UnsettledEffect
 
@@ -27,16 +27,16 @@ def detail(reader: StoreReader, name: str) -> Detail:
     )
 
 
-def raise_flags(reader: StoreReader, flags: Sequence[Flag]) -> Flagged:
+def raise_flags(reader: StoreReader, flags: Sequence[Flag], withdrawals: Sequence[Constraint]) -> Flagged:
     """Stores flags, and says what they retract."""
     ledger = reader.state.ledger
     before = len(ledger.retraction_log)
     clean = [each for each in reader.state.sessions.by_name.values() if each.record not in ledger.retractions]
-    reader.request(flags)
+    reader.request([*flags, *withdrawals])
     # A retry may have made the same claim again, and it is shown once.
     retracted = {(claim.task, claim.key): claim for claim, _ in ledger.retraction_log[before:]}
     return Flagged(
-        flags=[explain(flag) for flag in flags],
+        flags=[*map(explain, flags), *(f"the constraint {each.text!r} was withdrawn" for each in withdrawals)],
         retracted=[_claim(ledger, claim) for claim in retracted.values()],
         invalidated=[session.name for session in clean if session.record in ledger.retractions],
     )

@@ -121,7 +121,8 @@ def open_writer(
         raise database.error("the trace would overwrite the store; give each its own file")
     with ExitStack() as stack:
         with database.explained():
-            places = (os.getcwd(), database.path) if hashes_files else ()
+            own_files = [os.path.realpath(trace)] if isinstance(trace, str | os.PathLike) else []
+            places = (os.getcwd(), database.path, own_files) if hashes_files else ()
             setup = Setup(simulated, limits.max_age, limits.max_context_tokens, *places)
             was_there = os.path.exists(database.path)
             stack.enter_context(lock.hold(database.path))

@@ -19,7 +19,7 @@ def score(run: Run, journal: Journal, standing: Callable[[], Iterable[ClaimRecor
     if journal.of(Flag) or not TRUTH_EVENTS.isdisjoint(events):
         for record in journal.records:
             if isinstance(record, Call) and not record.replayed:
-                wasted += any(world.is_invalid_for(premise, record.task) for premise in record.premises)
+                wasted += any(world.is_invalid_for(premise, record.session) for premise in record.premises)
             _apply(world, record, journal)
     run.metrics.repeated_calls += events.count("world.repeat")
     run.metrics.wasted_calls = wasted
@@ -31,7 +31,7 @@ def _apply(world: ReferenceModel, record: Record, journal: Journal) -> None:
         case Noted(event="world.change"):
             world.change(record.fields["target"])
         case Noted(event="world.refute" | "world.revert"):
-            world.refute(record.fields["target"])
+            world.refute(record.fields["target"], record.id)
         case Noted(event="world.mistake"):
             claim = journal.records[record.id - 1]  # The note comes straight after its claim.
             if isinstance(claim, ClaimRecord):

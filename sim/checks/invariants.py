@@ -1,7 +1,7 @@
 """What must hold of every run, whatever fails in it.
 
 Each check reads the journal as a witness would, and trusts nothing that the coordinator worked out from it. The
-seventh invariant, `terminates`, is the event loop's to judge.
+last invariant, `terminates`, is the event loop's to judge.
 """
 
 from collections import Counter, defaultdict
@@ -77,9 +77,25 @@ def nothing_lost(journal: Journal, run: Run) -> Iterator[str]:
             below[record.task.rpartition("/")[0]][record.task] = None
         elif type(record) is Settled:
             losers.update(record.losers)
+            losers.discard(record.winner)
+            off_line.update(record.losers)
             off_line.discard(record.winner)
     for claim in missing([""], {c.key for c in run.summary.confirmed + run.summary.hypotheses}, off_line):
         yield f"the summary lacks {claim.key}, which {claim.task} had recorded"
+
+
+def nothing_stale(journal: Journal, run: Run) -> Iterator[str]:
+    """The summary shows no claim that a flag has reached."""
+    if not journal.of(Flag):
+        return
+    reference = ReferenceModel()
+    for record in journal.records:
+        reference.apply(record)
+    valid = {(claim.key, claim.text) for claim in journal.of(ClaimRecord) if claim not in reference.invalid}
+    causes = {claim.key: reference.invalid[claim] for claim in journal.of(ClaimRecord) if claim in reference.invalid}
+    for shown in run.summary.confirmed + run.summary.hypotheses:
+        if (shown.key, shown.text) not in valid:
+            yield f"the summary shows {shown.key}, though it relies on {causes[shown.key]}"
 
 
 def no_orphans(journal: Journal, run: Run) -> Iterator[str]:
@@ -150,6 +166,7 @@ def effects_once(journal: Journal, run: Run) -> Iterator[str]:
 _CHECKS: list[Callable[[Journal, Run], Iterator[str]]] = [
     never_silent,
     nothing_lost,
+    nothing_stale,
     no_orphans,
     no_poisoned_context,
     forks_isolated,

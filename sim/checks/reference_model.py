@@ -6,8 +6,33 @@ conclusions.
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from relevo.agents.state import Briefed, Call, ClaimRecord, Entry, Flag, Group, Record, Returned, Settled
+from relevo.agents.state import (
+    Briefed,
+    Call,
+    ClaimRecord,
+    Entry,
+    Flag,
+    Group,
+    Record,
+    Returned,
+    SessionOpened,
+    Settled,
+    Started,
+)
+
+Editor = str | None
+"""The name of the session whose own edit invalidated something, or None for any other cause."""
+
+
+@dataclass
+class _View:
+    """Every source as a session last read it."""
+
+    reads: dict[str, Call] = field(default_factory=dict)
+    node: Entry | None = None
+    """An entry that rests on all those reads. None if it must be built again."""
 
 
 class ReferenceModel:
@@ -15,73 +40,116 @@ class ReferenceModel:
 
     def __init__(self) -> None:
         self.invalid: dict[Entry, str] = {}
-        self._exempt: defaultdict[Entry, set[str | None]] = defaultdict(set)
+        self._editors: defaultdict[Entry, set[Editor]] = defaultdict(set)
         self._dependents: defaultdict[Entry, list[Entry]] = defaultdict(list)
-        self._readers: defaultdict[str, list[Entry]] = defaultdict(list)
+        self._readers: defaultdict[str, list[Call]] = defaultdict(list)
+        self._views: defaultdict[SessionOpened, _View] = defaultdict(_View)
+        self._session_of: dict[str, SessionOpened] = {}
         self._claims: defaultdict[str, list[ClaimRecord]] = defaultdict(list)
         self._latest: dict[tuple[str, str], ClaimRecord] = {}
         self._refuted: defaultdict[str, set[str]] = defaultdict(set)
         self._joined: dict[str, str] = {}
-        self._keys_refuted_on: defaultdict[str, list[str]] = defaultdict(list)
+        self._refuted_in: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
 
     def apply(self, record: Record) -> None:
         match record:
-            case Call(source=str(source)):
-                self._readers[source].append(record)
+            case Call():
+                self._session_of[record.task] = record.session
+                if record.source is not None:
+                    self._readers[record.source].append(record)
             case Returned(error=None) if record.call.source:
                 self._link(record.call.session, [record.call])
+                if record.call.effect is None:
+                    self._see(record.call.session, record.call.source, record.call)
             case ClaimRecord():
                 self._add_claim(record)
             case Group():
                 self._link(record, record.because)
             case Briefed():
                 self._link(record.session, [record.group])
+            case Started():
+                self._session_of[record.task] = record.session
+            case SessionOpened(parent=SessionOpened() as parent):
+                reads = self._views[parent].reads.items()
+                self._views[record].reads = {
+                    source: call for source, call in reads if self._editors[call] != {parent.name}
+                }
             case Flag(kind="file_changed"):
-                self.change(record.target, record.exempt_task)
+                self._add_change(record)
             case Flag():
                 self.invalidate([record], record.target)
-                self.refute(record.target, record.branch_path)
+                self.refute(record.target, record.id, record.branch_path)
             case Settled():
                 self._joined[record.winner] = record.branch_path
-                for key in self._keys_refuted_on.pop(record.winner, ()):
-                    self.refute(key, record.branch_path)
+                for key, at in self._refuted_in.pop(record.winner, ()):
+                    self.refute(key, at, record.branch_path)
 
-    def change(self, source: str, exempt_task: str | None = None) -> None:
-        self.invalidate(self._readers[source] if exempt_task else self._readers.pop(source, []), source, exempt_task)
+    def change(self, source: str) -> None:
+        self.invalidate(self._readers.pop(source, []), source)
 
-    def refute(self, key: str, branch_path: str = "") -> None:
-        branch_path = self._home(branch_path)
+    def refute(self, key: str, at: int, branch_path: str = "") -> None:
+        """`at` is the number of the record that refuted it."""
+        while branch_path in self._joined:
+            branch_path = self._joined[branch_path]
         self._refuted[key].add(branch_path)
-        self._keys_refuted_on[branch_path].append(key)
-        self.invalidate([claim for claim in self._claims[key] if _is_under(claim.task, branch_path)], key)
+        self._refuted_in[branch_path].append((key, at))
+        claims = [claim for claim in self._claims[key] if not (claim.replaces and claim.id > at)]
+        self.invalidate([claim for claim in claims if _is_under(claim.task, branch_path)], key)
 
-    def invalidate(self, entries: Iterable[Entry], cause: str, exempt_task: str | None = None) -> None:
-        """Invalidates entries and all that rests on them, except what belongs to the exempt task."""
+    def invalidate(self, entries: Iterable[Entry], cause: str, editor: Editor = None) -> None:
+        """Invalidates entries and all that rests on them, except the editor's session and its claims."""
         stack = list(entries)
         while stack:
             entry = stack.pop()
-            if (exempt_task and getattr(entry, "task", None) == exempt_task) or self._exempt[entry] & {
-                None,
-                exempt_task,
-            }:
-                continue
-            self._exempt[entry].add(exempt_task)
-            self.invalid.setdefault(entry, cause)
-            stack += self._dependents.get(entry, ())
+            session = entry.session if isinstance(entry, ClaimRecord) else entry
+            is_editors = isinstance(session, SessionOpened) and session.name == editor
+            if not is_editors and self._editors[entry].isdisjoint((None, editor)):
+                self._editors[entry].add(editor)
+                self.invalid.setdefault(entry, cause)
+                stack += self._dependents.get(entry, ())
 
-    def is_invalid_for(self, entry: Entry, task: str) -> bool:
-        """Whether an entry is invalid because of anything but the task's own edits."""
-        return entry in self.invalid and self._exempt[entry] != {task}
+    def is_invalid_for(self, entry: Entry, session: SessionOpened) -> bool:
+        """Whether an entry is invalid because of anything but the session's own edits."""
+        return entry in self.invalid and self._editors[entry] != {session.name}
 
-    def _home(self, branch_path: str) -> str:
-        while branch_path in self._joined:
-            branch_path = self._joined[branch_path]
-        return branch_path
+    def _add_change(self, flag: Flag) -> None:
+        readers = self._readers[flag.target]
+        if flag.edit:
+            self.invalidate([call for call in readers if call is not flag.edit], flag.target, flag.edit.session.name)
+        elif flag.exempt_task:  # From a store of format 1.
+            others = [call for call in readers if call.task != flag.exempt_task]
+            self.invalidate(others, flag.target, self._session_of[flag.exempt_task].name)
+        else:
+            self.change(flag.target)
+            if flag.by in self._session_of:  # A session knows that what it flags itself is out of date.
+                view = self._views[self._session_of[flag.by]]
+                view.reads.pop(flag.target, None)
+                view.node = None
+
+    def _see(self, session: SessionOpened, source: str, read: Call) -> None:
+        view = self._views[session]
+        old = view.reads.get(source)
+        if old and old.id > read.id:
+            return
+        view.reads[source] = read
+        if old in self.invalid:
+            view.node = None
+        elif view.node:
+            view.node = self._node([view.node, read])
+
+    def _node(self, premises: Iterable[Entry]) -> Entry:
+        node = Entry()
+        self._link(node, premises)
+        return node
 
     def _add_claim(self, claim: ClaimRecord) -> None:
         self._claims[claim.key].append(claim)
         self._link(claim, claim.because)
-        if any(_is_under(claim.task, branch_path) for branch_path in self._refuted.get(claim.key, ())):
+        if claim.by_default and claim.session:  # Whatever premises the ledger has given it.
+            view = self._views[claim.session]
+            view.node = view.node or self._node(view.reads.values())
+            self._link(claim, [view.node])
+        if not claim.replaces and any(_is_under(claim.task, path) for path in self._refuted.get(claim.key, ())):
             self.invalidate([claim], claim.key)
         if claim.session:
             self._link(claim.session, [claim])
@@ -94,8 +162,8 @@ class ReferenceModel:
         for premise in premises:
             self._dependents[premise].append(entry)
             if premise in self.invalid:
-                for exempt_task in list(self._exempt[premise]):
-                    self.invalidate([entry], self.invalid[premise], exempt_task)
+                for editor in list(self._editors[premise]):
+                    self.invalidate([entry], self.invalid[premise], editor)
 
 
 def _is_under(task: str, branch_path: str) -> bool:

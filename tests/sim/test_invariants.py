@@ -58,7 +58,7 @@ def test_no_orphans_catches_an_agent_that_leaks_a_task():
 
 def test_no_poisoned_context_catches_a_ledger_that_retracts_nothing(monkeypatch):
     monkeypatch.setattr("relevo.agents.state.ledger.Ledger._retract", lambda *_: None)
-    assert broken(relevo.simulate("lost-morning")) == {"no_poisoned_context"}
+    assert broken(relevo.simulate("lost-morning")) == {"no_poisoned_context", "nothing_stale"}
 
 
 def test_no_poisoned_context_catches_a_summary_that_keeps_the_poison(monkeypatch):

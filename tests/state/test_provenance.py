@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from relevo.agents.state import ClaimRecord, Declared, Flag, Group, Packer, State, is_claim, is_evidence
-from relevo.agents.state.provenance import KeyIndex, unpack
+from relevo.agents.state import ClaimRecord, Declared, Flag, Group, Packer, State, is_claim, is_evidence, unpack
+from relevo.agents.state.provenance import KeyIndex
 
 
 class Bench:

@@ -74,17 +74,26 @@ def show(name: str, store: str, cwd: str | None, as_json: bool) -> None:
 @click.option("--changed", multiple=True, metavar="SOURCE", help="A source has changed, such as file:auth.py.")
 @click.option("--refuted", multiple=True, metavar="KEY", help="A claim has turned out to be false.")
 @click.option("--reverted", multiple=True, metavar="KEY", help="A decision has been taken back.")
+@click.option("--withdrawn", multiple=True, metavar="TEXT", help="A constraint no longer applies.")
 @click.option("--why", default="", metavar="TEXT", help="The reason, which later summaries give.")
 @_store
 @options.as_json
-def flag(changed: list[str], refuted: list[str], reverted: list[str], why: str, store: str, as_json: bool) -> None:
-    """Record a changed source, a refuted claim or a reverted decision."""
+def flag(
+    changed: list[str],
+    refuted: list[str],
+    reverted: list[str],
+    withdrawn: list[str],
+    why: str,
+    store: str,
+    as_json: bool,
+) -> None:
+    """Record a changed source, a refuted claim, a reverted decision or a withdrawn constraint."""
     from relevo.agents.store import StoreReader, raise_flags
     from relevo.cli.render.session import show_flagged
     from relevo.cli.render.terminal import print_result
 
-    if not (changed or refuted or reverted):
-        raise InputError("nothing to flag; give --changed SOURCE, --refuted KEY or --reverted KEY")
+    if not (changed or refuted or reverted or withdrawn):
+        raise InputError("nothing to flag; give --changed SOURCE, --refuted KEY, --reverted KEY or --withdrawn TEXT")
     reader = StoreReader(store)
     targets: dict[FlagKind, list[str]] = {
         "file_changed": changed,
@@ -92,7 +101,7 @@ def flag(changed: list[str], refuted: list[str], reverted: list[str], why: str, 
         "decision_reverted": reverted,
     }
     flags = [reader.flag(kind, target, why) for kind in targets for target in dict.fromkeys(targets[kind])]
-    print_result(raise_flags(reader, flags), show_flagged, as_json)
+    print_result(raise_flags(reader, flags, list(map(reader.withdrawal, withdrawn))), show_flagged, as_json)
 
 
 @session.command()
