@@ -19,12 +19,12 @@ from relevo.schemas.outcome import Outcome
 from relevo.schemas.run import Run, Violation
 from relevo.schemas.text import count
 from relevo.schemas.world import Model
+from relevo.sim.explore.clean_run import chances
 from relevo.sim.run import Simulated
 
 Check = Callable[[Run], bool | None]
 
 _FORM = "write a plain function that takes a Run, and asserts or returns True or False"
-_ONLY_PRICES = {"cache", "summary_tokens"}
 _ADVICE = "seed its randomness, read time from anyio, and make its state anew in a function that returns the tasks"
 
 
@@ -129,8 +129,8 @@ class Recovery:
 
 def why_not_judged(clean: Run, model: Model) -> str | None:
     """Returns the reason why liveness cannot be checked for this target, or None if it can."""
-    if chances := sorted(model.model_dump(exclude_defaults=True).keys() - _ONLY_PRICES):
-        return f"under model.{chances[0]} a task may fail by bad luck alone"
+    if chances(model):
+        return f"under model.{chances(model)[0]} a task may fail by bad luck alone"
     if clean.status == "complete":
         return None
     endings = [f"for {o.task}, {_ending(o)}" for o in last_outcomes(clean).values() if o.error]

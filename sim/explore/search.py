@@ -210,6 +210,7 @@ class Search:
 
     def _failure(self, finding: Finding) -> Failure:
         trial, invariant = finding.trial, finding.invariant
+        only_explore_checks = ("recovers", "raises", "clean_run", *self._checked)
         return Failure(
             invariant=invariant,
             detail=encodable(finding.detail),
@@ -219,7 +220,7 @@ class Search:
             seed=trial.seed,
             count=finding.count,
             repeatable=finding.is_repeatable,
-            replay=self._request.replay(trial, is_plain=invariant not in ("recovers", "raises", *self._checked)),
+            replay=self._request.replay(trial, is_plain=invariant not in only_explore_checks),
         )
 
 

@@ -2,19 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from relevo.agents.state import Noted
 from relevo.agents.user_code import describe
 from relevo.schemas.decision import Policy
 from relevo.schemas.errors import InputError, NestedInputError
 from relevo.schemas.fault import Fault
+from relevo.schemas.outcome import Outcome
 from relevo.schemas.run import Violation
 from relevo.schemas.settings import Event, Expect
-from relevo.sim.explore.properties import Check, Recovery, failed_checks, first_divergence, last_outcomes, load_checks
+from relevo.sim.explore.clean_run import failed_without_fault
+from relevo.sim.explore.properties import Check, Recovery, failed_checks, first_divergence, load_checks
 from relevo.sim.run import Options, Simulated, run_plan
 from relevo.sim.scenario import Plan
 
@@ -97,7 +98,7 @@ class TrialRunner:
         run, journal, _ = simulated
         found = list(run.violations)
         if not trial.size:
-            found += _crashes(simulated)
+            found += map(_as_violation, failed_without_fault(journal, self.plan.settings))
         if self.recovery and not found:
             found += [Violation(invariant="recovers", detail=detail) for detail in self.recovery.check(run, journal)]
         if run.stopped != "stuck":
@@ -121,14 +122,13 @@ class TrialRunner:
         return None
 
 
-def _crashes(simulated: Simulated) -> Iterator[Violation]:
-    """Reports agents that raise with no fault injected. Such a bug hides all their later calls from the search."""
-    if any(note.event.startswith("fault.") for note in simulated.journal.of(Noted)):
-        return
-    for outcome in last_outcomes(simulated.run).values():
-        error = outcome.error
-        if error and error.kind == "crash" and error.where.tool is None:
-            yield Violation(invariant="raises", detail=f"{error.where.task} raised {error.message}")
+def _as_violation(failed: Outcome) -> Violation:
+    error = failed.error
+    assert error
+    if error.kind == "crash" and error.where.tool is None:
+        return Violation(invariant="raises", detail=f"{error.where.task} raised {error.message}")
+    detail = f"{failed.task} failed with no fault injected; {error.kind} while {error.attempted}: {error.message}"
+    return Violation(invariant="clean_run", detail=detail)
 
 
 def _raised(error: Exception) -> dict[str, str]:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from relevo.schemas.outcome import Outcome
 from relevo.schemas.run import Round
+from relevo.sim.explore import failed_without_fault
 from relevo.sim.report.attempts import AttemptView, attempts_in
 from relevo.sim.report.counterfactuals import replay_choices
 from relevo.sim.report.page import write_page
@@ -41,6 +42,7 @@ def write_run_report(path: str | os.PathLike[str], plan: Plan, options: Options,
         "run.html",
         run=run,
         settings=plan.settings,
+        failed=failed_without_fault(journal, plan.settings),
         attempts=attempts,
         faults=sum(bool(call.fault) for attempt in attempts for call in attempt.calls),
         errors=Counter(a.outcome.error.kind for a in attempts if a.outcome and a.outcome.error).most_common(),

@@ -264,13 +264,5 @@ def test_an_agent_that_raises_with_no_fault_is_a_failure_and_the_replay_shows_it
     assert cli(*shlex.split(failure.replay)[1:]).exit_code == 1
 
 
-def test_a_tool_that_is_always_down_is_no_failure_but_is_named():
-    async def down():
-        raise ConnectionError("refused")
-
-    found = relevo.explore([Task("a", lambda ctx: ctx.call("get", down))], runs=10)
-    assert found.ok and "ConnectionError: refused" in found.warnings[0]
-
-
 def test_an_event_in_another_script_stays_readable():
     assert format_event(Event(after_round=1, change="file:日本.py")) == 'after_round: 1, change: "file:日本.py"'

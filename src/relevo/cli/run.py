@@ -39,7 +39,9 @@ def run(
     TARGET is a bundled scenario's name, a YAML or JSON file, or file.py:name. The exit status is 1 if an invariant or
     an expectation did not hold.
     """
+    from relevo.cli.render.run import describe_failed, show_run
     from relevo.cli.render.terminal import print_json, warn
+    from relevo.sim.explore import failed_without_fault
     from relevo.sim.run import Options, run_plan
 
     options.check_outputs(target, store=store, trace=trace, report=report)
@@ -51,11 +53,12 @@ def run(
             from relevo.sim.report import write_run_report
 
             write_run_report(report, plan, chosen, result)
+    failed = [outcome.task for outcome in failed_without_fault(result.journal, plan.settings)]
     if as_json:
         print_json(result.run)
+        if failed:
+            warn([describe_failed(failed)])
     else:
-        from relevo.cli.render.run import show_run
-
-        show_run(result.run, [str(fault) for fault in plan.settings.faults])
+        show_run(result.run, [str(fault) for fault in plan.settings.faults], failed)
     warn(result.run.warnings)
     sys.exit(0 if result.run.ok else 1)

@@ -32,7 +32,8 @@ _ERROR_PHRASES = {
 _SUMMARY_STYLES = {"Confirmed": "green", "Decided": "green", "Unverified": "yellow", "Discarded": "red"}
 
 
-def show_run(run: Run, faults: Sequence[str] = ()) -> None:
+def show_run(run: Run, faults: Sequence[str] = (), failed: Sequence[str] = ()) -> None:
+    """`failed` names the tasks that failed with no fault injected."""
     say((run.name or "run", "bold"), (f"  simulated, policy {run.policy}, seed {run.seed}", "dim"))
     if faults:
         say(("Injecting " + ", ".join(faults), "dim"))
@@ -44,6 +45,11 @@ def show_run(run: Run, faults: Sequence[str] = ()) -> None:
     _show_summary(run.summary)
     echo()
     _show_result(run)
+    _show_checks(run, failed)
+
+
+def describe_failed(tasks: Sequence[str]) -> str:
+    return f"{count(len(tasks), 'task')} failed with no fault injected: {_listing(tasks)}"
 
 
 def _show_summary(summary: Summary) -> None:
@@ -158,9 +164,14 @@ def _show_result(run: Run) -> None:
     calls += f" ({metrics.wasted_calls} wasted, {metrics.repeated_calls} repeated)"
     cost = f"{metrics.cost:,.0f} input tokens' worth" if metrics.tokens else "no tokens were counted"
     say(f"{calls}; {cost}", prefix=("Cost    ", "bold"))
-    if run.ok:
+
+
+def _show_checks(run: Run, failed: Sequence[str]) -> None:
+    if run.ok and not failed:
         say(("all invariants and expectations held", "green"), prefix=("Checks  ", "bold"))
     for violation in run.violations:
         say((violation.invariant, "red"), f": {violation.detail}", prefix=("Broken  ", "bold"))
     for problem in run.unmet:
         say((problem, "red"), prefix=("Unmet   ", "bold"))
+    if failed:
+        say((describe_failed(failed), "red"), prefix=("Failed  ", "bold"))
