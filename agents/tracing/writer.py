@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
-from typing import Any, Protocol, TextIO, cast
+from typing import Any, TextIO, cast
 
 from relevo.agents.state import (
     Call,
@@ -25,6 +25,7 @@ from relevo.agents.state import (
     State,
     explain,
 )
+from relevo.agents.tracing.user_logger import Logger, UserLogger
 from relevo.schemas.errors import InputError
 
 EVENTS = (
@@ -54,12 +55,6 @@ EVENTS = (
 )
 
 
-class Logger(Protocol):
-    """A structlog logger."""
-
-    def info(self, event: str, /, **fields: Any) -> Any: ...
-
-
 TraceTarget = str | os.PathLike[str] | TextIO | Logger
 
 
@@ -75,9 +70,9 @@ def tracing(state: State, target: TraceTarget | None) -> Iterator[list[str]]:
             file = stack.enter_context(closing(_TraceFile(target, warnings)))
             state.sinks.append(_Tracer(state, _json_logger(file)))
         elif hasattr(target, "bind"):
-            state.sinks.append(_Tracer(state, cast(Logger, target)))
+            state.sinks.append(_Tracer(state, UserLogger(cast(Logger, target), warnings)))
         elif hasattr(target, "write") and not isinstance(target, io.RawIOBase | io.BufferedIOBase):
-            state.sinks.append(_Tracer(state, _json_logger(target)))
+            state.sinks.append(_Tracer(state, UserLogger(_json_logger(target), warnings)))
         elif target is not None:
             raise InputError(f"cannot trace to {target!r}; give a path, an open text file or a structlog logger")
         yield warnings
