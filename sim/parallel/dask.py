@@ -1,44 +1,127 @@
-"""Sending batches to a dask.distributed cluster."""
+"""Sending batches to a dask.distributed cluster.
 
+dask waits for ever for a worker to come, and a scheduler or worker that cannot unpickle a task may never say so. So a
+batch travels as bytes that only the running task unpickles, and whoever waits for a result also watches the cluster.
+"""
+
+import logging
+import pickle
 import sys
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import lru_cache, partial
 from typing import Any
 
 from relevo.agents.user_code import forget_loaded_files
 from relevo.schemas.errors import InputError
-from relevo.sim.parallel.sending import Unsendable, keeps_dying, unpickled
+from relevo.sim.parallel.sending import Unsendable, keeps_dying, pickled, unpickled
 
 CONNECT_TIMEOUT_S = 5
-_FIRST_WORKER_TIMEOUT_S = 60
+FIRST_WORKER_TIMEOUT_S = 60
+NEXT_WORKER_TIMEOUT_S = 15
+"""Long enough for dask to restart a worker that was killed."""
+REPLY_TIMEOUT_S = 30
+RESULT_POLL_S = 5
+_WORKER_POLL_S = 0.1
 _ONE_AT_A_TIME = threading.Lock()
 
 
 @contextmanager
 def cluster(address: str) -> Iterator[tuple[Executor, int]]:
     """A scheduler's executor and its number of workers. Leaving withdraws the batches that have not started."""
-    with _connect(address) as client:
-        from distributed import KilledWorker
-
+    distributed = _import_dask(address)
+    with _quiet_client():
+        client = _connect(distributed, address)
         try:
-            client.wait_for_workers(1, timeout=_FIRST_WORKER_TIMEOUT_S)
-        except TimeoutError:
-            raise InputError(f"{address}: the cluster has no workers; start one with `dask worker {address}`") from None
-        try:
-            yield client.get_executor(pure=False), max(1, len(client.nthreads()))
+            executor = _Cluster(client, address)
+            yield executor, executor.wait_for_workers(FIRST_WORKER_TIMEOUT_S)
         except Unsendable as error:
             raise InputError(
                 f"{address}: the workers cannot load this work ({error}); "
                 "name tasks, policies and checks as file.py:name, in files that every worker can read"
             ) from None
-        except KilledWorker:
+        except ImportError as error:
+            raise InputError(
+                f"{address}: a worker cannot import Relevo ({error}); install this version of it on every worker"
+            ) from None
+        except distributed.KilledWorker:
             raise keeps_dying(address) from None
         except (CancelledError, OSError):
             raise InputError(f"{address}: the scheduler went away; start it again, or use --jobs") from None
+        finally:
+            with suppress(CancelledError, OSError):
+                client.close(timeout=CONNECT_TIMEOUT_S)
+
+
+class _Cluster(Executor):
+    """An executor whose futures have only `result`, which raises if the workers or the scheduler are gone."""
+
+    def __init__(self, client: Any, address: str) -> None:
+        self._client = client
+        self._address = address
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        def run_batch(call: bytes) -> Any:  # A local function is sent by value, so it loads without Relevo.
+            return pickle.loads(call)()
+
+        call = pickled(partial(fn, *args, **kwargs))
+        with self._connected():
+            return _WatchedFuture(self._client.submit(run_batch, call, pure=False), self)
+
+    def wait_for_workers(self, timeout_s: float) -> int:
+        """Returns the number of workers, once there is one."""
+        deadline = time.monotonic() + timeout_s
+        while True:
+            with self._connected():
+                workers = self._client.sync(self._client.scheduler.ncores, callback_timeout=REPLY_TIMEOUT_S)
+            if workers:
+                return len(workers)
+            if time.monotonic() >= deadline:
+                address = self._address
+                raise InputError(f"{address}: the cluster has no workers; start one with `dask worker {address}`")
+            time.sleep(_WORKER_POLL_S)
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        """A client that has lost its scheduler raises errors of many types, and even a bare Exception."""
+        try:
+            yield
+        except Exception as error:
+            raise ConnectionError from error
+
+
+class _WatchedFuture:
+    """A dask future that does not wait for a cluster with no workers."""
+
+    def __init__(self, future: Any, executor: _Cluster) -> None:
+        self._future = future
+        self._executor = executor
+
+    def result(self) -> Any:
+        while True:
+            try:
+                return self._future.result(timeout=RESULT_POLL_S)
+            except TimeoutError:
+                if self._future.status == "error":
+                    self._future.result()  # Raises the batch's own error, which may be a TimeoutError too.
+            self._executor.wait_for_workers(NEXT_WORKER_TIMEOUT_S)
+
+
+@contextmanager
+def _quiet_client() -> Iterator[None]:
+    """dask logs a traceback for each lost connection, and our one line says it better."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, ["distributed", "distributed.client"])}
+    for logger in levels:
+        logger.setLevel(logging.CRITICAL + 1)
+    try:
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 def cluster_job(work: bytes) -> Callable[[Any], Any]:
@@ -46,16 +129,19 @@ def cluster_job(work: bytes) -> Callable[[Any], Any]:
     return partial(_run_alone, work, uuid.uuid4().hex)
 
 
-def _connect(address: str) -> Any:
+def _import_dask(address: str) -> Any:
     try:
         import distributed
     except ImportError:
         raise InputError(f'{address}: a scheduler needs dask; run pip install ".[dask]" in a clone of Relevo') from None
+    return distributed
+
+
+def _connect(distributed: Any, address: str) -> Any:
     if not address.strip():  # Given no address, dask would start a cluster of its own.
         raise InputError("scheduler: the address is empty; give one such as tcp://127.0.0.1:8786")
-    connect: Any = distributed.Client
     try:
-        return connect(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+        return distributed.Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError):
         raise InputError(
             f"{address}: no dask scheduler answers there; start one, or correct the address, as in tcp://127.0.0.1:8786"
