@@ -1,6 +1,6 @@
 """Relevo's speed beside its peers, how it scales, and how quickly it starts. Needs the `dev` extra.
 
-    python scripts/bench/speed.py [memory] [speed] [scale] [startup]
+    python scripts/bench/speed.py [memory] [speed] [scale] [summary] [startup]
 
 The workload is 8 sessions x 5 chained tasks x 10 steps of 1 s, each step with a source and a claim. A seeded 11% of
 attempts hang at some step until their deadline, and are retried from that step. Relevo does all its bookkeeping and
@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 from typing import TypedDict
 
+import relevo
 from relevo.sim.clock import rarer_collections
 from relevo.sim.run import Options, run_plan
 from relevo.sim.scenario import load_plan
@@ -206,6 +207,25 @@ def scale():
         print(f"ten times the {name:<10}{small:6.2f} s ->{large:6.2f} s  {large / small:5.1f}x")
 
 
+def summary():
+    """A chain of tasks in one session, each of which confirms a claim, with and without reading `ctx.summary`."""
+
+    def seconds(length, reads):
+        async def body(ctx):
+            if reads:
+                assert len(ctx.summary.confirmed) == int(ctx.task)
+            ctx.confirm(f"k{ctx.task}", "A finding")
+
+        tasks = [relevo.Task(str(n), body, session="s", after=[str(n - 1)] if n else []) for n in range(length)]
+        run, taken = timed(lambda: relevo.simulate(tasks, max_rounds=length))
+        assert run.ok and run.status == "complete"
+        return taken
+
+    for name, reads in [("not read", False), ("read", True)]:
+        small, large = (min(seconds(length, reads) for _ in range(3)) for length in (200, 2000))
+        print(f"200 to 2,000 tasks, summary {name:<10}{small:6.2f} s ->{large:6.2f} s  {large / small:5.1f}x")
+
+
 def memory():
     idle, _ = in_new_process("import speed")
     for steps in (1, STEPS):
@@ -229,9 +249,9 @@ def in_new_process(code):
 
 
 def startup():
-    relevo = str(Path(sys.executable).with_name("relevo"))
-    commands = {"python": [sys.executable, "-c", "pass"], "relevo --help": [relevo, "--help"]}
-    commands["relevo decide"] = [relevo, "decide", "--age", "14h"]
+    program = str(Path(sys.executable).with_name("relevo"))
+    commands = {"python": [sys.executable, "-c", "pass"], "relevo --help": [program, "--help"]}
+    commands["relevo decide"] = [program, "decide", "--age", "14h"]
     times = {name: [] for name in commands}
     for _ in range(20):
         for name, command in commands.items():
@@ -243,6 +263,6 @@ def startup():
 
 
 if __name__ == "__main__":
-    parts = [memory, speed, scale, startup]  # Memory first, since a child's peak starts from its parent's.
+    parts = [memory, speed, scale, summary, startup]  # Memory first, since a child's peak starts from its parent's.
     for part in [part for part in parts if part.__name__ in sys.argv] or parts:
         part()
