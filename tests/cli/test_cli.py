@@ -10,6 +10,7 @@ import yaml
 from kit import ROOT, task
 
 import relevo
+from relevo.cli.catalog import SCHEMAS
 from relevo.sim.scenario import bundled
 
 NOISY = """
@@ -142,6 +143,11 @@ def test_the_schemas_accept_real_scenarios_and_results_and_refuse_a_misspelling(
     jsonschema.validate(json.loads(cli("run", "middle-timeout", "--json").stdout), run)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"tasks": [{"id": "a", "timeot": 3}]}, scenario)
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_every_schema_is_a_valid_json_schema(cli, name):
+    jsonschema.Draft202012Validator.check_schema(json.loads(cli("schema", name).stdout))
 
 
 def test_the_example_policy_and_agent_work_from_the_command_line(cli):
