@@ -27,6 +27,8 @@ class Idempotency(Stage):
         self._state = state
         self._started = started
         self._running = running
+        self._own: set[Invocation] = set()
+        """The calls that have put their key in `running`."""
 
     async def admit(self, call: Invocation) -> None:
         # An effect that was begun under cancellation would count as unknown, though it never had a chance to run.
@@ -41,7 +43,10 @@ class Idempotency(Stage):
         effect = self._state.effects.by_key.get(key)
         if effect and effect.status != "not_done":
             self._repeat(call, effect)
-        elif effect is None and call.effect is True:
+            return
+        self._running[key] = anyio.Event()
+        self._own.add(call)
+        if effect is None and call.effect is True:
             self._warn_if_reworded(call.tool)
 
     async def before(self, call: Invocation) -> None:
@@ -50,14 +55,15 @@ class Idempotency(Stage):
             raise call.refusal
         assert call.effect_key
         effects = self._state.effects
-        self._running[call.effect_key] = anyio.Event()
         flag = effects.retracted_premise(effects.by_key[call.effect_key])
         if flag:
             fix = "check its premises with ctx.retracted first"
             self._warn(f"ran the effect {call.tool}, though {explain(flag)}; {fix}")
 
     def close(self, call: Invocation) -> None:
-        if not call.is_repeat and call.effect_key in self._running:
+        if call in self._own:
+            assert call.effect_key
+            self._own.remove(call)
             self._running.pop(call.effect_key).set()
 
     def _repeat(self, call: Invocation, effect: EffectState) -> None:

@@ -27,6 +27,8 @@ class Invocation:
     """It asks for an effect that has run, or may have."""
     is_answered: bool = False
     """A stage has supplied the result, so the tool does not run."""
+    is_held_back: bool = False
+    """It is an effect that may not run yet, as its start is not on disk."""
     result: Any = None
     refusal: ToolError | None = None
     """Why a repeat cannot be answered."""

@@ -6,14 +6,17 @@ Each stage has its turn at `admit`, `before`, `after` and `close`. Whatever fail
 written, with the kind of error. `run` goes the whole way. An adapter whose tools run in another process calls `begin`
 and `end` from its callbacks instead, and the same stages apply.
 
+With a store, an effect waits for the disk after each of its two records. Neither wait counts against its timeout.
+
 The pipeline also remembers which calls failed and which were cancelled, so that an outcome can name the one to blame.
 """
 
 import math
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import anyio
+import anyio.lowlevel
 
 from relevo.agents.calls.invocation import Invocation, Stage
 from relevo.agents.calls.scope import AttemptScope
@@ -37,6 +40,7 @@ class Pipeline:
         sources: SourceWatcher | None,
         effects: Stage,
         stages: Sequence[Stage],
+        sync: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         self.failed_calls: list[tuple[BaseException, Call]] = []
         self.cancelled_calls: list[Call] = []
@@ -48,6 +52,7 @@ class Pipeline:
         self._scope = scope
         self._sources = sources
         self._stages = stages
+        self._sync = sync
         self._effect_stages = (effects, *stages)
         self._in_flight = state.tasks.by_path[started.task].in_flight
         self._driven: dict[Invocation, None] = {}
@@ -67,6 +72,7 @@ class Pipeline:
             await self._admit(call)
             self._driven[call] = None
             try:
+                await self._sync_start(call)
                 await self._before(call)
             except BaseException as error:
                 self._fail(call, error)
@@ -93,6 +99,7 @@ class Pipeline:
                 self._fail(call, raised)
                 raise
             self._close(call, None)
+            await self._sync_result(call)
 
     def cancel_driven_calls(self) -> None:
         """Ends the calls whose `end` will never come, as their attempt is over."""
@@ -114,6 +121,7 @@ class Pipeline:
             if is_plain:
                 call.result = await call.fn(*call.args)
             else:
+                await self._sync_start(call)
                 await self._perform(call)
         except SystemExit as error:
             # Left as it is, asyncio would let it out of any task that the agent started, and stop the loop.
@@ -124,10 +132,24 @@ class Pipeline:
             self._fail(call, error)
             raise
         self._close(call, None)
+        if call.effect:
+            await self._sync_result(call)
         if call.late_error:
             self.failed_calls.append((call.late_error, call.record))
             raise call.late_error
         return call.result
+
+    async def _sync_start(self, call: Invocation) -> None:
+        if self._sync and call.effect and not call.is_repeat:
+            call.is_held_back = True
+            await self._sync()
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            call.is_held_back = False
+
+    async def _sync_result(self, call: Invocation) -> None:
+        if self._sync and call.effect:
+            with anyio.CancelScope(shield=True):  # The effect has happened, so its caller should hear of it.
+                await self._sync()
 
     async def _perform(self, call: Invocation) -> None:
         try:
@@ -234,7 +256,7 @@ class Pipeline:
     def _record_effect(self, call: Invocation, error: ErrorKind | None) -> None:
         """Keeps an effect's result. If it has edited its source, what others saw of that is stale."""
         record, changed = call.record, call.changed
-        if record.source is None or error in NEVER_RAN:
+        if record.source is None or error in NEVER_RAN or call.is_held_back:
             changed = {}
         elif changed is None:
             changed = {record.source: None}
@@ -245,7 +267,8 @@ class Pipeline:
                 self._state.write(
                     Flag("file_changed", source, why, exempt_task=record.task, edit=record, version=version)
                 )
-            self._state.write(Returned(record, error, result, None if error in NEVER_RAN else call.version_after))
+            version_after = None if error in NEVER_RAN else call.version_after
+            self._state.write(Returned(record, error, result, version_after, never_ran=call.is_held_back))
 
 
 def _is_being_cancelled(error: BaseException) -> bool:

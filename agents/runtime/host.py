@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -30,6 +30,8 @@ class Host:
     """None if the run is real."""
     may_use_threads: bool = True
     """False if no agent can start a thread, as with scripts."""
+    sync: Callable[[], Awaitable[None]] | None = None
+    """Waits until the records so far are on disk. None if the run waits for no disk."""
 
 
 def start_real_clock(stored: StoredRun | None) -> Callable[[], float]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -107,6 +107,8 @@ def open_run(
         if store is not None:
             how = {"simulated": host.seed is not None, "hashes_files": files is not None, "trace": trace}
             writer = stack.enter_context(open_store(store, settings.policy, **how))
+            if host.seed is None:
+                host = replace(host, sync=writer.sync)
         clock = host.start_clock(writer.stored if writer else None)
         state = State(clock, settings.model.cache, may_use_threads=host.may_use_threads)
         stack.callback(state.seal)

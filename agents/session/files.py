@@ -21,7 +21,7 @@ _QUICK_BYTES = 128 * 2**10
 _STILL_NS = 2 * 10**9
 """The coarsest times that a common file system keeps."""
 _LEFT_OUT = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
-_STORE_SUFFIXES = ("", "-journal", "-wal", "-shm", "-lock")
+_STORE_SUFFIXES = ("", "-redo", "-journal", "-lock")
 
 
 def file_version(source: str) -> str | None:

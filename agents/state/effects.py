@@ -72,7 +72,7 @@ class Effects:
         effect.result = returned.result
         if returned.error is None:
             effect.status = "done"
-        elif returned.error in NEVER_RAN:
+        elif returned.error in NEVER_RAN or returned.never_ran:
             effect.status = "not_done"
         else:
             effect.status = "unknown"

@@ -73,6 +73,8 @@ class Returned(Record):
     error: ErrorKind | None = None
     result: Any = None
     version: str | None = None
+    never_ran: bool = False
+    """The effect was stopped while its start was being stored, so it has not happened, whatever the error."""
 
 
 @_record

@@ -1,46 +1,56 @@
-"""The SQLite file: three append-only tables of checksummed rows, and words for all that can be wrong with it.
+"""The SQLite file: append-only tables of checksummed rows, and words for all that can be wrong with it.
 
-It uses the rollback journal and not WAL. So all that is committed is in the one file, a reader creates nothing, and
-no lock is held between commits for an agent to drop by opening and closing the file.
+While a writer has the store open, its records go to a redo log beside the file. The last row of the table `logs` names
+that log, and reading gives the rows of both. A checkpoint moves the log's rows into the file and ends the log, so a
+closed store is one file. After a kill, the next writer does that first.
+
+Each use of the file is short, and has its own connection, under our own lock and not SQLite's (see lock.py).
 """
 
+import errno
 import os
 import shutil
 import sqlite3
 import stat
 import tempfile
-import time
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from relevo.agents.store import lock, redo_log
 from relevo.agents.store.format import VERSION
+from relevo.agents.store.redo_log import RedoLog, Row
 from relevo.schemas.errors import InputError
 
 StorePath = str | os.PathLike[str]
-Row = tuple[Any, ...]
 
 _MAGIC = b"SQLite format 3\0"
 _HEADER_BYTES = 100
 _APPLICATION_ID = b"Rlvo"
-_BUSY_TIMEOUT_S = 30
-_BUSY_PAUSE_S = 0.0002
 _COLUMNS = {
     "records": "t REAL, wall REAL, taken INTEGER, kind TEXT, data TEXT",
     "requests": "wall REAL, seen INTEGER, kind TEXT, data TEXT",
     "hosts": "data TEXT",
+    "logs": "name TEXT",
 }
 _UNWRITTEN = "all that was stored before is safe"
-_PROBLEMS = {
-    sqlite3.SQLITE_FULL: f"the disk is full; {_UNWRITTEN}, so free some space and run this again",
-    sqlite3.SQLITE_IOERR: f"the disk failed, or is full; {_UNWRITTEN}, so check its space and quota and run this again",
-    sqlite3.SQLITE_BUSY: f"another program has kept the store locked; {_UNWRITTEN}, so close it and run this again",
-    sqlite3.SQLITE_READONLY_DBMOVED: "the store was moved or deleted while in use; put it back and run this again",
-    sqlite3.SQLITE_READONLY: "the store cannot be written; check that you may write both it and its folder",
+_FULL = f"the disk is full; {_UNWRITTEN}, so free some space and run this again"
+_FAILED = f"the disk failed, or is full; {_UNWRITTEN}, so check its space and quota and run this again"
+_READ_ONLY = "the store cannot be written; check that you may write both it and its folder"
+_SYSTEM_PROBLEMS: dict[int | None, str] = {
+    errno.ENOSPC: _FULL,
+    errno.EDQUOT: _FAILED,
+    errno.EFBIG: _FAILED,
+    errno.EIO: _FAILED,
+    errno.EROFS: _READ_ONLY,
+}
+_SQLITE_PROBLEMS = {
+    sqlite3.SQLITE_FULL: _FULL,
+    sqlite3.SQLITE_IOERR: _FAILED,
+    sqlite3.SQLITE_READONLY: _READ_ONLY,
     sqlite3.SQLITE_CANTOPEN: "the store cannot be opened; check its permissions, and that its folder has room",
-    sqlite3.SQLITE_TOOBIG: "a value is too large to store; keep it in a file, and give that file's name instead",
 }
 
 
@@ -56,15 +66,24 @@ class Tables(NamedTuple):
 
 
 class Database:
-    """A store's file. `name` is what the user called it, and `path` is where it is."""
+    """A store's file. `name` is what the user called it, and `path` is where it is.
 
-    def __init__(self, path: StorePath) -> None:
+    Without `wait_for_disk`, what is written survives a kill but perhaps not a power cut.
+    """
+
+    def __init__(self, path: StorePath, *, wait_for_disk: bool = True) -> None:
         """Refuses a file that is there but is no store of ours. SQLite is not asked, as it might alter the file."""
         self.name = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
         if not self.name or "\0" in self.name:
             raise InputError(f"{path!r} cannot name a store; give the path of a file, such as run.db")
+        if not lock.IS_AVAILABLE:
+            raise self.error("a store needs the file locks of Linux or macOS; on Windows, run under WSL")
         self.path = os.path.realpath(path)
-        if os.path.exists(self.path):
+        self.log_path = self.path + redo_log.SUFFIX
+        self.wait_for_disk = wait_for_disk
+        self._polled_header = b""
+        self._was_found = os.path.exists(self.path)
+        if self._was_found:
             with self.explained():
                 self._check_header()
 
@@ -81,25 +100,20 @@ class Database:
             yield
         except BlockingIOError:
             raise self.error("another coordinator or Session has this store; wait for it, or use another") from None
+        except TimeoutError:
+            problem = f"another program has kept the store locked; {_UNWRITTEN}, so close it and run this again"
+            raise self.error(problem) from None
         except OSError as error:
-            raise self.error(f"cannot open the store ({error.strerror}); check the path and its folder") from None
+            raise self.error(self._explain_system_error(error)) from None
         except (sqlite3.Error, UnicodeDecodeError) as error:
-            problem = _PROBLEMS.get(_code(error)) or _PROBLEMS.get(_code(error) & 0xFF)
-            raise self.error(problem) if problem else self.damaged(str(error)[:80]) from None
-
-    def connect(self, *, wait_for_disk: bool = True) -> closing[sqlite3.Connection]:
-        """A connection for writing. Without `wait_for_disk`, a commit survives a kill but not a power cut."""
-        connection = _connect(self.path, "rw")
-        try:
-            connection.execute(f"PRAGMA synchronous = {'EXTRA' if wait_for_disk else 'OFF'}")
-        except BaseException:
-            connection.close()
-            raise
-        return closing(connection)
+            if _code(error) & 0xFF in _SQLITE_PROBLEMS:
+                raise self.error(_SQLITE_PROBLEMS[_code(error) & 0xFF]) from None
+            raise self.damaged(str(error)[:80]) from None
 
     def read(self) -> Tables:
-        """Reads the store without changing it, even if a kill has left a commit to be rolled back."""
-        with self.explained():
+        """Reads the store and its log, and changes nothing, even if a kill has left a commit to be rolled back."""
+        with self.explained(), lock.access(self.path, write=False):
+            self._was_found = True
             try:
                 return self._read(self.path, "ro")
             except sqlite3.OperationalError as error:
@@ -107,40 +121,99 @@ class Database:
                     raise
             with tempfile.TemporaryDirectory() as folder:
                 copy = shutil.copyfile(self.path, os.path.join(folder, "store"))
-                try:
-                    shutil.copyfile(f"{self.path}-journal", f"{copy}-journal")
-                except FileNotFoundError:  # A writer has just rolled it back.
-                    return self._read(self.path, "ro")
+                shutil.copyfile(f"{self.path}-journal", f"{copy}-journal")
                 return self._read(copy, "rw")
 
-    def append(self, connection: sqlite3.Connection, **tables: Sequence[Row]) -> None:
+    def append(self, **tables: Sequence[Row]) -> None:
         """Adds rows to tables, all or none. A row whose id is None gets the next one."""
-        with self.explained(), connection:
-            connection.execute("BEGIN IMMEDIATE")
-            if tables.get("hosts") and _is_new(connection):
-                _create(connection)
-            for table, rows in tables.items():
-                for id, *row in rows:
-                    place = f"coalesce(?, (SELECT max(id) + 1 FROM {table}), 0)"
-                    marks = "?, " * len(row)
-                    connection.execute(f"INSERT INTO {table} VALUES ({place}, {marks}?)", (id, *row, _checksum(row)))
-            connection.execute("COMMIT")
+        with self._writing() as connection:
+            _commit(connection, **tables)
 
-    def requests_from(self, connection: sqlite3.Connection, first: int) -> list[Row]:
+    def new_requests(self, first: int) -> list[Row]:
+        """The requests from the id `first` on, or none if the file has not changed since the last call."""
         with self.explained():
-            rows = connection.execute("SELECT * FROM requests WHERE id >= ? ORDER BY id", (first,)).fetchall()
+            if self._header() == self._polled_header:  # It has a counter, which each commit raises.
+                return []
+        with self._writing() as connection:  # A reader could not roll back the commit of a killed process.
+            rows = _select(connection, "requests", first)
+            self._polled_header = self._header()
         return self._verified("requests", rows, first)
 
+    def open_log(self, **tables: Sequence[Row]) -> RedoLog:
+        """Adds a writer's first rows, and starts the log that will take the rest."""
+        self.checkpoint()
+        with self._writing() as connection:
+            log = RedoLog(self.path)
+            try:
+                log.begin()
+                if self.wait_for_disk:
+                    log.sync()  # SQLite syncs the folder, and so the log's entry in it, before it changes the file.
+                _commit(connection, logs=[(None, log.name)], **tables)
+            except BaseException:
+                log.close()
+                raise
+        return log
+
+    def checkpoint(self, log: bytes | None = None) -> None:
+        """Moves the log's rows into the file, and removes the log. `log` is its content, if the caller has that."""
+        with self._writing() as connection:
+            name = self._log_name(connection)
+            if name:
+                _commit(connection, records=self._logged_rows(name, log), logs=[(None, "")])
+            with suppress(FileNotFoundError):
+                os.remove(self.log_path)
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        with self.explained(), lock.access(self.path, write=True):
+            self._check_header()
+            with closing(_connect(self.path, "rw")) as connection:
+                connection.execute(f"PRAGMA synchronous = {'EXTRA' if self.wait_for_disk else 'OFF'}")
+                connection.execute("PRAGMA fullfsync = ON")  # Only macOS needs it, and others ignore it.
+                yield connection
+
     def _read(self, path: str, mode: str) -> Tables:
-        with closing(_connect(path, mode)) as connection, connection:
-            connection.execute("BEGIN")
-            if _is_new(connection):
-                return Tables([], [], [])
+        with closing(_connect(path, mode)) as connection:
             [verdict] = connection.execute("PRAGMA quick_check(1)").fetchone()
             if verdict != "ok":
                 raise self.damaged(verdict.splitlines()[-1])
-            found = {table: connection.execute(f"SELECT * FROM {table} ORDER BY id").fetchall() for table in _COLUMNS}
-        return Tables(**{table: self._verified(table, rows, 0) for table, rows in found.items()})
+            tables = Tables(*(self._verified(table, _select(connection, table), 0) for table in Tables._fields))
+            name = self._log_name(connection)
+        if name:
+            tables.records.extend(self._logged_rows(name))
+        return tables
+
+    def _log_name(self, connection: sqlite3.Connection) -> str:
+        """The name of the log that holds the latest records. It is empty if the file holds them all."""
+        if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'logs'").fetchone():
+            return ""  # Format 1 has no such table.
+        rows = self._verified("logs", _select(connection, "logs"), 0)
+        return rows[-1][1] if rows else ""
+
+    def _logged_rows(self, name: str, log: bytes | None = None) -> list[Row]:
+        if log is None:
+            with suppress(FileNotFoundError):
+                log = Path(self.log_path).read_bytes()
+        if log is None or not redo_log.has_name(log, name):
+            raise self.error(
+                f"the store was not closed, and its latest records are in {os.path.basename(self.log_path)}, which is "
+                "missing or belongs to another run; move or copy the two files together, or start a new store"
+            )
+        try:
+            return redo_log.committed_rows(log)
+        except ValueError as error:
+            raise self.damaged(f"in {os.path.basename(self.log_path)}, {error}") from None
+
+    def _explain_system_error(self, error: OSError) -> str:
+        if isinstance(error, FileNotFoundError) and self._was_found:
+            return "the store was moved or deleted while in use; put it back and run this again"
+        if error.errno in _SYSTEM_PROBLEMS:
+            return _SYSTEM_PROBLEMS[error.errno]
+        return f"cannot open the store ({error.strerror}); check the path and its folder"
+
+    def _header(self) -> bytes:
+        with open(self.path, "rb", buffering=0) as file:
+            return file.read(_HEADER_BYTES)
 
     def _verified(self, table: str, rows: list[Row], first: int) -> list[Row]:
         """SQLite checks its own structure, but would not notice a changed letter in a claim."""
@@ -152,8 +225,7 @@ class Database:
     def _check_header(self) -> None:
         if not stat.S_ISREG(os.stat(self.path).st_mode):
             raise self.error("this is not a file; give the path of one, such as run.db")
-        with open(self.path, "rb") as file:
-            header = file.read(_HEADER_BYTES)
+        header = self._header()
         if not header:
             return
         if header.startswith(_MAGIC) and len(header) < _HEADER_BYTES:
@@ -166,43 +238,40 @@ class Database:
             raise self.error(f"the store has the newer format {version}, and this Relevo reads {VERSION}; upgrade it")
 
 
-class _PollingConnection(sqlite3.Connection):
-    """SQLite's own waiting looks ten times a second, and so misses the gaps between a busy coordinator's commits."""
-
-    def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
-        deadline = time.monotonic() + _BUSY_TIMEOUT_S
-        while True:
-            try:
-                return super().execute(sql, parameters)
-            except sqlite3.OperationalError as error:
-                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-            time.sleep(_BUSY_PAUSE_S)
-
-
 def _code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0)
 
 
 def _connect(path: str, mode: str) -> sqlite3.Connection:
-    address = f"{Path(path).as_uri()}?mode={mode}"
-    return sqlite3.connect(
-        address, timeout=0, factory=_PollingConnection, isolation_level=None, check_same_thread=False, uri=True
-    )
+    return sqlite3.connect(f"{Path(path).as_uri()}?mode={mode}&nolock=1", isolation_level=None, uri=True)
 
 
-def _is_new(connection: sqlite3.Connection) -> bool:
-    return not connection.execute("PRAGMA application_id").fetchone()[0]
+def _select(connection: sqlite3.Connection, table: str, first: int = 0) -> list[Row]:
+    if not connection.execute("PRAGMA application_id").fetchone()[0]:
+        return []  # The store is new, and has no tables yet.
+    return connection.execute(f"SELECT * FROM {table} WHERE id >= ? ORDER BY id", (first,)).fetchall()
 
 
-def _create(connection: sqlite3.Connection) -> None:
+def _commit(connection: sqlite3.Connection, **tables: Sequence[Row]) -> None:
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        _migrate(connection)
+        for table, rows in tables.items():
+            next_id = f"coalesce((SELECT max(id) + 1 FROM {table}), 0)"
+            marks = ", ".join("?" for _ in _COLUMNS[table].split(","))
+            statement = f"INSERT INTO {table} VALUES (coalesce(?, {next_id}), {marks}, ?)"
+            connection.executemany(statement, ((*row, _checksum(row[1:])) for row in rows))
+
+
+def _migrate(connection: sqlite3.Connection) -> None:
+    """Brings an empty or older file to today's format. Old rows are valid as they are."""
     connection.execute(f"PRAGMA application_id = {int.from_bytes(_APPLICATION_ID)}")
     connection.execute(f"PRAGMA user_version = {VERSION}")
     for table, columns in _COLUMNS.items():
-        connection.execute(f"CREATE TABLE {table} (id INTEGER PRIMARY KEY, {columns}, checksum INTEGER)")
+        connection.execute(f"CREATE TABLE IF NOT EXISTS {table} (id INTEGER PRIMARY KEY, {columns}, checksum INTEGER)")
         for verb in ("UPDATE", "DELETE"):
             connection.execute(
-                f"CREATE TRIGGER no_{verb.lower()}_of_{table} BEFORE {verb} ON {table} "
+                f"CREATE TRIGGER IF NOT EXISTS no_{verb.lower()}_of_{table} BEFORE {verb} ON {table} "
                 "BEGIN SELECT RAISE(ABORT, 'a Relevo store is append-only'); END"
             )
 

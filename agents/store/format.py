@@ -4,7 +4,7 @@ The names here are the format. None is worked out from a class, so a rename in t
 what is stored. A record names another by its place in the journal.
 
 Format 2 only adds fields, which `ADDED` lists. Each is left out while it has its default, so a row of format 1 is also
-a row of format 2, and a store is migrated by changing its number.
+a row of format 2, and a store is migrated by changing its number and adding the table `logs`.
 """
 
 import json
@@ -73,6 +73,7 @@ KINDS: dict[str, tuple[type[Record], dict[str, _Codec | None]]] = {
 }
 ADDED: dict[str, dict[str, _Codec | None]] = {
     "constraint": _fields("withdrawn"),
+    "return": _fields("never_ran"),
     "claim": _fields("by_default replaces"),
     "flag": _fields("version", edit=_REF),
 }

@@ -1,62 +1,107 @@
-"""One coordinator to a store.
+"""The store's two locks: `hold` admits one coordinator, and `access` guards each use of the SQLite file.
 
-`flock` belongs to an open file, not to a process as SQLite's own locks do. So it tells apart two coordinators in one
-process, survives an agent that reads the store as a file, and is dropped by the kernel when its holder dies.
+SQLite's own locks belong to the process, which loses them when any thread closes any descriptor of the file, as a tool
+that searches its folder does. These belong to one open file instead. So they outlast such a tool, tell apart two users
+in one process, and are still dropped by the kernel when their holder dies.
+
+`access` also conflicts with SQLite's own locks, so other programs that open the file take turns with us. `hold` must
+not. On Linux `flock` is the kind that does not conflict. Elsewhere it does, so `hold` locks a file of its own.
 """
 
-import fcntl
 import os
+import struct
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-_RETRIES = 20
-_PAUSE_S = 0.01
-_held: set[int] = set()
+try:
+    import fcntl
+except ImportError:
+    IS_AVAILABLE = False
+else:
+    IS_AVAILABLE = True
+
+_HOLD_TIMEOUT_S = 0.2
+"""`is_held` takes the lock too, for an instant."""
+_ACCESS_TIMEOUT_S = 30
+_PAUSE_S = 0.0005
+_open_descriptors: set[int] = set()
 
 
 @contextmanager
 def hold(path: str) -> Iterator[None]:
-    """Holds the store at `path` for a coordinator. Raises BlockingIOError if another has it."""
-    descriptor = os.open(_lock_file(path), os.O_RDWR | os.O_CREAT, 0o666)
-    _held.add(descriptor)
-    try:
-        _take(descriptor)
+    """Holds the store at `path` for a coordinator, and creates it if need be. BlockingIOError if another has it."""
+    with _opened(_lock_file(path), os.O_RDWR | os.O_CREAT) as descriptor:
+        if not _retry(lambda: fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB), _HOLD_TIMEOUT_S):
+            raise BlockingIOError
+        os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
         yield
-    finally:
-        if descriptor in _held:
-            _held.remove(descriptor)
-            os.close(descriptor)
 
 
 def is_held(path: str) -> bool:
     """Whether a coordinator is running on the store."""
     try:
-        with open(_lock_file(path), "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with _opened(_lock_file(path), os.O_RDONLY) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
 
 
-def _take(descriptor: int) -> None:
-    for _ in range(_RETRIES):  # `is_held` takes the lock too, for an instant.
-        with suppress(BlockingIOError):
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        time.sleep(_PAUSE_S)
-    return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+@contextmanager
+def access(path: str, *, write: bool) -> Iterator[None]:
+    """Admits one writer or many readers. TimeoutError if another keeps the file for too long."""
+    with _opened(path, os.O_RDWR if write else os.O_RDONLY) as descriptor:
+        if not _retry(lambda: _lock_against_sqlite(descriptor, write), _ACCESS_TIMEOUT_S):
+            raise TimeoutError
+        yield
+
+
+def _lock_against_sqlite(descriptor: int, write: bool) -> None:
+    if sys.platform == "linux":
+        kind = fcntl.F_WRLCK if write else fcntl.F_RDLCK
+        whole_file = struct.pack("h30x", kind)  # A `struct flock` whose start and length are 0.
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, whole_file)
+    else:
+        kind = fcntl.LOCK_EX if write else fcntl.LOCK_SH
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
 
 
 def _lock_file(path: str) -> str:
-    """Only Linux keeps the two kinds of lock apart. Elsewhere, locking the store itself would shut SQLite out."""
     return path if sys.platform == "linux" else f"{path}-lock"
 
 
+def _retry(take: Callable[[], None], timeout_s: float) -> bool:
+    """Returns whether the lock was taken in time."""
+    deadline = time.monotonic() + timeout_s
+    while True:
+        with suppress(BlockingIOError):
+            take()
+            return True
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(_PAUSE_S)
+
+
+@contextmanager
+def _opened(path: str, flags: int) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o666)
+    owner = os.getpid()
+    _open_descriptors.add(descriptor)
+    try:
+        yield descriptor
+    finally:
+        if os.getpid() == owner:
+            _open_descriptors.remove(descriptor)
+            os.close(descriptor)
+
+
 def _let_go_in_child() -> None:
-    """A forked worker would otherwise keep the lock after its coordinator was killed."""
-    while _held:
-        os.close(_held.pop())
+    """A forked worker would otherwise keep the locks after its coordinator was killed."""
+    while _open_descriptors:
+        os.close(_open_descriptors.pop())
 
 
-os.register_at_fork(after_in_child=_let_go_in_child)
+if IS_AVAILABLE:
+    os.register_at_fork(after_in_child=_let_go_in_child)

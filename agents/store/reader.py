@@ -134,8 +134,7 @@ class StoreReader:
     def request(self, records: Sequence[Flag | Resolved | Constraint]) -> None:
         """Leaves records for the coordinator to write, whether it is running now or starts tomorrow."""
         rows = [(None, time.time(), self._seen, *encode(record, set())) for record in records]
-        with self._database.explained(), self._database.connect() as connection:
-            self._database.append(connection, requests=rows)
+        self._database.append(requests=rows)
         for record in records:
             self.state.write(record)
 

@@ -1,8 +1,16 @@
 """Keeping a run's journal in its store, as it is written.
 
 A process can die after any commit, so each commit must leave a state that a later one can go on from. Two rules see to
-that. Records wait in a batch until one comes that must be durable. And no batch is committed inside a transaction of
+that. Records wait in a batch until one comes that must survive. And no batch is committed inside a transaction of
 the state, which is how the rest of Relevo marks the records that belong together.
+
+A commit survives a kill at once, and a power cut once it is synced. A sync covers every commit before it.
+
+| Record                                    | Synced                                                       |
+|-------------------------------------------|--------------------------------------------------------------|
+| a claim, a flag, a remembered item        | before its verb returns, on the caller's thread              |
+| an effect's start and result, an outcome  | when the runtime awaits `sync`, off the event loop, in groups |
+| a plain call's start, and all the rest    | with the next of those                                       |
 
 Once a write has failed or a transaction has been interrupted, nothing more is stored. The file is then as if the
 process had been killed.
@@ -10,17 +18,22 @@ process had been killed.
 
 import json
 import os
-import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from relevo.agents.state import Call, ClaimRecord, Ended, Flag, Record, Remembered, Returned, RoundBegan, Started, State
 from relevo.agents.store import lock
-from relevo.agents.store.database import Database, Row, StorePath
+from relevo.agents.store.database import Database, StorePath
 from relevo.agents.store.format import encode
+from relevo.agents.store.group_commit import GroupCommit
 from relevo.agents.store.recovery import Setup, StoredRun, apply_request
+from relevo.agents.store.redo_log import RedoLog, Row
 from relevo.schemas.decision import Limits
+from relevo.schemas.errors import InputError
+
+_MAX_RECORD_BYTES = 999_000_000
+"""SQLite takes no row over a billion bytes. The log would, and its checkpoint could then never succeed."""
 
 
 class _Unwritten(BaseException):
@@ -30,14 +43,17 @@ class _Unwritten(BaseException):
 class StoreWriter:
     """The sink that stores records."""
 
-    def __init__(self, stored: StoredRun, connection: sqlite3.Connection, setup: Setup) -> None:
+    def __init__(self, stored: StoredRun, setup: Setup) -> None:
         self.stored = stored
         self.failure: BaseException | None = None
         self._database = stored.database
-        self._connection = connection
-        self._setups: list[Row] = [(None, json.dumps(setup._asdict()))]
+        self._setup = setup
+        self._log: RedoLog | None = None
+        """None until the first commit."""
+        self._group_commit = GroupCommit()
         self._batch: list[Row] = []
         self._must_commit = False
+        self._must_sync = False
         self._count = len(stored.tables.records)
         self._requests_taken = stored.taken
         self._lost_types: set[str] = set()
@@ -46,7 +62,7 @@ class StoreWriter:
         """Brings the stored run back into a new state, and from then on stores what is written to it.
 
         A failure to store is passed to a coordinator's `halt`. Without a coordinator it is raised as it is, and every
-        record is committed at once, since no later one is sure to come.
+        record is synced at once, since no later one is sure to come.
         """
         self._state, self._halt = state, halt
         self.stored.restore(state)
@@ -56,11 +72,9 @@ class StoreWriter:
 
     def apply_requests(self) -> None:
         """Writes the flags and resolutions that have been asked for from outside the run."""
-        if self._setups and not self.stored.tables.hosts:
-            return  # The store is new, and has no tables yet.
         with self._state.transaction.lock:
             with self._halting():
-                requests = self._database.requests_from(self._connection, self._requests_taken)
+                requests = self._database.new_requests(self._requests_taken)
             for request in requests:
                 self._requests_taken += 1
                 apply_request(self._state, request)
@@ -78,23 +92,57 @@ class StoreWriter:
             if record.id != self._count:  # Ctrl-C came between the journal and here.
                 raise self._database.error("the run was interrupted while it wrote a record; run it again to go on")
             kind, data = encode(record, self._lost_types)
+            if len(data) > _MAX_RECORD_BYTES:
+                raise self._database.error(
+                    "a value is too large to store; keep it in a file, and give that file's name"
+                )
             self._batch.append((record.id, float(record.t), time.time(), self._requests_taken, kind, data))
             self._count += 1
-            if self._halt is None or _must_be_durable(record):
+            if self._halt is None or isinstance(record, ClaimRecord | Flag | Remembered):
+                self._must_commit = self._must_sync = True
+            elif isinstance(record, Ended) or _is_effect_result(record):
+                self._must_commit = True
+                self._must_sync = False  # The sync that is awaited next also covers a flag in the same transaction.
+            elif isinstance(record, Call | Started | RoundBegan):
                 self._must_commit = True
 
     def commit(self) -> None:
         if self._must_commit:
             self.flush()
 
+    async def sync(self) -> None:
+        """Waits until every commit so far is on disk, and lets other tasks run meanwhile."""
+        if self._log is None:
+            return
+        try:
+            with self._database.explained():
+                await self._group_commit.wait(self._log)
+        except InputError as error:
+            self.abort(error)
+        with self._halting():
+            pass  # It raises if the store has failed, here or while we waited.
+
     def abort(self, error: BaseException) -> None:
         self.failure = self.failure or error
 
     def flush(self) -> None:
-        with self._halting():
-            self._database.append(self._connection, hosts=self._setups, records=self._batch)
-            self._setups, self._batch = [], []
-            self._must_commit = False
+        with self._halting(), self._database.explained():
+            if self._log is None:
+                hosts = [(None, json.dumps(self._setup._asdict()))]
+                self._log = self._database.open_log(hosts=hosts, records=self._batch)
+            elif self._batch:
+                self._log.append(self._batch)
+            if self._must_sync and self._database.wait_for_disk:
+                self._log.sync()
+            self._batch = []
+            self._must_commit = self._must_sync = False
+
+    def close(self) -> None:
+        """Makes the store one file again. If that fails, the log stays beside it, as after a kill."""
+        log, self._log = self._log, None
+        if log is not None:
+            with self._database.explained():
+                self._database.checkpoint(log.close())
 
     @contextmanager
     def _halting(self) -> Iterator[None]:
@@ -116,8 +164,8 @@ def open_writer(
     path: StorePath, limits: Limits, *, simulated: bool, hashes_files: bool = False, trace: object = None
 ) -> Iterator[StoreWriter]:
     """Opens or creates a store for its one writer. Nothing is written to it until the run is under way."""
-    database = Database(path)
-    if isinstance(trace, str | os.PathLike) and os.path.realpath(trace) == database.path:
+    database = Database(path, wait_for_disk=not simulated)
+    if isinstance(trace, str | os.PathLike) and os.path.realpath(trace) in (database.path, database.log_path):
         raise database.error("the trace would overwrite the store; give each its own file")
     with ExitStack() as stack:
         with database.explained():
@@ -127,24 +175,28 @@ def open_writer(
             was_there = os.path.exists(database.path)
             stack.enter_context(lock.hold(database.path))
             if not was_there:
-                stack.callback(_remove_if_empty, database.path)
+                stack.callback(_remove_if_empty, database)
             stored = StoredRun(database, database.read())
             _check_same_world(stored, simulated)
-            writer = StoreWriter(stored, stack.enter_context(database.connect(wait_for_disk=not simulated)), setup)
+        writer = StoreWriter(stored, setup)
+        owner = os.getpid()
         try:
             yield writer
-            writer.flush()
+            if os.getpid() == owner:  # A forked process must leave its parent's log alone.
+                writer.flush()
+                writer.close()
         except BaseException as error:
+            if os.getpid() == owner:
+                with suppress(InputError):  # The first error is the one to report.
+                    writer.close()
             if writer.failure is None:
                 raise
             ctrl_c = [each for each in (error, error.__context__) if isinstance(each, KeyboardInterrupt)]
             raise (ctrl_c[0] if ctrl_c else writer.failure) from None
 
 
-def _must_be_durable(record: Record) -> bool:
-    if isinstance(record, Returned):
-        return record.call.effect is not None and not record.call.replayed
-    return isinstance(record, Call | ClaimRecord | Flag | Remembered | Started | Ended | RoundBegan)
+def _is_effect_result(record: Record) -> bool:
+    return isinstance(record, Returned) and record.call.effect is not None and not record.call.replayed
 
 
 def _check_same_world(stored: StoredRun, simulated: bool) -> None:
@@ -155,7 +207,8 @@ def _check_same_world(stored: StoredRun, simulated: bool) -> None:
         raise stored.database.error(f"the store holds a {was} run; give this {now} one a store of its own")
 
 
-def _remove_if_empty(path: str) -> None:
+def _remove_if_empty(database: Database) -> None:
     with suppress(OSError):
-        if not os.path.getsize(path):
-            os.remove(path)
+        if not os.path.getsize(database.path):
+            os.remove(database.path)
+            os.remove(database.log_path)

@@ -1,6 +1,7 @@
-"""Kills real coordinators at seeded points and checks what the store makes of it; then times opening large stores.
+"""Kills real coordinators at seeded points and checks what the store makes of it; then times opening large stores,
+and durable steps beside LangGraph's SQLite checkpointer.
 
-    python scripts/bench/store.py [--kills 500] [--seed 0] [--entries 10000 100000]
+    python scripts/bench/store.py [--kills 500] [--seed 0] [--entries 10000 100000] [--steps 800]
 
 The agents write what they really did to a witness file, and the store is judged against that.
 """
@@ -11,29 +12,32 @@ import multiprocessing
 import os
 import random
 import signal
+import statistics
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
 from unittest import mock
 
 import anyio
 
 import relevo
 from relevo.agents.state import ClaimRecord, Ended, Flag, Resolved
-from relevo.agents.store import StoreReader
-from relevo.agents.store.database import Database
+from relevo.agents.store import StoreReader, StoreWriter
 from relevo.sim.checks import check_invariants
+
+if TYPE_CHECKING:
+    from langchain_core.runnables import RunnableConfig
 
 STORE, WITNESS, RESULT = "run.db", Path("witness"), Path("result.json")
 MAX_KILLS_PER_STORE = 4
-COMMITS_PER_RUN = 80
+COMMITS_PER_RUN = 90
 MAX_DELAY_S = 0.003
 EFFECTS = {"lead/db/deep", "lead/api", "choose/tune", "choose/rewrite", "ship"}
 FINISHERS = {"scout", "lead", "lead/db", "lead/db/deep", "lead/api", "choose/tune", "ship"}
@@ -100,15 +104,15 @@ def coordinate(backend: str) -> None:
 
 
 def coordinate_until(backend: str, point: Point) -> None:
-    """Has SIGKILL sent at a point. A thread sends it, so that it can land in the middle of SQLite's work too."""
-    appended, commits = Database.append, itertools.count()
+    """Has SIGKILL sent at a point. A thread sends it, so that it can land in the middle of a write too."""
+    real_flush, commits = StoreWriter.flush, itertools.count()
 
-    def append(*args: Any, **tables: Any) -> None:
+    def flush(writer: StoreWriter) -> None:
         if next(commits) == point.commit:
             threading.Timer(point.delay_s, os.kill, (os.getpid(), signal.SIGKILL)).start()
-        appended(*args, **tables)
+        real_flush(writer)
 
-    with mock.patch.object(Database, "append", append):
+    with mock.patch.object(StoreWriter, "flush", flush):
         coordinate(backend)
 
 
@@ -125,7 +129,7 @@ def start(backend: str, point: Point = NEVER) -> bool:
 def look_after_kill(tally: Counter[str]) -> Iterator[str]:
     """Does what a person would: reads the store, settles unknown effects by looking at the world, and flags once."""
     seen = WITNESS.read_text().splitlines()
-    tally["kills inside a commit"] += os.path.exists(f"{STORE}-journal")
+    tally["kills inside a commit of SQLite"] += os.path.exists(f"{STORE}-journal")
     try:
         reader = StoreReader(STORE)
     except relevo.InputError as error:
@@ -225,10 +229,62 @@ def time_opening(entries: int, folder: str) -> None:
     print(f"{entries:,} entries ({records:,} records, {size:.1f} MB) open in {min(times):.2f} s of CPU, best of 3")
 
 
-def time_commits(folder: str, steps: int = 500) -> None:
-    began = time.perf_counter()
-    anyio.run(partial(relevo.coordinate, [relevo.Task("t", partial(chatty, steps))], store=f"{folder}/real.db"))
-    print(f"a call and a claim, each synced to disk, take {(time.perf_counter() - began) / steps * 1000:.1f} ms")
+async def relevo_steps(path: str, agents: int, steps: int) -> None:
+    """A step is a call and the claim that it leads to, which is on disk before the next step."""
+    run = await relevo.coordinate([relevo.Task(f"t{n}", partial(chatty, steps)) for n in range(agents)], store=path)
+    assert len(run.summary.confirmed) == agents * steps
+
+
+class Progress(TypedDict):
+    """The state of a LangGraph agent. It holds only the latest finding, so its checkpoints do not grow."""
+
+    number: int
+    finding: str
+
+
+async def langgraph_steps(path: str, agents: int, steps: int) -> None:
+    """A step is one node, whose checkpoint is on disk before the next step."""
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+    from langgraph.graph import END, START, StateGraph
+
+    async def step(state: Progress) -> Progress:
+        await nothing()
+        return {"number": state["number"] + 1, "finding": f"Something that was found in step {state['number']}"}
+
+    async def after_step(state: Progress) -> str:
+        return "step" if state["number"] < steps else END
+
+    async def run_agent(name: str) -> None:
+        config: RunnableConfig = {"configurable": {"thread_id": name}, "recursion_limit": steps + 10}
+        state = await graph.ainvoke(Progress(number=0, finding=""), config, durability="sync")
+        assert state["number"] == steps
+
+    builder = StateGraph(Progress).add_node(step).add_edge(START, "step").add_conditional_edges("step", after_step)
+    async with AsyncSqliteSaver.from_conn_string(path) as saver, anyio.create_task_group() as group:
+        graph = builder.compile(saver)
+        for number in range(agents):
+            group.start_soon(run_agent, f"t{number}")
+
+
+def steps_per_second(run: Callable[[str, int, int], Awaitable[None]], agents: int, steps: int) -> float:
+    """Opening and closing the file are included."""
+    with tempfile.TemporaryDirectory() as folder:
+        began = time.perf_counter()
+        anyio.run(run, os.path.join(folder, STORE), agents, steps // agents)
+        return steps // agents * agents / (time.perf_counter() - began)
+
+
+def compare_steps(agents: int, steps: int) -> None:
+    steps_per_second(langgraph_steps, 1, 1)  # So that no import is timed.
+    ours, theirs = [], []
+    for _ in range(5):
+        ours.append(steps_per_second(relevo_steps, agents, steps))
+        theirs.append(steps_per_second(langgraph_steps, agents, steps))
+    relevo_rate, langgraph_rate = statistics.median(ours), statistics.median(theirs)
+    print(
+        f"durable steps per second, {agents} at once, median of 5: "
+        f"Relevo {relevo_rate:,.0f}, LangGraph {langgraph_rate:,.0f} ({relevo_rate / langgraph_rate:.1f}x)"
+    )
 
 
 if __name__ == "__main__":
@@ -236,11 +292,14 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=500)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--entries", type=int, nargs="*", default=[10_000, 100_000])
+    parser.add_argument("--steps", type=int, default=800)
     args = parser.parse_args()
     all_held = kill_many(args.kills, args.seed)
     with tempfile.TemporaryDirectory() as scratch:
         for size in args.entries:
             time_opening(size, scratch)
-        if args.entries:
-            time_commits(scratch)
+    if args.steps:
+        os.environ["LANGSMITH_TRACING"] = "false"
+        for agents in (1, 8):
+            compare_steps(agents, args.steps)
     sys.exit(0 if all_held else 1)

@@ -1,5 +1,6 @@
 """What can be wrong with a store, and that it is left as it was."""
 
+import errno
 import os
 import signal
 import sqlite3
@@ -15,7 +16,7 @@ from hypothesis import strategies as st
 from kit import keys, outcomes
 
 import relevo
-from relevo.agents.store import StoreReader, database
+from relevo.agents.store import StoreReader, database, lock, redo_log
 
 STORE = Path("run.db")
 COMMANDS = [("run", "lost-morning"), ("session", "list"), ("session", "flag", "--refuted", "pool")]
@@ -244,18 +245,18 @@ def test_a_full_disk_ends_the_run_and_no_agent_can_carry_on(process, start):
 
 
 def test_a_run_goes_on_once_there_is_room_again_whichever_write_failed(monkeypatch):
-    append, whole = database.Database.append, relevo.simulate("lost-morning")
+    write, whole = redo_log.RedoLog._write, relevo.simulate("lost-morning")
     for room in range(100):
         left = iter(range(room))
 
-        def filling(self, connection, left=left, **tables):
+        def filling(self, data, left=left):
             if next(left, None) is None:
-                connection.execute("PRAGMA max_page_count = 1")
-                tables["hosts"] = [(None, "x" * 50_000)]
-            append(self, connection, **tables)
+                write(self, data[: len(data) // 2])
+                raise OSError(errno.ENOSPC, "No space left on device")
+            write(self, data)
 
         with monkeypatch.context() as patch:
-            patch.setattr(database.Database, "append", filling)
+            patch.setattr(redo_log.RedoLog, "_write", filling)
             try:
                 relevo.simulate("lost-morning", store=f"{room}.db")
                 break
@@ -278,7 +279,38 @@ def test_a_store_that_is_deleted_in_mid_run_ends_it():
 
 def test_a_program_that_keeps_the_file_locked_is_named(monkeypatch):
     relevo.simulate("lost-morning", store=STORE)
-    monkeypatch.setattr(database, "_BUSY_TIMEOUT_S", 0)
-    with closing(sqlite3.connect(STORE)) as other, pytest.raises(relevo.InputError, match="kept the store locked"):
-        other.execute("BEGIN EXCLUSIVE")
-        relevo.simulate("lost-morning", store=STORE)
+    monkeypatch.setattr(lock, "_ACCESS_TIMEOUT_S", 0)
+    source = "import sqlite3; other = sqlite3.connect('run.db'); other.execute('BEGIN EXCLUSIVE'); print(); input()"
+    with subprocess.Popen([sys.executable, "-uc", source], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        with pytest.raises(relevo.InputError, match="kept the store locked"):
+            relevo.simulate("lost-morning", store=STORE)
+        other.communicate(b"\n")
+
+
+def test_a_thread_that_reads_the_file_does_not_drop_our_lock(process):
+    relevo.simulate("lost-morning", store=STORE)
+    with lock.access(str(STORE), write=True):
+        STORE.read_bytes()
+        other = process("import sqlite3; sqlite3.connect('run.db', timeout=0).execute('SELECT * FROM records')")
+    assert "database is locked" in other.stderr
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "from relevo.cli import main; main(['session', 'list', '--store', 'run.db'])",
+        "from relevo.cli import main; main(['session', 'flag', '--refuted', 'a', '--store', 'run.db'])",
+        "relevo.Session('debug', store='run.db')",
+        "relevo.simulate('lost-morning', store='run.db')",
+    ],
+)
+def test_a_system_without_file_locks_gets_advice(process, use):
+    done = process(f"""
+        sys.modules["fcntl"] = None
+        try:
+            {use}
+        except relevo.InputError as error:
+            sys.exit(str(error))
+    """)
+    assert done.stderr.startswith("run.db: a store needs the file locks") and not files()

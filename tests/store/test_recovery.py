@@ -13,8 +13,7 @@ import relevo
 from relevo.agents.runtime import attempt
 from relevo.agents.session import Lifecycle
 from relevo.agents.state import Flag, Resolved
-from relevo.agents.store import StoreReader
-from relevo.agents.store.database import Database
+from relevo.agents.store import StoreReader, StoreWriter
 from relevo.sim.scenario import bundled
 
 NESTED = {
@@ -38,24 +37,25 @@ NESTED = {
 
 @pytest.fixture
 def commits(monkeypatch):
-    """Runs a function, and returns run.db as it was after each commit: all that a kill can leave."""
+    """Runs a function, and returns the store's files as they were after each commit: all that a kill can leave."""
 
     def during(work):
-        append, images = Database.append, []
+        flush, images = StoreWriter.flush, []
 
-        def spy(*args, **tables):
-            append(*args, **tables)
-            images.append(Path("run.db").read_bytes())
+        def spy(writer):
+            flush(writer)
+            images.append({path: path.read_bytes() for path in Path().glob("run.db*")})
 
         with monkeypatch.context() as patch:
-            patch.setattr(Database, "append", spy)
+            patch.setattr(StoreWriter, "flush", spy)
             return work(), images
 
     return during
 
 
 def put_back(image):
-    Path("run.db").write_bytes(image)
+    for path, data in image.items():
+        path.write_bytes(data)
     snapshot = StoreReader("run.db")
     if unknown := [Resolved(effect.key, True) for effect in snapshot.unsettled if effect.status == "unknown"]:
         snapshot.request(unknown)
@@ -209,7 +209,7 @@ def test_an_effect_that_was_killed_is_not_run_again_until_someone_says_so(proces
 
 
 def test_real_kills_at_seeded_points_lose_and_repeat_nothing():
-    command = [sys.executable, ROOT / "scripts" / "bench/store.py", "--kills", "10", "--entries"]
+    command = [sys.executable, ROOT / "scripts" / "bench/store.py", "--kills", "10", "--steps", "0", "--entries"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "kills: 10\n" in done.stdout
