@@ -1,7 +1,7 @@
 """The one pipeline that every tool call and model request goes through."""
 
 from relevo.agents.calls.faults import FaultInjector, glob, strike
-from relevo.agents.calls.idempotency import Idempotency
+from relevo.agents.calls.idempotency import Idempotency, SharedEffects
 from relevo.agents.calls.invocation import Invocation, Stage, StageFactory
 from relevo.agents.calls.pipeline import Pipeline
 from relevo.agents.calls.scope import AttemptScope, EventLoop
@@ -14,6 +14,7 @@ __all__ = [
     "Idempotency",
     "Invocation",
     "Pipeline",
+    "SharedEffects",
     "SourceWatcher",
     "Stage",
     "StageFactory",

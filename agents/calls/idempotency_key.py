@@ -1,69 +1,85 @@
-"""A key for an effect that was given none. It is the same in any process, and gives no argument away.
+"""The key of an effect that was given none: `task:tool:digest`.
 
-Whatever the effect may itself alter must stay out of its key, or a retry would run it again. So a key leaves out what
-a function closes over, a method's object, and an object's private or compound attributes.
+Within a task and a tool, an effect is known by its identity, which is the fingerprint of its source and arguments. The
+key is only its name. It is the first of these that applies:
+
+1. The key that this identity has had before.
+2. That of an effect of release 0.1, which had no identities, if it matches and no other identity has taken it.
+3. For arguments of JSON types, the key that release 0.1 would give, unless a different call has it.
+4. One that ends in the identity.
 """
 
-import hashlib
-import inspect
-import json
-import os
-from collections.abc import Mapping
-from functools import partial
+from functools import cached_property
+from typing import NamedTuple
 
-from pydantic_core import to_jsonable_python
-
-from relevo.schemas.text import encodable
-
-_MAX_ARGUMENT_DEPTH = 20
+from relevo.agents.calls.fingerprint import Fingerprint, bound_arguments
+from relevo.agents.calls.invocation import Invocation
+from relevo.agents.calls.released_key import ReleasedDigests, released_digests
+from relevo.agents.state import Effects, EffectState
 
 
-def effect_key(task: str, tool: str, source: str | None, fn: object, args: tuple[object, ...]) -> str:
-    digest = hashlib.sha256(json.dumps(_canonical([source, _bound(fn), args], _MAX_ARGUMENT_DEPTH)).encode())
-    return f"{task}:{tool}:{digest.hexdigest()[:16]}"
+class Match(NamedTuple):
+    """A call's key, and the words for a warning if that is a guess."""
+
+    key: str
+    doubt: str | None = None
 
 
-def _bound(fn: object) -> list[object]:
-    """The arguments that a function comes with: a partial's, and the path whose method it is."""
-    if isinstance(fn, partial):
-        return [*_bound(fn.func), fn.args, fn.keywords]
-    owner = getattr(fn, "__self__", None)
-    return [os.fspath(owner)] if isinstance(owner, os.PathLike) else []
+class Identity:
+    """What a call without a key is known by."""
 
+    def __init__(self, task: str, call: Invocation) -> None:
+        self._task = task
+        self._call = call
+        self._arguments = [call.source, bound_arguments(call.fn), call.args]
+        self.fingerprint = Fingerprint(self._arguments)
 
-def _name(fn: object) -> str:
-    return _name(fn.func) if isinstance(fn, partial) else getattr(fn, "__qualname__", type(fn).__qualname__)
+    def match(self, effects: Effects) -> Match:
+        tool, digest = self._call.tool, self.fingerprint.digest
+        known = effects.by_identity.get((tool, digest), {}).get(self._task)
+        if known:
+            return Match(known)
+        own_key = f"{self._task}:{tool}:{digest}"
+        unmatched = effects.unmatched.get(tool, {}).get(self._task)
+        if unmatched is not None:
+            match = self._match_released(effects, unmatched, own_key)
+            if match:
+                return match
+        if self.fingerprint.is_json:
+            for key in self._released_keys(self._task):
+                if key not in effects.by_key:
+                    return Match(key)
+        return Match(own_key)
 
+    def _match_released(self, effects: Effects, unmatched: dict[str, EffectState], own_key: str) -> Match | None:
+        tool, keys = self._call.tool, self._released_keys(self._task)
+        for key in keys:
+            if key in unmatched:
+                return Match(key)
+        if unmatched and not self._released.is_complete:
+            for effect in unmatched.values():
+                if effect.call.source == self._call.source and effect.status != "not_done":
+                    why = "a set in its arguments may have had any order"
+                    return Match(effect.key, f"took {tool} for the effect {effect.key} of release 0.1, as {why}")
+        for key in keys:
+            if key in effects.by_key and effects.by_key[key].call.identity is None:
+                return Match(own_key, f"ran the effect {tool}, which release 0.1 did not tell apart from {key}")
+        return None
 
-def _canonical(value: object, depth: int) -> object:
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if depth == 0:
-        return type(value).__qualname__
-    if isinstance(value, list | tuple):
-        return [_canonical(item, depth - 1) for item in value]
-    if isinstance(value, Mapping | set | frozenset):
-        items = value.items() if isinstance(value, Mapping) else value
-        return sorted((_canonical(item, depth - 1) for item in items), key=json.dumps)
-    if isinstance(value, bytes | bytearray):
-        return value.hex()
-    if isinstance(value, partial) or inspect.isroutine(value):
-        return [_name(value), _canonical(_bound(value), depth - 1)]
-    if hasattr(value, "model_dump") or hasattr(value, "__dataclass_fields__"):
-        return _canonical(to_jsonable_python(value, fallback=_identify, bytes_mode="hex"), depth - 1)
-    return _identify(value)
+    def effect_of(self, task: str, effects: Effects) -> EffectState | None:
+        """The effect that another task has run with the same tool and arguments."""
+        tool = self._call.tool
+        known = effects.by_identity.get((tool, self.fingerprint.digest), {}).get(task)
+        if known:
+            return effects.by_key[known]
+        unmatched = effects.unmatched.get(tool, {}).get(task)
+        if not unmatched:
+            return None
+        return next((unmatched[key] for key in self._released_keys(task) if key in unmatched), None)
 
+    def _released_keys(self, task: str) -> list[str]:
+        return [f"{task}:{self._call.tool}:{digest}" for digest in self._released.digests]
 
-def _identify(value: object) -> object:
-    """An object by its repr or, where that is only an address, by its class and plain public attributes."""
-    if " at 0x" not in (text := encodable(repr(value))):
-        return text
-    plain = [(name, getattr(value, name, None)) for name in (*getattr(value, "__dict__", ()), *_slots(value))]
-    return [
-        _name(value),
-        sorted((n, v) for n, v in plain if not n.startswith("_") and isinstance(v, str | int | float)),
-    ]
-
-
-def _slots(value: object) -> tuple[str, ...]:
-    return tuple(getattr(type(value), "__slots__", ()))
+    @cached_property
+    def _released(self) -> ReleasedDigests:
+        return released_digests(self._arguments)

@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from relevo.agents.errors import ToolError
 from relevo.agents.state import Call, Entry, Started, State
 
 
@@ -23,6 +22,10 @@ class Invocation:
     timeout_s: float | None = None
 
     effect_key: str | None = None
+    identity: str | None = None
+    """This and the next two go into its records, which explain them."""
+    captured: dict[str, list[str]] | None = None
+    altered: list[str] | None = None
     is_repeat: bool = False
     """It asks for an effect that has run, or may have."""
     is_answered: bool = False
@@ -30,8 +33,6 @@ class Invocation:
     is_held_back: bool = False
     """It is an effect that may not run yet, as its start is not on disk."""
     result: Any = None
-    refusal: ToolError | None = None
-    """Why a repeat cannot be answered."""
     late_error: Exception | None = None
     """What the agent is told of an effect that finished, but not in time."""
     version_after: str | None = None

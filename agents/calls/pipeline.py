@@ -225,6 +225,8 @@ class Pipeline:
             call.premises,
             call.effect_key,
             call.is_repeat,
+            call.identity,
+            call.captured,
         )
         self._state.write(call.record)
 
@@ -268,7 +270,7 @@ class Pipeline:
                     Flag("file_changed", source, why, exempt_task=record.task, edit=record, version=version)
                 )
             version_after = None if error in NEVER_RAN else call.version_after
-            self._state.write(Returned(record, error, result, version_after, never_ran=call.is_held_back))
+            self._state.write(Returned(record, error, result, version_after, call.is_held_back, call.altered))
 
 
 def _is_being_cancelled(error: BaseException) -> bool:

@@ -13,7 +13,7 @@ from typing import Protocol
 
 import anyio
 
-from relevo.agents.calls import AttemptScope, EventLoop, Idempotency, Pipeline, SourceWatcher
+from relevo.agents.calls import AttemptScope, EventLoop, Idempotency, Pipeline, SharedEffects, SourceWatcher
 from relevo.agents.errors import leaves
 from relevo.agents.runtime.api import Context, Task
 from relevo.agents.runtime.branches import settle
@@ -33,7 +33,7 @@ class Supervisor(Protocol):
     lifecycle: Lifecycle
     loop: EventLoop
     sources: SourceWatcher | None
-    running_effects: dict[str, anyio.Event]
+    effects: SharedEffects
 
     def start(self, attempt: Attempt) -> Started: ...
 
@@ -113,7 +113,7 @@ class Attempt:
         supervisor = self._supervisor
         state, host = supervisor.state, supervisor.host
         self.started = started = supervisor.start(self)
-        self._effects = Idempotency(state, started, supervisor.running_effects)
+        self._effects = Idempotency(state, started, supervisor.effects)
         stages = list(filter(None, [make_stage(state, started) for make_stage in host.stages]))
         self.pipeline = Pipeline(state, started, self.scope, supervisor.sources, self._effects, stages, host.sync)
         self.scope.start()

@@ -10,9 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
-import anyio
-
-from relevo.agents.calls import EventLoop, SourceWatcher
+from relevo.agents.calls import EventLoop, SharedEffects, SourceWatcher
 from relevo.agents.runtime.api import Task
 from relevo.agents.runtime.attempt import Attempt, run_side_by_side
 from relevo.agents.runtime.host import Host
@@ -41,7 +39,7 @@ class Coordinator:
         self.host = host
         self.lifecycle = Lifecycle(state)
         self.tasks: dict[TaskState, Task] = {}
-        self.running_effects: dict[str, anyio.Event] = {}
+        self.effects = SharedEffects()
         self.stopped: Literal["max_rounds"] | None = None
         """Why the run ended with work still open."""
         self._rounds_left = max_rounds
@@ -145,6 +143,7 @@ class Coordinator:
     def _declare(self, task: Task, parent: Attempt | None) -> TaskState:
         prefix = f"{parent.task_state.path}/" if parent else ""
         path = prefix + task.id
+        self.effects.declared.add(path)
         known = self.state.tasks.by_path.get(path)
         is_branch = parent is not None and bool(parent.task.alternatives)
         if not parent or not is_branch:

@@ -5,11 +5,13 @@ running --returned--------------------> done
         --failed in any other way-----> unknown, until a person resolves it to one of those two
 """
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from relevo.agents.state.ledger import Ledger, is_exempt
+from relevo.agents.state.edits import Edit, Edits
+from relevo.agents.state.ledger import Ledger, explain, is_exempt
 from relevo.agents.state.records import Call, Flag, Resolved, Returned
 from relevo.schemas.summary import Effect, EffectStatus
 
@@ -30,6 +32,9 @@ class EffectState:
     """The record in which a person last resolved it. Flags before that no longer count against it."""
     last_asked_in: int = 0
     """The last attempt of its task that called it."""
+    edit: Edit | None = None
+    undone_at: str | None = None
+    """The version at which a repeat found its edit undone."""
 
     def public(self) -> Effect:
         return Effect(key=self.key, task=self.call.task, tool=self.call.tool, status=self.status)
@@ -42,6 +47,13 @@ class Effects:
         self.by_key: dict[str, EffectState] = {}
         self.by_task: defaultdict[str, dict[str, EffectState]] = defaultdict(dict)
         """The effects that each task has called, whoever ran them."""
+        self.by_identity: dict[tuple[str, str], dict[str, str]] = {}
+        """By tool and identity, the key that each task has for such a call."""
+        self.unmatched: dict[str, dict[str, dict[str, EffectState]]] = {}
+        """By tool, task and key, the effects that release 0.1 made a key for, until a call is matched with each."""
+        self.altered: set[str] = set()
+        """The variables and attributes that effects have been seen to alter, named as in `Call.captured`."""
+        self.edits = Edits()
         self._ledger = ledger
 
     def retracted_premise(self, effect: EffectState) -> Flag | None:
@@ -53,33 +65,75 @@ class Effects:
                     return flag
         return None
 
+    def why_stale(self, effect: EffectState) -> str | None:
+        """What has happened since an effect ran, if it can no longer be replayed as done."""
+        if effect.undone_at is not None:
+            return f"its edit of {effect.call.source} was undone"
+        flag = self.retracted_premise(effect)
+        return explain(flag) if flag else None
+
     def is_unsettled(self, effect: EffectState) -> bool:
-        """Whether it needs a person: nobody knows if it happened, or it was done on a retracted premise."""
-        return effect.status == "unknown" or (effect.status == "done" and self.retracted_premise(effect) is not None)
+        """Whether it needs a person: nobody knows if it happened, or it is stale."""
+        return effect.status == "unknown" or (effect.status == "done" and self.why_stale(effect) is not None)
 
     # The methods below are the steps of `State.apply`.
 
     def begin(self, key: str, call: Call) -> None:
         if not call.replayed:
-            self.by_key[key] = EffectState(key, call)
+            self.by_key[key] = EffectState(key, call, edit=self.edits.begin(call))
         effect = self.by_task[call.task][key] = self.by_key[key]
         effect.last_asked_in = call.attempt
+        if call.replayed and effect.status == "done" and call.source == effect.call.source:
+            is_undone = self.edits.fate(effect.edit, call) == "undone"
+            effect.undone_at = call.version if is_undone else None
+        if call.identity is not None:
+            self.by_identity.setdefault((call.tool, call.identity), {})[call.task] = key
+            self.unmatched.get(call.tool, {}).get(call.task, {}).pop(key, None)
+        elif not call.replayed and _was_derived(key, call):
+            self.unmatched.setdefault(call.tool, {}).setdefault(call.task, {})[key] = effect
 
     def end(self, key: str, returned: Returned) -> None:
         if returned.call.replayed:
             return
         effect = self.by_key[key]
         effect.result = returned.result
+        self.altered.update(returned.altered or ())
         if returned.error is None:
             effect.status = "done"
         elif returned.error in NEVER_RAN or returned.never_ran:
             effect.status = "not_done"
         else:
             effect.status = "unknown"
+        if effect.edit:
+            effect.edit.after = effect.edit.before if effect.status == "not_done" else returned.version
+            effect.edit.ended_in = returned.id
+
+    def note_change(self, flag: Flag) -> None:
+        """An edit of a file is also an edit of each folder that holds it, and the other way round."""
+        known = self._ledger.sources.get(flag.target)
+        if flag.edit and flag.edit.source != flag.target and known and known.version is not None:
+            self.edits.add(Edit(flag.target, known.version, flag.edit.id, flag.version, flag.id))
 
     def resolve(self, resolved: Resolved) -> None:
         effect = self.by_key[resolved.effect]
+        if effect.edit:
+            self._resolve_edit(effect, effect.edit, resolved)
         if effect.status != "done":
             effect.result = resolved.result
         effect.status = "done" if resolved.happened else "not_done"
         effect.resolved_at = resolved.id
+        effect.undone_at = None
+
+    def _resolve_edit(self, effect: EffectState, edit: Edit, resolved: Resolved) -> None:
+        accepted = effect.undone_at
+        if resolved.happened and accepted is not None:
+            effect.edit = self.edits.add(Edit(edit.source, accepted, resolved.id, accepted, resolved.id))
+        elif effect.status == "unknown" and edit.after in (None, edit.before):
+            # If it happened, it did so after its call had ended, and nobody saw what it left.
+            edit.after = None if resolved.happened else edit.before
+
+
+def _was_derived(key: str, call: Call) -> bool:
+    """Whether a key has the form of one that was made from a call's arguments."""
+    prefix, _, digest = key.rpartition(":")
+    return prefix == f"{call.task}:{call.tool}" and re.fullmatch("[0-9a-f]{16}", digest) is not None

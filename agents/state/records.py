@@ -63,6 +63,10 @@ class Call(Entry):
     """The effect's key, if it is one."""
     replayed: bool = False
     """It repeats a finished effect, so the tool does not run."""
+    identity: str | None = None
+    """A digest of the source and arguments of an effect that was given no key. Release 0.1 recorded none."""
+    captured: dict[str, list[str]] | None = None
+    """Digests of what such an effect ran with besides its arguments, such as the attributes of a method's object."""
 
 
 @_record
@@ -75,6 +79,8 @@ class Returned(Record):
     version: str | None = None
     never_ran: bool = False
     """The effect was stopped while its start was being stored, so it has not happened, whatever the error."""
+    altered: list[str] | None = None
+    """The names in its call's `captured` that the effect has changed."""
 
 
 @_record

@@ -118,6 +118,7 @@ class State:
             case records.Flag():
                 if not self.ledger.has_flags:
                     self.ledger.build_index(self.journal, self.sessions.contents())
+                self.effects.note_change(record)  # While the ledger has the version from before.
                 self.ledger.add_flag(record)
                 self.tasks.note_retractions()
                 if record.kind == "file_changed":

@@ -72,8 +72,9 @@ KINDS: dict[str, tuple[type[Record], dict[str, _Codec | None]]] = {
     "note": (records.Noted, _fields("event", fields=_VALUE)),
 }
 ADDED: dict[str, dict[str, _Codec | None]] = {
+    "call": _fields("identity captured"),
     "constraint": _fields("withdrawn"),
-    "return": _fields("never_ran"),
+    "return": _fields("never_ran altered"),
     "claim": _fields("by_default replaces"),
     "flag": _fields("version", edit=_REF),
 }

@@ -68,7 +68,7 @@ def _claim(ledger: Ledger, claim: ClaimRecord) -> ClaimView:
 
 def _unsettled(state: State, effect: EffectState) -> UnsettledEffect:
     naming = {"key": effect.key, "task": effect.call.task, "tool": effect.call.tool}
-    flag = state.effects.retracted_premise(effect)
-    if effect.status == "done" and flag:
-        return UnsettledEffect(**naming, status="stale", reason=f"it has run, but since then {explain(flag)}")
+    why = state.effects.why_stale(effect)
+    if effect.status == "done" and why:
+        return UnsettledEffect(**naming, status="stale", reason=f"it has run, but since then {why}")
     return UnsettledEffect(**naming, status="unknown", reason="it began, and nobody knows how it ended")

@@ -21,7 +21,7 @@ def go_on(name, tasks):
 
 def test_effects_without_keys_are_recognised():
     run = go_on("plain", released_agents.plain(max_attempts=2))
-    assert [name for name in released_agents.ran if name != "mail"] == []
+    assert (released_agents.ran, run.warnings) == ([], [])
     assert run.summary.confirmed[0].text.startswith("ship done, refund done, email done, notify done")
 
 
@@ -30,5 +30,5 @@ def test_an_adapter_resumes_its_history_and_repeats_no_effect(name, module):
     pytest.importorskip(module)
     requests = []
     run = go_on(name, getattr(released_agents, f"with_{name}")(2, requests))
-    assert (run.status, released_agents.ran) == ("complete", [])
+    assert (run.status, released_agents.ran, run.warnings) == ("complete", [], [])
     assert "refund done" in requests[0] and "done before" in requests[-1]
