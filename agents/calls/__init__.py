@@ -1,5 +1,6 @@
 """The one pipeline that every tool call and model request goes through."""
 
+from relevo.agents.calls.disk import Disk
 from relevo.agents.calls.faults import FaultInjector, glob, strike
 from relevo.agents.calls.idempotency import Idempotency, SharedEffects
 from relevo.agents.calls.invocation import Invocation, Stage, StageFactory
@@ -9,6 +10,7 @@ from relevo.agents.calls.sources import SourceWatcher
 
 __all__ = [
     "AttemptScope",
+    "Disk",
     "EventLoop",
     "FaultInjector",
     "Idempotency",

@@ -12,12 +12,14 @@ The pipeline also remembers which calls failed and which were cancelled, so that
 """
 
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import anyio
 import anyio.lowlevel
 
+from relevo.agents.calls.disk import Disk
 from relevo.agents.calls.invocation import Invocation, Stage
 from relevo.agents.calls.scope import AttemptScope
 from relevo.agents.calls.sources import SourceWatcher
@@ -40,7 +42,7 @@ class Pipeline:
         sources: SourceWatcher | None,
         effects: Stage,
         stages: Sequence[Stage],
-        sync: Callable[[], Awaitable[None]] | None = None,
+        disk: Disk | None = None,
     ) -> None:
         self.failed_calls: list[tuple[BaseException, Call]] = []
         self.cancelled_calls: list[Call] = []
@@ -52,7 +54,7 @@ class Pipeline:
         self._scope = scope
         self._sources = sources
         self._stages = stages
-        self._sync = sync
+        self._disk = disk
         self._effect_stages = (effects, *stages)
         self._in_flight = state.tasks.by_path[started.task].in_flight
         self._driven: dict[Invocation, None] = {}
@@ -140,16 +142,16 @@ class Pipeline:
         return call.result
 
     async def _sync_start(self, call: Invocation) -> None:
-        if self._sync and call.effect and not call.is_repeat:
+        if self._disk and call.effect and not call.is_repeat:
             call.is_held_back = True
-            await self._sync()
+            await self._disk.sync()
             await anyio.lowlevel.checkpoint_if_cancelled()
             call.is_held_back = False
 
     async def _sync_result(self, call: Invocation) -> None:
-        if self._sync and call.effect:
+        if self._disk and call.effect:
             with anyio.CancelScope(shield=True):  # The effect has happened, so its caller should hear of it.
-                await self._sync()
+                await self._disk.sync()
 
     async def _perform(self, call: Invocation) -> None:
         try:
@@ -164,7 +166,8 @@ class Pipeline:
 
     async def _run_tool_in_time(self, call: Invocation, timeout_s: float) -> None:
         """A tool that blocks cannot be cancelled, and returns late. That is a timeout too."""
-        with anyio.move_on_after(timeout_s) as limit:
+        limit = anyio.move_on_after(timeout_s)
+        with limit, self._disk.not_counted_in(limit) if self._disk else nullcontext():
             await self._run_tool(call)
         if limit.cancelled_caught or self._scope.loop.time() > limit.deadline:
             error = TimeoutError(f"{call.tool} took over {format_duration(timeout_s)}")

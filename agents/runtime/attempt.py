@@ -97,8 +97,8 @@ class Attempt:
             await self.scope.close()
             if self.task_state.running:
                 self._finish(raised)
-                if self._supervisor.host.sync:
-                    await self._supervisor.host.sync()
+                if self._supervisor.host.disk:
+                    await self._supervisor.host.disk.sync()
         except BaseException as error:
             self._supervisor.halt(error)
             if self.task_state.running:
@@ -115,7 +115,7 @@ class Attempt:
         self.started = started = supervisor.start(self)
         self._effects = Idempotency(state, started, supervisor.effects)
         stages = list(filter(None, [make_stage(state, started) for make_stage in host.stages]))
-        self.pipeline = Pipeline(state, started, self.scope, supervisor.sources, self._effects, stages, host.sync)
+        self.pipeline = Pipeline(state, started, self.scope, supervisor.sources, self._effects, stages, host.disk)
         self.scope.start()
 
     def _work(self) -> Awaitable[object]:

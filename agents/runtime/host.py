@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from relevo.agents.calls import StageFactory
+from relevo.agents.calls import Disk, StageFactory
 from relevo.agents.session import Versions
 from relevo.schemas.decision import Decision, Signals
 
@@ -30,8 +30,8 @@ class Host:
     """None if the run is real."""
     may_use_threads: bool = True
     """False if no agent can start a thread, as with scripts."""
-    sync: Callable[[], Awaitable[None]] | None = None
-    """Waits until the records so far are on disk. None if the run waits for no disk."""
+    disk: Disk | None = None
+    """The store of a real run. A simulation waits for no disk."""
 
 
 def start_real_clock(stored: StoredRun | None) -> Callable[[], float]:

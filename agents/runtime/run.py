@@ -108,7 +108,7 @@ def open_run(
             how = {"simulated": host.seed is not None, "hashes_files": files is not None, "trace": trace}
             writer = stack.enter_context(open_store(store, settings.policy, **how))
             if host.seed is None:
-                host = replace(host, sync=writer.sync)
+                host = replace(host, disk=writer)
         clock = host.start_clock(writer.stored if writer else None)
         state = State(clock, settings.model.cache, may_use_threads=host.may_use_threads)
         stack.callback(state.seal)

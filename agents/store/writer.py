@@ -20,7 +20,9 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+
+import anyio
 
 from relevo.agents.state import Call, ClaimRecord, Ended, Flag, Record, Remembered, Returned, RoundBegan, Started, State
 from relevo.agents.store import lock
@@ -29,6 +31,7 @@ from relevo.agents.store.format import encode
 from relevo.agents.store.group_commit import GroupCommit
 from relevo.agents.store.recovery import Setup, StoredRun, apply_request
 from relevo.agents.store.redo_log import RedoLog, Row
+from relevo.agents.store.stalls import Stalls
 from relevo.schemas.decision import Limits
 from relevo.schemas.errors import InputError
 
@@ -51,6 +54,7 @@ class StoreWriter:
         self._log: RedoLog | None = None
         """None until the first commit."""
         self._group_commit = GroupCommit()
+        self._stalls = Stalls()
         self._batch: list[Row] = []
         self._must_commit = False
         self._must_sync = False
@@ -73,7 +77,7 @@ class StoreWriter:
     def apply_requests(self) -> None:
         """Writes the flags and resolutions that have been asked for from outside the run."""
         with self._state.transaction.lock:
-            with self._halting():
+            with self._halting(), self._stalls.measured():
                 requests = self._database.new_requests(self._requests_taken)
             for request in requests:
                 self._requests_taken += 1
@@ -122,6 +126,9 @@ class StoreWriter:
         with self._halting():
             pass  # It raises if the store has failed, here or while we waited.
 
+    def not_counted_in(self, limit: anyio.CancelScope) -> AbstractContextManager[None]:
+        return self._stalls.excused_from(limit)
+
     def abort(self, error: BaseException) -> None:
         self.failure = self.failure or error
 
@@ -133,7 +140,8 @@ class StoreWriter:
             elif self._batch:
                 self._log.append(self._batch)
             if self._must_sync and self._database.wait_for_disk:
-                self._log.sync()
+                with self._stalls.measured():
+                    self._log.sync()
             self._batch = []
             self._must_commit = self._must_sync = False
 

@@ -98,6 +98,33 @@ async def test_waiting_for_the_disk_does_not_use_up_a_timeout(disk):
     assert (await coordinate(sender)).status == "complete"
 
 
+async def test_a_siblings_confirm_on_a_slow_disk_does_not_use_up_a_timeout(disk):
+    async def read():
+        began.set()
+        await confirmed.wait()
+
+    async def reader(ctx):
+        await ctx.call("read", read, timeout=0.5)
+
+    async def confirmer(ctx):
+        await began.wait()
+        disk.is_ready.clear()
+        threading.Timer(0.6, disk.is_ready.set).start()
+        ctx.confirm("slow")
+        await anyio.sleep(0.001)
+        confirmed.set()
+
+    began, confirmed = anyio.Event(), anyio.Event()
+    assert (await coordinate(reader, confirmer)).status == "complete"
+
+
+async def test_a_slow_tool_still_times_out(disk):
+    async def body(ctx):
+        await ctx.call("hang", anyio.sleep_forever, timeout=0.01)
+
+    assert outcome(await coordinate(body), "t0").error.kind == "timeout"
+
+
 async def test_an_effect_that_is_cancelled_before_its_start_is_on_disk_has_not_happened(disk):
     async def send():
         sent.append(True)
