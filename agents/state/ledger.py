@@ -121,9 +121,12 @@ class Ledger:
             entry = self.discarded(key, viewer)
             if isinstance(entry, ClaimRecord) and (cause := self.discarded_by(entry)):
                 yield Discarded(key=key, text=entry.text, reason=explain(cause, key))
+        losers: dict[str, str] = {}
         for settled in self._settled:
             if self._is_visible(settled.branch_path, viewer):
-                yield from (Discarded(key=path, text="", reason=why) for path, why in settled.losers.items())
+                losers |= settled.losers
+                losers.pop(settled.winner, None)
+        yield from (Discarded(key=path, text="", reason=why) for path, why in losers.items())
 
     def scope_of_refutation(self, key: str, viewer: str) -> str:
         """The branch in which a refutation applies. A premise that branches share is refuted for them all."""

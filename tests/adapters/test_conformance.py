@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import anyio
+import pytest
 from adapters.frameworks import confirm, expiring, explode, ping, use
 from kit import decisions, keys, outcome
 
@@ -146,3 +147,19 @@ def test_a_conversation_and_its_effects_are_resumed_from_a_store(framework, tmp_
     run, model = go_on(use("page"), confirm("a"))
     assert (run.status, pings) == ("complete", [1])
     assert [request.count("PAGED") for request in model.requests[:2]] == [1, 2]
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["read-first", "claim-first"])
+def test_a_claim_in_the_same_turn_as_a_read_rests_on_it(framework, order):
+    async def look():
+        await anyio.sleep(0.01)
+        return "seen"
+
+    async def change(ctx):
+        ctx.changed("doc")
+
+    if type(framework).__name__ == "Plain":
+        pytest.skip("a plain agent has no turns")
+    body = framework.agent([use("look"), confirm("k")][::order], tools=[look], sources={"look": "doc"})
+    run = framework.run([Task("a", body), Task("b", change, after=["a"])], max_rounds=2)
+    assert (keys(outcome(run, "a").confirmed), keys(run.summary.pending)) == ({"k"}, {"k"})

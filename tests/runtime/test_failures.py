@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 
 import anyio
 import pytest
@@ -302,3 +303,28 @@ def test_a_subtask_runs_again_when_more_is_expected_of_it():
 
     run = relevo.simulate([Task("parent", parent)])
     assert (keys(run.summary.confirmed), len(run.rounds), run.ok) == ({"first", "second"}, 1, True)
+
+
+def test_a_second_delegation_to_one_id_earns_a_warning_and_a_retry_does_not():
+    async def child(ctx):
+        ctx.confirm("answer")
+
+    async def lead(ctx):
+        for _ in range(times):
+            await ctx.delegate([Task("child", child)])
+        await ctx.call("report", anyio.sleep, 1)
+
+    for times in (1, 2):
+        assert len(relevo.simulate([Task("lead", lead)], faults=["lead:crash"]).warnings) == times - 1
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("limits", [(0.05, None), (60, 0.05)], ids=["task", "call"])
+@pytest.mark.parametrize("effect", [False, True])
+async def test_a_blocking_tool_that_returns_after_its_deadline_has_timed_out(limits, effect):
+    async def body(ctx):
+        await ctx.call("slow", anyio.to_thread.run_sync, time.sleep, 0.5, timeout=limits[1], effect=effect)
+
+    run = await relevo.coordinate([Task("a", body, timeout=limits[0], max_attempts=1)])
+    error = outcome(run, "a").error
+    assert (error.kind, error.where.tool, error.unknown_effects) == ("timeout", "slow", [])

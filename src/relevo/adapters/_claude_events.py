@@ -18,7 +18,7 @@ from claude_agent_sdk import (
 from relevo import Context, ToolError
 from relevo.adapters._claude_calls import RemoteCalls
 from relevo.adapters._shared.calls import MODEL
-from relevo.adapters._shared.context_tools import as_text
+from relevo.adapters._shared.context_tools import Turn, as_text
 from relevo.adapters._shared.errors import Kind, kind_of_status
 from relevo.adapters._shared.history import grow_context
 from relevo.adapters._shared.roles import Roles
@@ -44,6 +44,7 @@ class Listener:
     def __init__(self, ctx: Context, calls: RemoteCalls, roles: Roles, own_tools: Container[str]) -> None:
         self.unfinished_subagents: dict[str, ToolError] = {}
         """By description, so that one which is run again and finishes is struck off."""
+        self.turn = Turn(ctx)
         self._ctx = ctx
         self._calls = calls
         self._roles = roles
@@ -66,7 +67,10 @@ class Listener:
             effect = effect or f"{self._ctx.task}:{tool}:{id}"
         if tool in _SUBAGENT_TOOLS:
             self._subagents[id] = arguments.get("description", id)
-        return await self._calls.begin(id, _short(tool), [tool, arguments], source=source, effect=effect)
+        refusal = await self._calls.begin(id, _short(tool), [tool, arguments], source=source, effect=effect)
+        if source and not effect:
+            await self.turn.note_read()
+        return refusal
 
     async def after_tool(self, event: dict[str, Any]) -> None:
         id, response = event["tool_use_id"], event.get("tool_response")
@@ -87,6 +91,7 @@ class Listener:
                 self._roles.check_spelling({*tools, *(_short(tool) for tool in tools if tool not in self._roles)})
             case SystemMessage(subtype="status", data={"status": "requesting"}):
                 await self._calls.end(MODEL)
+                self.turn.begin()
                 await self._calls.begin(MODEL, MODEL)
             case SystemMessage(subtype="task_notification", data={"tool_use_id": id}) if id in self._subagents:
                 self._end_subagent(id, message.data)

@@ -163,7 +163,9 @@ class _Conversation:
 
     def _as_tool(self, tool: ContextTool) -> sdk.SdkMcpTool[Any]:
         async def run(arguments: dict[str, Any]) -> dict[str, Any]:
-            reply = await self._calls.guard(partial(tool.run, self._ctx, arguments)) or Reply("It failed.", True)
+            reply = await self._calls.guard(partial(self._listener.turn.run, tool, arguments)) or Reply(
+                "It failed.", True
+            )
             return {"content": [{"type": "text", "text": reply.text}], "is_error": reply.is_error}
 
         return sdk.SdkMcpTool(tool.name, tool.description, tool.schema, run)

@@ -168,7 +168,7 @@ class _Recorder:
 
     def _as_tool(self, tool: ContextTool) -> BaseTool:
         async def run(**arguments: Any) -> str:
-            reply = await tool.run(self._calls.ctx, arguments)
+            reply = await self._calls.turn.run(tool, arguments)
             if reply.is_error:
                 raise ToolException(reply.text)
             return reply.text

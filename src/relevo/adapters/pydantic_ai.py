@@ -123,7 +123,7 @@ class _Recorder(AbstractCapability[Any]):
 
     def _as_tool(self, tool: ContextTool) -> Tool[Any]:
         async def run(**arguments: Any) -> str:
-            reply = await tool.run(self._calls.ctx, arguments)
+            reply = await self._calls.turn.run(tool, arguments)
             if reply.is_error:
                 raise exceptions.ToolFailed(reply.text)
             return reply.text

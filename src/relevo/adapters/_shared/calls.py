@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import anyio
 
 from relevo import Context, InputError, ToolError
-from relevo.adapters._shared.context_tools import as_text
+from relevo.adapters._shared.context_tools import Turn, as_text
 from relevo.adapters._shared.errors import Kinds, translate
 from relevo.adapters._shared.roles import Roles
 
@@ -38,6 +38,7 @@ class Calls:
     def __init__(self, ctx: Context, roles: Roles, kinds: Kinds) -> None:
         self.ctx = ctx
         self.roles = roles
+        self.turn = Turn(ctx)
         self._kinds = kinds
         self._recorded_as: dict[int, ToolError] = {}
         self._callers: list[asyncio.Task[Any]] = []
@@ -61,6 +62,7 @@ class Calls:
         return task.result()
 
     async def request(self, send: Callable[[], Awaitable[T]]) -> T:
+        self.turn.begin()
         return await self._call(MODEL, send, lambda error: translate(error, self._kinds))
 
     async def use(
@@ -76,6 +78,8 @@ class Calls:
         results: list[T] = []
 
         async def run_and_keep() -> str | None:
+            if source and not effect:
+                await self.turn.note_read()
             results.append(await run())
             return as_text(shown(results[0])) if effect else None
 

@@ -90,6 +90,31 @@ class ContextTool:
             return Reply(str(error), True)
 
 
+class Turn:
+    """The context tools that a model uses in one reply, beside its other tools.
+
+    A framework runs them all at once, in any order. A claim with no premises must rest on the reads of its own turn,
+    but it cannot wait for them, as one may hang. So it is recorded at once, and again when a read begins after it.
+    """
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._claims: list[tuple[ContextTool, Mapping[str, Any]]] = []
+
+    def begin(self) -> None:
+        self._claims.clear()
+
+    async def run(self, tool: ContextTool, given: Mapping[str, Any]) -> Reply:
+        reply = await tool.run(self._ctx, given)
+        if tool.name in ("relevo_confirm", "relevo_suppose") and not reply.is_error and not given.get("because"):
+            self._claims.append((tool, given))
+        return reply
+
+    async def note_read(self) -> None:
+        for tool, given in self._claims:
+            await tool.run(self._ctx, given)
+
+
 _BUILT_IN = [ContextTool(function) for function in (relevo_confirm, relevo_suppose, relevo_refute, relevo_score)]
 
 

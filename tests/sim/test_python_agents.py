@@ -1,0 +1,80 @@
+"""The invariants, and a witness of its own, over Python agents that leave everything at its default."""
+
+from collections import Counter
+
+import anyio
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import relevo
+from relevo import Task
+from relevo.schemas.fault import FaultKind
+
+SOURCES = st.sampled_from(["s0", "s1"])
+KEYS = st.sampled_from(["k0", "k1", "k2"])
+CLAIMS = st.tuples(st.sampled_from(["confirm", "confirm", "suppose", "replace"]), KEYS)
+ACTIONS = st.one_of(
+    st.tuples(st.sampled_from(["read", "read", "edit", "changed"]), SOURCES),
+    CLAIMS,
+    CLAIMS,
+    st.tuples(st.just("refute"), KEYS),
+    st.tuples(st.sampled_from(["wait", "send"]), st.integers(1, 4)),
+)
+SCRIPTS = st.lists(ACTIONS, max_size=7)
+SHAPES = st.sampled_from(["plain", "plain", "subtask", "alternatives"])
+SPECS = st.lists(
+    st.tuples(SCRIPTS, SCRIPTS, SHAPES, st.sampled_from(["x", "y", None]), st.booleans()), min_size=1, max_size=4
+)
+FAULTS = st.lists(st.builds("*:{}@{}".format, st.sampled_from(FaultKind.__args__), st.integers(1, 4)), max_size=1)
+CHANGES = st.lists(st.tuples(st.integers(0, 12).map(lambda t: t + 0.3), SOURCES), max_size=3)
+
+
+def agent(script, sent, subtask=None):
+    async def send(*what):
+        sent[what] += 1
+        await anyio.sleep(1)
+
+    async def body(ctx):
+        seen = {}
+        for place, (verb, what) in enumerate(script):
+            if verb == "read":
+                seen[what] = anyio.current_time()
+                await ctx.call("read", anyio.sleep, 1, source=what)
+            elif verb in ("edit", "send"):
+                await ctx.call(verb, send, ctx.task, place, source=what if verb == "edit" else None, effect=True)
+            elif verb == "wait":
+                await anyio.sleep(what)
+            elif verb in ("changed", "refute"):
+                seen.pop(what, None)
+                getattr(ctx, verb)(what)
+            else:
+                write = ctx.suppose if verb == "suppose" else ctx.confirm
+                write(what, " ".join(f"{source}@{t}" for source, t in seen.items()), replaces=verb == "replace")
+            if subtask and place == len(script) // 2:
+                await ctx.delegate([subtask])
+
+    return body
+
+
+def tasks_of(specs, sent):
+    for n, (script, other, shape, session, waits) in enumerate(specs):
+        terms = {"session": session, "after": [f"t{n - 1}"] if n and waits else []}
+        second = Task("b", agent(other, sent))
+        if shape == "alternatives":
+            yield Task(f"t{n}", alternatives=[Task("a", agent(script, sent)), second], **terms)
+        else:
+            yield Task(f"t{n}", agent(script, sent, second if shape == "subtask" else None), **terms)
+
+
+@settings(max_examples=400)
+@given(SPECS, FAULTS, CHANGES, st.sampled_from(["default", "default", "always-fresh", "always-resume"]))
+def test_nothing_shown_was_read_before_a_change_and_no_effect_runs_twice(specs, faults, changes, policy):
+    sent = Counter()
+    events = [{"at": t, "change": source} for t, source in changes]
+    run = relevo.simulate(list(tasks_of(specs, sent)), faults=faults, events=events, policy=policy)
+    allowed = {"no_poisoned_context"} if policy == "always-resume" else set()
+    assert [violation for violation in run.violations if violation.invariant not in allowed] == []
+    assert run.metrics.correct == (run.status == "complete") and set(sent.values()) <= {1}
+    for claim in run.summary.confirmed + run.summary.hypotheses:
+        for source, _, read_at in (word.partition("@") for word in claim.text.split()):
+            assert not [t for t, changed in changes if changed == source and float(read_at) < t < run.metrics.seconds]
