@@ -1,6 +1,7 @@
 """Running a plan on the virtual clock, and judging the run."""
 
 import asyncio
+import contextvars
 import os
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -112,7 +113,7 @@ class _Simulation:
         self._violations: list[Violation] = []
         tasks = plan.python_tasks()
         self._is_scripted = tasks is None
-        self._loop.may_use_threads = not self._is_scripted
+        self._loop.runs_user_code = not self._is_scripted
         self._tasks: Sequence[Task] = scripted_tasks(plan.scripts, self._world) if tasks is None else tasks
         self._policy = resolve_policy(options.policy, plan.settings.policy)
 
@@ -162,7 +163,7 @@ class _Simulation:
         except KeyboardInterrupt:
             abandon(state, "cancelled", "the run was stopped")
             raise
-        orphans = self._loop.unfinished()
+        orphans = self._loop.orphans()
         if orphans:
             first = getattr(orphans[0].get_coro(), "__qualname__", "one")
             detail = f"{count(len(orphans), 'background task')} outlived the run, starting with {first}"
@@ -181,6 +182,7 @@ class _Simulation:
     def _warnings(self, active: ActiveRun, stored_rounds: int) -> list[str]:
         journal, name = active.state.journal, self._plan.settings.name
         found = [*self._injector.warnings(journal), *self._world.warnings(is_scripted=self._is_scripted)]
+        found += self._loop.warnings
         for task, number in self._forced:
             if not 0 < number <= stored_rounds:
                 found.append(f"no decision was made for {task} in round {number}, so none was forced")
@@ -211,7 +213,7 @@ def _outside_any_loop(work: Callable[[], T]) -> T:
     if not _is_loop_running():
         return work()
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(work).result()
+        return thread.submit(contextvars.copy_context().run, work).result()
 
 
 def _is_loop_running() -> bool:

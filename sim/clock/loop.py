@@ -1,26 +1,36 @@
 """An asyncio event loop on a virtual clock, on which a run is a function of its seed.
 
-- When nothing is ready, time jumps to the next timer. Timers for one instant fire in the order they were set, or in
-  an order that `shuffle` draws.
-- anyio cancels tasks by walking sets, and threads finish when they like. So the tasks that either wakes are run in
-  the order of their creation.
+It is asyncio's own `BaseEventLoop`, with another scheduler:
+
+- Callbacks run in passes, in asyncio's order. When none is ready, time jumps to the next timer. Timers for one instant
+  fire in the order they were set, or in an order that `shuffle` draws. What one timer wakes runs before the next
+  fires, unless one task set both: nested timeouts expire together, as on the real clock.
+- What asyncio leaves to chance is given a fixed order: see `ordering.py` for sets, and `threads.py` for threads.
+- An exception that asyncio would log becomes one of `warnings`.
 - A run that cannot end raises `Stuck`: nothing is left to wake it, or it has used up one of the bounds below.
 """
 
 import asyncio
-import contextvars
 import ctypes
 import itertools
 import math
 import random
+import sys
+import threading
 from collections import Counter, deque
-from collections.abc import Callable, Coroutine, Sized
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterator, Sized
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import sniffio
 
+from relevo.agents.user_code import describe
+from relevo.sim.clock import ordering
+from relevo.sim.clock.generators import Generators
+from relevo.sim.clock.handles import Handle, TimerHandle
+from relevo.sim.clock.stacks import coroutines_of_as_completed, future_being_wrapped
 from relevo.sim.clock.threads import Threads
 
 T = TypeVar("T")
@@ -32,63 +42,60 @@ MAX_CALLBACKS_WITHOUT_PROGRESS = 1_000_000
 _EXTRA_CALLBACKS_PER_TASK = 100
 _CALLBACKS_PER_CHECK = 1000
 _MIN_TASKS_KEPT = 100
+_EXECUTOR_THREADS = 32
+"""asyncio's own number depends on the machine."""
 
 
 class Stuck(Exception):
     """The simulation cannot reach its end."""
 
 
-class _Handle:
-    """A callback that is waiting to run."""
-
-    __slots__ = ("args", "callback", "context")
-
-    def __init__(self, callback: Any, args: tuple[Any, ...], context: contextvars.Context | None) -> None:
-        self.callback = callback
-        self.args = args
-        self.context = contextvars.copy_context() if context is None else context
-
-    def cancel(self) -> None:
-        self.callback, self.args = None, ()
-
-    def cancelled(self) -> bool:
-        return self.callback is None
-
-
 if TYPE_CHECKING:
-    _EventLoop = object  # A type checker would demand the I/O half of the interface too.
+    _EventLoop = Any  # The type stubs leave out the fields that a subclass needs.
 else:
-    _EventLoop = asyncio.AbstractEventLoop
+    _EventLoop = asyncio.BaseEventLoop
 
 
-class VirtualLoop(_EventLoop):
+class VirtualLoop(_EventLoop):  # type: ignore[misc]
     """The half of an event loop that needs no I/O. `shuffle` orders the timers of one instant."""
 
     def __init__(self, shuffle: random.Random | None = None) -> None:
+        super().__init__()
         self.progress: Sized = ()
         """Something that grows while the run gets anywhere. Each time it does, the bounds on callbacks start again."""
-        self.may_use_threads = True
-        """False saves looking for threads before each step of time."""
+        self.runs_user_code = True
+        """False saves the work that only threads and sets of tasks need."""
+        self.warnings: list[str] = []
         self._now = 0.0
-        self._ready: deque[_Handle] = deque()
-        self._woken: list[_Handle] = []
-        self._timers: list[tuple[float, Any, _Handle | asyncio.Future[None]]] = []
+        self._ready: deque[Any] = deque()
+        self._woken: list[Any] = []
+        """What the current callback has scheduled since it first cancelled something."""
+        self._due: list[TimerHandle] = []
+        """Timers that were set in this pass, for a time that has already come."""
+        self._timers: list[tuple[float, Any, Any, int | None]] = []
+        """A heap of (time, tie-breaker, handle or future, number of the task that set it)."""
+        self._shuffles = shuffle is not None
         order = itertools.count()
         self._tie: Callable[[], Any] = (lambda: (shuffle.random(), next(order))) if shuffle else order.__next__
-        self._tasks: dict[asyncio.Task[Any], int] = {}
+        self._tasks: dict[Any, int] = {}
+        """Tasks, numbered in the order of their creation."""
         self._tasks_made = 0
-        self._threads = Threads(self)
-        self._cancellations: Counter[tuple[float, object]] = Counter()
-        self._closed = False
         self._forget_tasks_at = _MIN_TASKS_KEPT
+        self._future_numbers = itertools.count()
+        self._started_early: dict[object, asyncio.Task[Any]] = {}
+        self._generators = Generators(self)
+        self._threads = Threads(self, self._warn)
+        self._cancellations: Counter[tuple[float, object]] = Counter()
 
-    def time(self) -> float:
-        return self._now
+    def __del__(self) -> None:
+        """A loop that never ran holds nothing to warn about."""
+
+    # What a simulation uses.
 
     def sleep(self, seconds: float) -> "asyncio.Future[None]":
         """As `asyncio.sleep`, at half the cost."""
-        future: asyncio.Future[None] = asyncio.Future(loop=self)  # type: ignore[arg-type]
-        heappush(self._timers, (self._now + seconds, self._tie(), future))
+        future: asyncio.Future[None] = asyncio.Future(loop=self)
+        heappush(self._timers, (self._now + seconds, self._tie(), future, None))
         return future
 
     def start_at(self, now: float) -> None:
@@ -99,20 +106,23 @@ class VirtualLoop(_EventLoop):
         self._run_until(task.done)
         return task.result()
 
-    def unfinished(self) -> list["asyncio.Task[Any]"]:
-        return [task for task in self._tasks if not task.done()]
+    def orphans(self) -> list["asyncio.Task[Any]"]:
+        """The unfinished tasks, except those that the loop itself started."""
+        return [task for task in self._unfinished() if task not in self._generators.closing]
 
     def close(self) -> None:
-        """Cancels the tasks that are left, and lets them clean up."""
-        if left := self.unfinished():
-            for task in left:
+        """As the end of `asyncio.run`: cancels the tasks that are left, and lets them and async generators clean up."""
+        if self.is_running():
+            raise RuntimeError("Cannot close a running event loop")
+        with suppress(Stuck):
+            self._cancellations.clear()
+            for task in self.orphans():
                 task.cancel()
-            with suppress(Stuck):
-                self._cancellations.clear()
-                self._run_until(lambda: not self._ready and not self._woken and not self.unfinished())
-        self._threads.close()
-        self._closed = True
-        left = self.unfinished()
+            self._finish_tasks()
+            self._generators.start_closing_all()
+            self._finish_tasks()
+        super().close()
+        left = self._unfinished()
         self._tasks.clear()
         self._timers.clear()
         self._cancellations.clear()
@@ -121,112 +131,226 @@ class VirtualLoop(_EventLoop):
             # Collecting a coroutine throws into it, and one that swallows everything would then spin for ever.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(left))
 
-    def _run_until(self, is_done: Callable[[], bool]) -> None:
-        asyncio._set_running_loop(self)  # type: ignore[arg-type]
+    def _unfinished(self) -> list["asyncio.Task[Any]"]:
+        return [task for task in self._tasks if not task.done()]
+
+    def _finish_tasks(self) -> None:
+        if self._ready or self._unfinished():
+            self._run_until(lambda: not self._ready and not self._unfinished())
+
+    # The scheduler.
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        library, hooks = sniffio.thread_local.name, sys.get_asyncgen_hooks()
         # Otherwise anyio works out which library is running each time that it makes a scope or an event.
-        library, sniffio.thread_local.name = sniffio.thread_local.name, "asyncio"
+        sniffio.thread_local.name = "asyncio"
+        sys.set_asyncgen_hooks(self._generators.on_start, self._generators.on_drop)
+        asyncio._set_running_loop(self)
+        self._thread_id: int | None = threading.get_ident()
         try:
-            instant = progress = None
-            at_once = without_progress = 0
-            while self._run_some(is_done):
-                without_progress = without_progress + _CALLBACKS_PER_CHECK if progress == len(self.progress) else 0
-                at_once = min(at_once + _CALLBACKS_PER_CHECK, without_progress) if instant == self._now else 0
+            yield
+        finally:
+            self._thread_id = None
+            asyncio._set_running_loop(None)
+            sys.set_asyncgen_hooks(*hooks)
+            sniffio.thread_local.name = library
+
+    def _run_until(self, is_done: Callable[[], bool]) -> None:
+        instant = progress = None
+        at_once = without_progress = 0
+        with self._running():
+            while steps := self._run_some(is_done):
+                without_progress = without_progress + steps if progress == len(self.progress) else 0
+                at_once = min(at_once + steps, without_progress) if instant == self._now else 0
                 instant, progress = self._now, len(self.progress)
                 extra = _EXTRA_CALLBACKS_PER_TASK * self._tasks_made
-                if at_once and self._threads.are_busy():
-                    self._hear_from_threads()
-                elif at_once > MAX_CALLBACKS_AT_ONCE + extra:
+                if at_once and self._hear_from_threads():  # A task may be spinning until a thread is done.
+                    at_once = 0
+                if at_once > MAX_CALLBACKS_AT_ONCE + extra:
                     raise Stuck("time is frozen, as something spins without ever waiting")
                 if without_progress > MAX_CALLBACKS_WITHOUT_PROGRESS + extra:
                     raise Stuck(f"no attempt has ended in {MAX_CALLBACKS_WITHOUT_PROGRESS:,} steps of the event loop")
-        finally:
-            sniffio.thread_local.name = library
-            asyncio._set_running_loop(None)
 
-    def _run_some(self, is_done: Callable[[], bool]) -> bool:
+    def _run_some(self, is_done: Callable[[], bool]) -> int:
+        """Runs passes until the bounds should be checked. Returns the number of callbacks, or 0 at the end."""
         ready = self._ready
-        for _ in range(_CALLBACKS_PER_CHECK):
+        steps = 0
+        while steps < _CALLBACKS_PER_CHECK:
             if self._woken:
                 self._order_cancellations()
+            if self._due:
+                ready += sorted(self._due)
+                self._due.clear()
             if not ready:
                 if is_done():
-                    return False
+                    return 0
                 self._advance()
-            if ready and (handle := ready.popleft()).callback is not None:
+            in_pass = len(ready)
+            steps += in_pass or 1
+            while in_pass:
+                in_pass -= 1
+                handle = ready.popleft()
+                if handle._cancelled:
+                    continue
                 try:
-                    handle.context.run(handle.callback, *handle.args)
-                except (Exception, SystemExit, asyncio.CancelledError):
-                    continue  # As on any loop, this stops nothing else. A task keeps it for whoever awaits it.
-        return not is_done()
+                    handle._context.run(handle._callback, *handle._args)
+                except KeyboardInterrupt:
+                    raise
+                except BaseException as error:
+                    self._report(handle, error)
+                if self._woken:
+                    self._order_cancellations()
+        return 0 if is_done() else steps
 
     def _advance(self) -> None:
-        if self.may_use_threads and self._threads.are_busy():
-            self._hear_from_threads()
+        if self.runs_user_code and self._hear_from_threads():
             return
         while self._timers:
-            when, _, timer = heappop(self._timers)
+            when, _, timer, owner = heappop(self._timers)
             if when < math.inf and not timer.cancelled():
                 if when > self._now:
                     self._now = when
-                if isinstance(timer, _Handle):
+                if isinstance(timer, TimerHandle):
                     self._ready.append(timer)
                 else:
                     timer.set_result(None)
+                while owner is not None and self._is_next(when, owner):
+                    self._ready.append(heappop(self._timers)[2])
                 return
-        if not self._threads.are_busy(thorough=True):
+        if not self._hear_from_threads():
             raise Stuck("deadlock, as everything waits and no deadline is set")
 
-    def _hear_from_threads(self) -> None:
-        earlier = len(self._ready)
-        for handle in self._threads.wait():
-            if handle.callback is not None:
-                handle.context.run(handle.callback, *handle.args)
-        ready = list(self._ready)
+    def _is_next(self, when: float, owner: int) -> bool:
+        return bool(self._timers) and self._timers[0][0] == when and self._timers[0][3] == owner
+
+    def _hear_from_threads(self) -> bool:
+        """Runs what the threads post, and returns whether they did. The tasks that it wakes run oldest first."""
+        posted: list[Any] = self._threads.wait(has_timers=self._has_timers)
+        if not posted:
+            return False
+        earlier = list(self._ready)
         self._ready.clear()
-        self._ready += ready[:earlier] + sorted(ready[earlier:], key=self._birth_order)
+        for handle in posted:
+            if not handle.cancelled():
+                with suppress(SystemExit):  # anyio has passed it to the thread.
+                    handle._run()
+        self._order_cancellations()
+        woken = sorted(self._ready, key=lambda handle: self._tasks.get(ordering.task_of(handle), math.inf))
+        self._ready.clear()
+        self._ready += earlier + woken
+        return True
+
+    def _has_timers(self) -> bool:
+        return any(when < math.inf and not timer.cancelled() for when, _, timer, _ in self._timers)
 
     def _order_cancellations(self) -> None:
-        woken, self._woken = sorted(self._woken, key=self._birth_order), []
-        self._ready += woken
+        woken, self._woken = self._woken, []
+        cancelled = most = 0
         for handle in woken:
-            if (task := getattr(handle.callback, "__self__", None)) in self._tasks:
+            if handle._args and isinstance(handle._args[0], asyncio.Future) and handle._args[0].cancelled():
+                cancelled += 1
+                task = ordering.task_of(handle)
+                if task is None:
+                    continue
                 self._cancellations[self._now, task] += 1
-                if self._cancellations[self._now, task] > MAX_CANCELLATIONS_AT_ONCE:
-                    raise Stuck("time is frozen, as a cancellation is swallowed again and again")
+                most = max(most, self._cancellations[self._now, task])
+        self._ready += ordering.order_cancellations(woken, self._tasks) if cancelled > 1 else woken
+        if most > MAX_CANCELLATIONS_AT_ONCE:
+            raise Stuck("time is frozen, as a cancellation is swallowed again and again")
 
-    def _birth_order(self, handle: _Handle) -> float:
-        task = getattr(handle.callback, "__self__", None)
-        return self._tasks.get(task, math.inf) if isinstance(task, asyncio.Task) else math.inf
+    # Errors.
 
-    def call_soon(self, callback: Any, *args: Any, context: contextvars.Context | None = None) -> _Handle:
-        handle = _Handle(callback, args, context)
-        if args and isinstance(args[0], asyncio.Future) and args[0].cancelled():
+    def _report(self, handle: Handle, error: BaseException) -> None:
+        if isinstance(error, SystemExit) and ordering.task_of(handle):
+            return  # The task keeps it for whoever awaits it.
+        self.call_exception_handler({"message": "Exception in callback", "exception": error, "handle": handle})
+
+    def default_exception_handler(self, context: dict[str, Any]) -> None:
+        if "future" in context or "task" in context:
+            return  # These come with garbage collection, at no repeatable moment.
+        what = context.get("message", "an error was reported to the event loop")
+        if "handle" in context:
+            callback = context["handle"]._callback
+            what = f"the callback {getattr(callback, '__qualname__', type(callback).__name__)} failed"
+        if "exception" in context:
+            what += f": {describe(context['exception'])}"
+        self._warn(what)
+
+    def _warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+    # The rest of asyncio's interface.
+
+    async def shutdown_asyncgens(self) -> None:
+        self._generators.start_closing_all()
+        if self._generators.closing:
+            await asyncio.wait(self._generators.closing)
+
+    def time(self) -> float:
+        return self._now
+
+    def call_soon(self, callback: Any, *args: Any, context: Any = None) -> Handle:
+        handle = Handle(callback, args, self, context)
+        if self._woken or (args and isinstance(args[0], asyncio.Future) and args[0].cancelled()):
             self._woken.append(handle)
         else:
             self._ready.append(handle)
         return handle
 
-    def call_at(self, when: float, callback: Any, *args: Any, context: contextvars.Context | None = None) -> _Handle:
-        handle = _Handle(callback, args, context)
-        heappush(self._timers, (when, self._tie(), handle))
+    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> TimerHandle:
+        handle = TimerHandle(callback, args, self, context)
+        handle._when = when
+        if when <= self._now and self.runs_user_code:
+            self._due.append(handle)
+            return handle
+        owner = None
+        if self.runs_user_code and not self._shuffles:
+            owner = self._tasks.get(asyncio.current_task(self))
+        heappush(self._timers, (when, self._tie(), handle, owner))
         return handle
 
-    def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> _Handle:
+    def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> TimerHandle:
         return self.call_at(self._now + delay, callback, *args, context=context)
 
-    def call_soon_threadsafe(self, callback: Any, *args: Any, context: contextvars.Context | None = None) -> _Handle:
-        handle = _Handle(callback, args, context)
-        self._threads.post(handle)
+    def call_soon_threadsafe(self, callback: Any, *args: Any, context: Any = None) -> Handle:
+        self._check_closed()
+        handle = Handle(callback, args, self, context)
+        if not self._threads.post(handle, callback, args):
+            (self._woken or self._ready).append(handle)
         return handle
 
-    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> "asyncio.Future[Any]":
-        return self._threads.submit(executor, func, args)
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:
+        if executor is None and self._default_executor is None:
+            self.set_default_executor(ThreadPoolExecutor(_EXECUTOR_THREADS, "asyncio"))
+        return super().run_in_executor(executor, func, *args)
 
     def create_future(self) -> "asyncio.Future[Any]":
-        return asyncio.Future(loop=self)  # type: ignore[arg-type]
+        if not self.runs_user_code:
+            return asyncio.Future(loop=self)
+        job = future_being_wrapped(sys._getframe(1))
+        if job:
+            self._threads.expect(job)
+        return ordering.Future(next(self._future_numbers), loop=self)
 
     def create_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> "asyncio.Task[T]":
-        task = asyncio.Task(coro, loop=self, **options)  # type: ignore[arg-type]
+        if self.runs_user_code and not self._started_early:
+            # as_completed starts its coroutines from a set. At its first, start them all in the order given.
+            for each in coroutines_of_as_completed(sys._getframe(1)):
+                self._started_early[each] = self._start(each, options)
+        if self._started_early and coro in self._started_early:
+            return self._started_early.pop(coro)
+        return self._start(coro, options)
+
+    def _start(self, coro: Coroutine[Any, Any, T], options: dict[str, Any]) -> "asyncio.Task[T]":
+        task: asyncio.Task[T]
+        if self._task_factory:
+            task = super().create_task(coro, **options)
+        elif self.runs_user_code:
+            task = ordering.Task(next(self._future_numbers), coro, loop=self, **options)
+        else:
+            task = asyncio.Task(coro, loop=self, **options)
         self._tasks[task] = self._tasks_made
         self._tasks_made += 1
         if len(self._tasks) > self._forget_tasks_at:
@@ -234,23 +358,14 @@ class VirtualLoop(_EventLoop):
             self._forget_tasks_at = 2 * len(self._tasks) + _MIN_TASKS_KEPT
         return task
 
-    def get_task_factory(self) -> None:
-        return None
-
-    def get_debug(self) -> bool:
-        return False
-
-    def is_running(self) -> bool:
-        return not self._closed
-
-    def is_closed(self) -> bool:
-        return self._closed
-
-    def call_exception_handler(self, context: dict[str, Any]) -> None:
-        """An exception that no one awaited comes with garbage collection, at no repeatable moment."""
+    def stop(self) -> NoReturn:
+        raise RuntimeError("an agent cannot stop the event loop, which the whole run shares; return or raise instead")
 
     def _refuse_io(self, *args: object, **kwargs: object) -> NoReturn:
         raise RuntimeError("sockets and subprocesses need the real clock; use relevo.coordinate, or a fake tool")
 
-    add_reader = add_writer = getaddrinfo = sock_connect = subprocess_exec = subprocess_shell = _refuse_io
-    create_connection = create_datagram_endpoint = create_server = create_unix_connection = _refuse_io
+    add_reader = add_writer = remove_reader = remove_writer = getaddrinfo = getnameinfo = _refuse_io
+    create_connection = create_datagram_endpoint = create_server = connect_accepted_socket = _refuse_io
+    create_unix_connection = create_unix_server = connect_read_pipe = connect_write_pipe = _refuse_io
+    sock_accept = sock_connect = sock_recv = sock_recv_into = sock_recvfrom = sock_sendall = sock_sendto = _refuse_io
+    subprocess_exec = subprocess_shell = _refuse_io

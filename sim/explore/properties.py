@@ -25,7 +25,10 @@ from relevo.sim.run import Simulated
 Check = Callable[[Run], bool | None]
 
 _FORM = "write a plain function that takes a Run, and asserts or returns True or False"
-_ADVICE = "seed its randomness, read time from anyio, and make its state anew in a function that returns the tasks"
+_ADVICE = (
+    "seed its randomness, read time from anyio, give asyncio.as_completed a list, "
+    "and make its state anew in a function that returns the tasks"
+)
 
 
 def load_checks(given: Iterable[str | Check]) -> dict[str, Check]:
