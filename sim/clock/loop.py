@@ -42,6 +42,7 @@ MAX_CALLBACKS_WITHOUT_PROGRESS = 1_000_000
 _EXTRA_CALLBACKS_PER_TASK = 100
 _CALLBACKS_PER_CHECK = 1000
 _MIN_TASKS_KEPT = 100
+_LAST_THREAD_ROUNDS = 10
 _EXECUTOR_THREADS = 32
 """asyncio's own number depends on the machine."""
 
@@ -104,6 +105,14 @@ class VirtualLoop(_EventLoop):  # type: ignore[misc]
     def run(self, main: Coroutine[Any, Any, T]) -> T:
         task = self.create_task(main)
         self._run_until(task.done)
+        # Threads take no time, so a task that only waits for one, such as a shielded clean-up, has not outlived main.
+        for _ in range(_LAST_THREAD_ROUNDS):
+            if not self.orphans():
+                break
+            with self._running():
+                if not self._hear_from_threads():
+                    break
+            self._run_until(task.done)
         return task.result()
 
     def orphans(self) -> list["asyncio.Task[Any]"]:

@@ -136,6 +136,18 @@ def test_a_task_can_spin_until_a_thread_is_done():
     assert simulated(tool) == ("done", 0, [])
 
 
+def test_a_task_that_only_waits_for_a_thread_does_not_outlive_the_run():
+    done = []
+
+    async def clean_up():
+        done.append(await asyncio.to_thread(slowly, "done"))
+
+    async def tool():
+        asyncio.shield(clean_up())
+
+    assert (simulated(tool), done) == ((None, 0, []), ["done"])
+
+
 def test_a_deadline_abandons_a_blocked_thread(monkeypatch):
     monkeypatch.setattr("relevo.sim.clock.threads.PATIENCE_S", 0.05)  # In case another test has left a thread running.
     release = threading.Event()
