@@ -117,7 +117,7 @@ class Idempotency(Stage):
         elif why_stale:
             refusal = self.stale_effect = ToolError("stale_effect", f"{call.tool} has run, but since then {why_stale}")
         else:
-            if effects.edits.fate(effect.edit, call.record) == "changed":
+            if effects.edits.fate(effect.edit, call.source, call.record.version) == "changed":
                 fix = "check that its edit is still there"
                 self._warn(f"did not run the effect {call.tool} again, though {call.source} has changed since; {fix}")
             call.answer(detached(effect.result))

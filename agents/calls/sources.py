@@ -13,7 +13,7 @@ import anyio.to_thread
 from relevo.agents.calls.invocation import Invocation
 from relevo.agents.errors import Halted
 from relevo.agents.session import FileVersions, Versions, check_version, version_of
-from relevo.agents.state import State
+from relevo.agents.state import Noted, State
 from relevo.schemas.errors import InputError
 
 _HASHING_THREADS = 2
@@ -34,7 +34,9 @@ class SourceWatcher:
     async def look_at_all(self) -> None:
         for name, source in list(self._state.ledger.versioned.items()):
             if source.observations:
-                await self._look(name)
+                version = await self._look(name)
+                if not source.observations:
+                    self._warn_of_undone_edits(name, version)
 
     async def before(self, call: Invocation, source: str) -> str | None:
         """The version of a call's source."""
@@ -65,6 +67,15 @@ class SourceWatcher:
 
     def forget(self, call: Invocation) -> None:
         self._edits.pop(call, None)
+
+    def _warn_of_undone_edits(self, source: str, version: str | None) -> None:
+        """A task with claims will reopen, and find this out when it repeats the edit. One without never will."""
+        effects, tasks = self._state.effects, self._state.tasks.by_path
+        for effect in list(effects.by_key.values()):
+            call = effect.call
+            if not tasks[call.task].claims and effects.edits.fate(effect.edit, source, version) == "undone":
+                message = f"{call.task} edited {source} with {call.tool}, but that has since been undone"
+                self._state.write(Noted("warning", {"task": call.task, "message": message}))
 
     async def _look(self, source: str) -> str | None:
         while True:

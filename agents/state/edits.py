@@ -1,8 +1,8 @@
 """Whether the edit that an effect made to its source is still there.
 
 Only versions are known, not contents. Each edit leads from one version to the next. An edit stands if the source is at
-the version that it left, or at one that an unbroken chain of later edits led to. Otherwise it is undone if the source
-is back at a version from before it. Any other version is a change that the run cannot explain.
+the version that it left, or at one that an unbroken chain of later edits in its own session led to. Otherwise it is
+undone if the source is back at a version from before it. Any other change may or may not have overwritten it.
 """
 
 from collections import defaultdict
@@ -17,6 +17,7 @@ class Edit:
     """One run of an effect on a source that has versions."""
 
     source: str
+    session: str
     before: str
     began_in: int
     """The number of a record, as is `ended_in`."""
@@ -34,16 +35,15 @@ class Edits:
     def begin(self, call: Call) -> Edit | None:
         if call.source is None or call.version is None:
             return None
-        return self.add(Edit(call.source, call.version, call.id))
+        return self.add(Edit(call.source, call.session.name, call.version, call.id))
 
     def add(self, edit: Edit) -> Edit:
         self._by_source[edit.source].append(edit)
         return edit
 
-    def fate(self, edit: Edit | None, repeat: Call) -> Literal["stands", "undone", "changed"]:
-        """What has become of an edit, by the version that a repeat of its call has found."""
-        now = repeat.version
-        if edit is None or edit.source != repeat.source or now is None or edit.after in (None, now):
+    def fate(self, edit: Edit | None, source: str | None, now: str | None) -> Literal["stands", "undone", "changed"]:
+        """What has become of an edit, given the version that its source has now."""
+        if edit is None or edit.source != source or now is None or edit.after in (None, now):
             return "stands"
         edits = self._by_source[edit.source]
         place = edits.index(edit)
@@ -57,6 +57,8 @@ class Edits:
 def _leads_to(first: Edit, later: list[Edit], version: str) -> bool:
     last = first
     for edit in later:
+        if edit.session != first.session and edit.before != edit.after:
+            return False  # It has not seen what this session was after.
         if edit.before != last.after and edit.began_in > last.ended_in:
             return False  # Something else changed the source between the two.
         if edit.after in (None, version):

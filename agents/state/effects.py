@@ -84,7 +84,7 @@ class Effects:
         effect = self.by_task[call.task][key] = self.by_key[key]
         effect.last_asked_in = call.attempt
         if call.replayed and effect.status == "done" and call.source == effect.call.source:
-            is_undone = self.edits.fate(effect.edit, call) == "undone"
+            is_undone = self.edits.fate(effect.edit, call.source, call.version) == "undone"
             effect.undone_at = call.version if is_undone else None
         if call.identity is not None:
             self.by_identity.setdefault((call.tool, call.identity), {})[call.task] = key
@@ -112,7 +112,9 @@ class Effects:
         """An edit of a file is also an edit of each folder that holds it, and the other way round."""
         known = self._ledger.sources.get(flag.target)
         if flag.edit and flag.edit.source != flag.target and known and known.version is not None:
-            self.edits.add(Edit(flag.target, known.version, flag.edit.id, flag.version, flag.id))
+            self.edits.add(
+                Edit(flag.target, flag.edit.session.name, known.version, flag.edit.id, flag.version, flag.id)
+            )
 
     def resolve(self, resolved: Resolved) -> None:
         effect = self.by_key[resolved.effect]

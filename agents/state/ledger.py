@@ -58,7 +58,7 @@ class Ledger:
         self.retraction_log: list[tuple[ClaimRecord, Flag]] = []
         """Each claim as it turned stale or discarded, in order."""
         self.before_edit: dict[ClaimRecord, str] = {}
-        """The claims on a source that their own session has edited since, and that source."""
+        """The claims on a source that their own session has edited since, and those drawn from them."""
         self.has_flags = False
         self._dependents: defaultdict[Entry, list[Entry]] = defaultdict(list)
         self._refutations: dict[str, list[Flag]] = {}
@@ -161,6 +161,13 @@ class Ledger:
         self.claims.setdefault(claim.key, []).append(claim)
         if self.has_flags:
             self.link(claim, claim.because)
+            for premise in claim.because if self.before_edit else ():
+                if (
+                    isinstance(premise, ClaimRecord)
+                    and premise in self.before_edit
+                    and not _share_session(premise, claim)
+                ):
+                    self.before_edit[claim] = self.before_edit[premise]  # Its own session has not seen the edit.
             for flag in self._refutations.get(claim.key, ()):
                 if self._reaches(flag, claim):
                     self._retract([claim], flag)
@@ -231,7 +238,7 @@ class Ledger:
         for entry in queue:
             if is_exempt(entry, flag):
                 if isinstance(entry, ClaimRecord) and entry.id < flag.id:
-                    self.before_edit.setdefault(entry, flag.target)
+                    self._mark_before_edit(entry, flag.target)
                 continue
             earlier = self.retractions.get(entry, ())
             if any(old.kind == flag.kind and _editor(old) in (None, _editor(flag)) for old in earlier):
@@ -240,6 +247,13 @@ class Ledger:
                 self._log(entry, flag)
             self.retractions[entry] = (*earlier, flag)
             queue += self._dependents.get(entry, ())
+
+    def _mark_before_edit(self, root: ClaimRecord, source: str) -> None:
+        claims = [root]
+        for claim in claims:
+            if claim not in self.before_edit:
+                self.before_edit[claim] = source
+                claims += [entry for entry in self._dependents.get(claim, ()) if isinstance(entry, ClaimRecord)]
 
     def _log(self, claim: ClaimRecord, flag: Flag) -> None:
         is_newly_discarded = flag.kind != "file_changed" and not self.discarded_by(claim)
@@ -258,6 +272,10 @@ def is_exempt(entry: Entry, flag: Flag) -> bool:
     if isinstance(entry, SessionOpened):
         return entry.name == flag.edit.session.name
     return entry is flag.edit  # What the session read before the edit is out of date all the same.
+
+
+def _share_session(one: ClaimRecord, other: ClaimRecord) -> bool:
+    return one.session is not None and other.session is not None and one.session.name == other.session.name
 
 
 def _editor(flag: Flag) -> str | None:

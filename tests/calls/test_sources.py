@@ -159,3 +159,26 @@ def test_a_source_that_keeps_changing_is_named():
     count = iter(range(99))
     run = go([Task("t", reader("log"))], versions=lambda _: next(count))
     assert run.status == "failed" and "reopened 3 times" in run.warnings[0] and "log, which changed" in run.warnings[0]
+
+
+def editor(text, claims=True):
+    async def body(ctx):
+        await ctx.call("write", anyio.Path("src/b.py").write_text, text, source="file:src/b.py", effect=True)
+        if claims:
+            ctx.confirm("fixed", text)
+
+    return body
+
+
+def test_an_edit_that_another_session_has_overwritten_or_undone_is_not_replayed_in_silence():
+    run = go([Task("fix", editor("two")), Task("undo", editor("one", claims=False), after=["fix"])])
+    assert (run.status, run.summary.last_error.kind) == ("failed", "stale_effect")
+    run = go([Task("fix", editor("two")), Task("redo", editor("three", claims=False), after=["fix"])])
+    assert "check that its edit is still there" in run.warnings[0]
+
+
+def test_an_undone_edit_earns_a_warning_though_its_task_claimed_nothing():
+    tasks = [Task("fix", editor("two", claims=False))]
+    assert go(tasks, store="run.db").warnings == []
+    Path("src/b.py").write_text("one")
+    assert "has since been undone" in go(tasks, store="run.db").warnings[0]

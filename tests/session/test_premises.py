@@ -172,3 +172,9 @@ def test_a_session_warns_and_a_forks_refutation_quotes_its_own_claim():
     assert [item.text for item in fork.summary.discarded] == ["DNS"]
     with pytest.warns(UserWarning, match="replaces=True"):
         fork.confirm("cause", "pool")
+
+
+@pytest.mark.parametrize("after", ["diagnose", "fix"])
+def test_what_another_session_draws_from_a_claim_from_before_an_edit_is_marked_too(after):
+    report = task("report", step("told", needs=["cause"], takes=0), after=[after])
+    assert relevo.simulate({"tasks": [DIAGNOSE, FIX, report]}).summary.before_edit == {"cause": "f", "told": "f"}
