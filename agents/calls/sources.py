@@ -72,8 +72,8 @@ class SourceWatcher:
         """A task with claims will reopen, and find this out when it repeats the edit. One without never will."""
         effects, tasks = self._state.effects, self._state.tasks.by_path
         for effect in list(effects.by_key.values()):
-            call = effect.call
-            if not tasks[call.task].claims and effects.edits.fate(effect.edit, source, version) == "undone":
+            call, task = effect.call, tasks[effect.call.task]
+            if task.is_complete and not task.claims and effects.edits.fate(effect.edit, source, version) == "undone":
                 message = f"{call.task} edited {source} with {call.tool}, but that has since been undone"
                 self._state.write(Noted("warning", {"task": call.task, "message": message}))
 

@@ -129,7 +129,7 @@ class Effects:
     def _resolve_edit(self, effect: EffectState, edit: Edit, resolved: Resolved) -> None:
         accepted = effect.undone_at
         if resolved.happened and accepted is not None:
-            effect.edit = self.edits.add(Edit(edit.source, accepted, resolved.id, accepted, resolved.id))
+            effect.edit = self.edits.add(Edit(edit.source, edit.session, accepted, resolved.id, accepted, resolved.id))
         elif effect.status == "unknown" and edit.after in (None, edit.before):
             # If it happened, it did so after its call had ended, and nobody saw what it left.
             edit.after = None if resolved.happened else edit.before

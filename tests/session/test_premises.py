@@ -112,7 +112,7 @@ def test_an_edit_spares_its_whole_session_and_marks_what_came_before(policy):
     run = relevo.simulate({"tasks": [*tasks, task("bystander", step("theirs", source="f"))]}, policy=policy)
     again = [outcome.task for outcome in outcomes(run) if outcome.attempt > 1]
     assert (again, run.ok, run.metrics.correct, run.metrics.wasted_calls) == (["bystander"], True, True, 0)
-    assert run.summary.before_edit == {"cause": "f"}
+    assert run.summary.before_edit == {"cause": "f", "x": "f"}
     assert "Confirmed [cause] Fact cause (from before the edit of f)\n" in run.summary.text
 
 
