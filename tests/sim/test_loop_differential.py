@@ -1,7 +1,7 @@
 """Random asyncio and anyio programs do the same things in the same order on both clocks.
 
 A program is a tree of steps. It leaves out all that the real clock does not repeat: races between timers or threads,
-and the order in which one anyio scope cancels several tasks.
+and the order in which a task group cancels several tasks. So each group has one.
 """
 
 import asyncio
@@ -106,8 +106,7 @@ class Program:
 
     async def task_group(self, children, here):
         async with asyncio.TaskGroup() as group:
-            for number, steps in enumerate(children):
-                group.create_task(self.run(steps, f"{here}.{number}"))
+            group.create_task(self.run(children[0], here))
 
     async def anyio_group(self, children, here):
         async with anyio.create_task_group() as group:
