@@ -1,7 +1,7 @@
 """Telling what kind of failure an exception is."""
 
 from datetime import timedelta
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from relevo.schemas.duration import parse_duration
 from relevo.schemas.errors import InputError, unknown
@@ -51,17 +51,26 @@ def is_cancellation(error: BaseException) -> bool:
     return any((kind.__module__, kind.__name__) in _CANCELLATIONS for kind in type(error).__mro__)
 
 
-def kind_of(error: BaseException) -> ErrorKind:
-    """The kind of one exception. A group has a kind only if all of it agrees."""
+class Diagnosis(NamedTuple):
+    """What one exception says about a failure."""
+
+    kind: ErrorKind
+    retry_after: float | None = None
+    is_hopeless: bool = False
+    """If it came from a model request, the same request would fail in the same way."""
+
+
+def classify(error: BaseException) -> Diagnosis:
+    """A group has a kind only if all of it agrees."""
     if isinstance(error, BaseExceptionGroup):
-        kinds = {kind_of(leaf) for leaf in leaves(error)}
-        return kinds.pop() if len(kinds) == 1 else "crash"
+        kinds = {classify(leaf).kind for leaf in leaves(error)}
+        return Diagnosis(kinds.pop() if len(kinds) == 1 else "crash")
     if isinstance(error, ToolError):
-        return error.kind
+        return Diagnosis(error.kind, error.retry_after)
     if isinstance(error, TimeoutError):
-        return "timeout"
+        return Diagnosis("timeout")
     if isinstance(error, EarlyReturn):
-        return "incomplete"
+        return Diagnosis("incomplete")
     if is_cancellation(error):
-        return "cancelled"
-    return "crash"
+        return Diagnosis("cancelled")
+    return Diagnosis("crash")

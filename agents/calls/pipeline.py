@@ -23,7 +23,7 @@ from relevo.agents.calls.disk import Disk
 from relevo.agents.calls.invocation import Invocation, Stage
 from relevo.agents.calls.scope import AttemptScope
 from relevo.agents.calls.sources import SourceWatcher
-from relevo.agents.errors import ToolError, is_cancellation, kind_of
+from relevo.agents.errors import ToolError, classify, is_cancellation
 from relevo.agents.state import NEVER_RAN, Call, Flag, Returned, Started, State
 from relevo.agents.user_code import describe
 from relevo.agents.values import detached
@@ -234,7 +234,7 @@ class Pipeline:
         self._state.write(call.record)
 
     def _fail(self, call: Invocation, error: BaseException) -> None:
-        kind, scope = kind_of(error), self._scope
+        kind, scope = classify(error).kind, self._scope
         if kind == "cancelled" and (scope.cancel_scope.cancel_called or scope.is_over or _is_being_cancelled(error)):
             self.cancelled_calls.append(call.record)
             if scope.expired():

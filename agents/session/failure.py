@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from relevo.agents.errors import EarlyReturn, ToolError, is_cancellation, kind_of, leaves
-from relevo.agents.state import Call
+from relevo.agents.errors import EarlyReturn, ToolError, classify, is_cancellation, leaves
+from relevo.agents.state import MODEL, Call
 from relevo.agents.user_code import describe, origin
 from relevo.schemas.outcome import ErrorKind
 
@@ -19,6 +19,8 @@ class Failure(NamedTuple):
     message: str
     call: Call | None = None
     retry_after: float | None = None
+    is_hopeless: bool = False
+    """It is a model request that would fail in the same way again."""
 
 
 def diagnose(error: BaseException, failed_calls: Sequence[tuple[BaseException, Call]]) -> Failure | None:
@@ -28,15 +30,18 @@ def diagnose(error: BaseException, failed_calls: Sequence[tuple[BaseException, C
         return None
     # When one task of a group fails, the cancellation of the others says nothing more.
     raised = [leaf for leaf in raised if not is_cancellation(leaf)] or raised[:1]
-    calls = {id(leaf): call for failure, call in failed_calls for leaf in leaves(failure)}
+    # An error passes through each call that it is inside, the innermost first, and that one is to blame.
+    calls = {id(leaf): call for failure, call in reversed(failed_calls) for leaf in leaves(failure)}
     from_calls = ((leaf, cause) for leaf in raised for cause in _causes(leaf) if id(cause) in calls)
     culprit, cause = next(from_calls, (raised[0], raised[0]))
     # A framework may wrap a tool's error in one of its own, which says less.
-    most_specific = cause if kind_of(culprit) == "crash" else culprit
+    diagnosis = classify(cause if classify(culprit).kind == "crash" else culprit)
     others = [leaf for leaf in raised if leaf is not culprit][:_MAX_DESCRIBED]
     message = "; also ".join(map(_message, [culprit, *others]))
-    waits = [e.retry_after for e in (most_specific, *raised) if isinstance(e, ToolError) and e.retry_after is not None]
-    return Failure(kind_of(most_specific), message, calls.get(id(cause)), max(waits, default=None))
+    waits = [each.retry_after for each in (diagnosis, *map(classify, raised)) if each.retry_after is not None]
+    call = calls.get(id(cause))
+    is_hopeless = diagnosis.is_hopeless and call is not None and call.tool == MODEL
+    return Failure(diagnosis.kind, message, call, max(waits, default=None), is_hopeless)
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

@@ -150,7 +150,7 @@ def _error(task: TaskState, failure: Failure, pending: Sequence[str]) -> Error:
         message=failure.message,
         attempted=attempted,
         where=where,
-        retryable=failure.kind not in _PERMANENT,
+        retryable=failure.kind not in _PERMANENT and not failure.is_hopeless,
         retry_after=failure.retry_after,
     )
 

@@ -5,6 +5,7 @@ from relevo.agents.state.journal import Journal, Sink
 from relevo.agents.state.ledger import Ledger, explain, is_exempt
 from relevo.agents.state.provenance import Packer, is_anything, is_claim, is_evidence, unpack
 from relevo.agents.state.records import (
+    MODEL,
     Briefed,
     Call,
     ClaimRecord,
@@ -34,6 +35,7 @@ from relevo.agents.state.state import State
 from relevo.agents.state.tasks import TaskState
 
 __all__ = [
+    "MODEL",
     "NEVER_RAN",
     "Briefed",
     "Call",

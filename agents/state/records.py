@@ -17,6 +17,9 @@ from relevo.schemas.outcome import ClaimKind, ErrorKind, Outcome
 
 T = TypeVar("T")
 
+MODEL = "model"
+"""The tool's name in a call that is a model request."""
+
 
 @dataclass_transform(eq_default=False, field_specifiers=(field,))
 def _record(cls: type[T]) -> type[T]:
