@@ -21,6 +21,17 @@ class Claim(BaseModel):
     text: str
 
 
+class Observation(BaseModel):
+    """A finished tool call. Its arguments and result are excerpts, or null if they were not kept."""
+
+    model_config = ConfigDict(frozen=True)
+
+    tool: str
+    source: str | None
+    arguments: str | None
+    result: str | None
+
+
 class Where(BaseModel):
     """The task that an error came from, and its call if one is to blame."""
 
@@ -52,3 +63,5 @@ class Outcome(BaseModel):
     pending: list[str]
     error: Error | None
     children: list["Outcome"]
+    observations: list[Observation] = []
+    answer: str | None = None

@@ -59,7 +59,7 @@ class Run(BaseModel):
     seed: int | None
     """Null on the real clock."""
     status: Status
-    stopped: Literal["max_rounds", "stuck"] | None
+    stopped: Literal["max_rounds", "stuck", "max_tokens"] | None
     """Why the run ended with work still open."""
     rounds: list[Round]
     summary: Summary

@@ -85,6 +85,10 @@ class Settings(Strict):
     policy: Limits = Limits()
     model: Model = Model()
     max_rounds: PositiveInt = DEFAULT_MAX_ROUNDS
+    max_concurrency: PositiveInt | None = None
+    """How many attempts may run at once."""
+    max_tokens: PositiveInt | None = None
+    """The run stops when its model requests have added this many tokens."""
     events: tuple[Event, ...] = ()
     faults: tuple[FaultSpec, ...] = ()
     expect: Expect = Expect()

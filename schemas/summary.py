@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from relevo.schemas.outcome import Claim, Error
+from relevo.schemas.outcome import Claim, Error, Observation
 
 EffectStatus = Literal["running", "done", "unknown", "not_done"]
 
@@ -45,5 +45,7 @@ class Summary(BaseModel):
     effects: list[Effect] = []
     before_edit: dict[str, str] = {}
     """For each claim whose own session has edited a source that it rests on since, that source."""
+    observations: list[Observation] = []
+    """What earlier sessions of this name saw, as far as it is still valid and fits a budget."""
     last_error: Error | None = None
     text: str = ""

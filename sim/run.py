@@ -69,6 +69,8 @@ def simulate(
     max_rounds: int | None = None,
     settings: Mapping[str, object] | None = None,
     shuffle: bool = False,
+    max_concurrency: int | None = None,
+    max_tokens: int | None = None,
 ) -> Run:
     """Runs tasks or a scenario on the virtual clock, injects faults, and checks the invariants.
 
@@ -85,8 +87,8 @@ def simulate(
     changes = dict(settings or {})
     if goal is not None:
         changes["goal"] = encodable(goal)
-    if max_rounds is not None:
-        changes["max_rounds"] = max_rounds
+    limits = {"max_rounds": max_rounds, "max_concurrency": max_concurrency, "max_tokens": max_tokens}
+    changes |= {name: limit for name, limit in limits.items() if limit is not None}
     added = names(constraints)
     if added:
         changes["constraints"] = plan.settings.constraints + added
@@ -149,7 +151,7 @@ class _Simulation:
             return Decision(action=action, reasons=[Reason(code="forced", detail="the policy was overruled")])
         return ask(self._policy, signals)
 
-    def _play(self, active: ActiveRun) -> Literal["max_rounds", "stuck"] | None:
+    def _play(self, active: ActiveRun) -> Literal["max_rounds", "max_tokens", "stuck"] | None:
         state = active.state
         self._loop.progress = state.journal.of(Ended)
         try:

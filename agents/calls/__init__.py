@@ -3,13 +3,15 @@
 from relevo.agents.calls.disk import Disk
 from relevo.agents.calls.faults import FaultInjector, glob, strike
 from relevo.agents.calls.idempotency import Idempotency, SharedEffects
-from relevo.agents.calls.invocation import Invocation, Stage, StageFactory
+from relevo.agents.calls.invocation import Invocation, Stage, StageFactory, enclosing_call
 from relevo.agents.calls.pipeline import Pipeline
 from relevo.agents.calls.scope import AttemptScope, EventLoop
 from relevo.agents.calls.sources import SourceWatcher
+from relevo.agents.calls.tokens import Budget, usage_of
 
 __all__ = [
     "AttemptScope",
+    "Budget",
     "Disk",
     "EventLoop",
     "FaultInjector",
@@ -20,6 +22,8 @@ __all__ = [
     "SourceWatcher",
     "Stage",
     "StageFactory",
+    "enclosing_call",
     "glob",
     "strike",
+    "usage_of",
 ]

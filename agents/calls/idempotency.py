@@ -59,7 +59,7 @@ class Idempotency(Stage):
             self._warn(doubt)
         if identity:
             call.identity = identity.fingerprint.digest
-            self._claims[call] = [call.fn, *identity.fingerprint.partly_seen]
+            self._claims[call] = [call.origin or call.fn, *identity.fingerprint.partly_seen]
         effect = self._state.effects.by_key.get(key)
         if effect and effect.status != "not_done":
             call.is_repeat = True

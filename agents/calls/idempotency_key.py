@@ -31,7 +31,7 @@ class Identity:
     def __init__(self, task: str, call: Invocation) -> None:
         self._task = task
         self._call = call
-        self._arguments = [call.source, bound_arguments(call.fn), call.args]
+        self._arguments = [call.source, bound_arguments(call.origin or call.fn), call.args]
         self.fingerprint = Fingerprint(self._arguments)
 
     def match(self, effects: Effects) -> Match:
@@ -82,4 +82,4 @@ class Identity:
 
     @cached_property
     def _released(self) -> ReleasedDigests:
-        return released_digests(self._arguments)
+        return released_digests([*self._arguments[:2], self._call.released_args or self._call.args])

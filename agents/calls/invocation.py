@@ -1,6 +1,8 @@
 """A call on its way through the pipeline, and the stages that may act on it."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +22,31 @@ class Invocation:
     """Whether it is an effect, or the key that it was given."""
     premises: Sequence[Entry] = ()
     timeout_s: float | None = None
+    arguments: Any = None
+    """Its arguments for people and models to read. Unless this is None, they are kept, and so is the result."""
+    shown: Callable[[Any], object] | None = None
+    """Picks the part of the result that is kept, or that has a model's usage."""
+    stored_as: Callable[[Any], object] | None = None
+    """Turns an effect's result into what a repeat gets."""
+    check: Callable[[Any], None] | None = None
+    """Raises if the result says that the call has failed."""
+    not_run: tuple[type[BaseException], ...] = ()
+    """The exceptions that put the tool off before it has done anything."""
+    is_metered: bool = False
+    """It is a model request whose tokens are to be read from its result."""
+    origin: object = None
+    """The user's own function, if `fn` only wraps it."""
+    covers: object = None
+    """The terms of a decorated function that this call will run, which then makes no call of its own."""
+    released_args: tuple[Any, ...] | None = None
+    """What release 0.1 would have made an effect's key from, if not `args`."""
 
+    outer: "Invocation | None" = None
+    """The call whose tool made this one."""
+    thread: threading.Event | None = None
+    """Set when the thread that runs its tool has ended. None if no thread has begun."""
+    was_cancelled: bool = False
+    """A deadline, or someone above it, cut it short."""
     effect_key: str | None = None
     identity: str | None = None
     """This and the next two go into its records, which explain them."""
@@ -33,6 +59,7 @@ class Invocation:
     is_held_back: bool = False
     """It is an effect that may not run yet, as its start is not on disk."""
     result: Any = None
+    may_have_run: bool = False
     late_error: Exception | None = None
     """What the agent is told of an effect that finished, but not in time."""
     version_after: str | None = None
@@ -45,9 +72,23 @@ class Invocation:
     def is_edit(self) -> bool:
         return bool(self.effect) and self.source is not None and not self.is_repeat
 
+    @property
+    def is_inside_an_effect(self) -> bool:
+        return any(outer.effect for outer in self.outers())
+
+    def outers(self) -> Iterator["Invocation"]:
+        outer = self.outer
+        while outer:
+            yield outer
+            outer = outer.outer
+
     def answer(self, result: Any) -> None:
         self.result = result
         self.is_answered = True
+
+
+enclosing_call: ContextVar[Invocation | None] = ContextVar("relevo_enclosing_call", default=None)
+"""The call whose tool is running."""
 
 
 class Stage:

@@ -20,11 +20,13 @@ import anyio
 import anyio.lowlevel
 
 from relevo.agents.calls.disk import Disk
-from relevo.agents.calls.invocation import Invocation, Stage
+from relevo.agents.calls.invocation import Invocation, Stage, enclosing_call
 from relevo.agents.calls.scope import AttemptScope
 from relevo.agents.calls.sources import SourceWatcher
-from relevo.agents.errors import ToolError, classify, is_cancellation
-from relevo.agents.state import NEVER_RAN, Call, Flag, Returned, Started, State
+from relevo.agents.calls.tokens import Meter, usage_of
+from relevo.agents.errors import ToolError, classify, is_cancellation, leaves
+from relevo.agents.session import MAX_ARGUMENT_CHARS, MAX_RESULT_CHARS, excerpt
+from relevo.agents.state import MODEL, NEVER_RAN, Call, Flag, Returned, Started, State
 from relevo.agents.user_code import describe
 from relevo.agents.values import detached
 from relevo.schemas.duration import format_duration
@@ -59,6 +61,7 @@ class Pipeline:
         self._in_flight = state.tasks.by_path[started.task].in_flight
         self._driven: dict[Invocation, None] = {}
         """The calls that have had their `begin` and await their `end`."""
+        self._meter: Meter | None = None
         self._count = 0
 
     def run(self, call: Invocation) -> Awaitable[Any]:
@@ -66,7 +69,7 @@ class Pipeline:
         scope = self._scope
         if scope.loop.current_task() == scope.owner_task:
             return self._run(call)
-        return self._run_in_child_scope(call)
+        return self.run_in_child_scope(call)
 
     async def begin(self, call: Invocation) -> None:
         """Begins a call whose tool runs elsewhere. If it `is_answered` afterwards, it has ended, and must not run."""
@@ -108,17 +111,25 @@ class Pipeline:
         for call in list(self._driven):
             self._fail(call, ToolError("cancelled", "its attempt has ended"))
 
-    async def _run_in_child_scope(self, call: Invocation) -> Any:
-        with self._scope.child_scope():
+    async def run_in_child_scope(self, call: Invocation) -> Any:
+        call.outer = enclosing_call.get()
+        if self._scope.is_over or (self._scope.is_closing and not call.is_inside_an_effect):
+            await anyio.lowlevel.checkpoint()
+            raise ToolError("cancelled", "its attempt has ended")
+        with self._scope.child_scope(is_effect=bool(call.effect) or call.is_inside_an_effect):
             return await self._run(call)
 
     async def _run(self, call: Invocation) -> Any:
         assert call.fn
-        is_plain = not (call.effect or self._stages or self._sources) and call.timeout_s is None
+        call.outer = enclosing_call.get()
+        if call.outer and isinstance(call.effect, str) and any(each.effect == call.effect for each in call.outers()):
+            call.effect = False  # It is the same effect, marked twice, and would wait for itself.
+        is_plain = not (call.effect or self._stages or self._sources or call.check) and call.timeout_s is None
         if is_plain:
             self._open(call, None)
         else:
             await self._admit(call)
+        enclosing_call.set(call)
         try:
             if is_plain:
                 call.result = await call.fn(*call.args)
@@ -133,6 +144,8 @@ class Pipeline:
         except BaseException as error:
             self._fail(call, error)
             raise
+        finally:
+            enclosing_call.set(call.outer)
         self._close(call, None)
         if call.effect:
             await self._sync_result(call)
@@ -171,6 +184,7 @@ class Pipeline:
             await self._run_tool(call)
         if limit.cancelled_caught or self._scope.loop.time() > limit.deadline:
             error = TimeoutError(f"{call.tool} took over {format_duration(timeout_s)}")
+            call.was_cancelled = limit.cancelled_caught
             if limit.cancelled_caught or not call.effect:
                 raise error
             call.late_error = error  # The effect is known to be done, so a retry gets its result.
@@ -181,6 +195,8 @@ class Pipeline:
         if not call.is_answered:
             call.result = await call.fn(*call.args)
         await self._after(call)
+        if call.check and not call.is_repeat:
+            call.check(call.result)
 
     async def _look_after_edit(self, call: Invocation) -> None:
         if self._sources and call.source is not None and call.is_edit:
@@ -230,12 +246,20 @@ class Pipeline:
             call.is_repeat,
             call.identity,
             call.captured,
+            call.outer.record if call.outer else None,
         )
         self._state.write(call.record)
 
     def _fail(self, call: Invocation, error: BaseException) -> None:
         kind, scope = classify(error).kind, self._scope
-        if kind == "cancelled" and (scope.cancel_scope.cancel_called or scope.is_over or _is_being_cancelled(error)):
+        if isinstance(error, call.not_run):
+            kind = "denied"
+        elif kind in NEVER_RAN:
+            # Only the tool itself can say that it has done nothing. A status or an inner call's error cannot.
+            is_from_inside = any(error is earlier for earlier, _ in self.failed_calls)
+            call.may_have_run = is_from_inside or not all(isinstance(leaf, ToolError) for leaf in leaves(error))
+        if kind == "cancelled" and (scope.cancel_scope.cancel_called or scope.is_closing or _is_being_cancelled(error)):
+            call.was_cancelled = True
             self.cancelled_calls.append(call.record)
             if scope.expired():
                 kind = "timeout"
@@ -252,8 +276,13 @@ class Pipeline:
                 return  # The run was abandoned around it.
             if call.effect and not call.is_repeat:
                 self._record_effect(call, error)
-            else:
+            elif call.arguments is None:
                 self._state.write(Returned(call.record, error))
+            else:
+                self._state.write(_with_excerpts(Returned(call.record, error), call))
+            if call.is_metered and (error is None or call.result is not None):
+                self._meter = self._meter or Meter(self._state, self._started)
+                self._meter.count(call.record, sum(usage_of(_shown(call))))
         finally:
             for stage in self._effect_stages if call.effect else self._stages:
                 stage.close(call)
@@ -261,19 +290,34 @@ class Pipeline:
     def _record_effect(self, call: Invocation, error: ErrorKind | None) -> None:
         """Keeps an effect's result. If it has edited its source, what others saw of that is stale."""
         record, changed = call.record, call.changed
-        if record.source is None or error in NEVER_RAN or call.is_held_back:
+        was_refused = error in NEVER_RAN and not call.may_have_run
+        if record.source is None or was_refused or call.is_held_back:
             changed = {}
         elif changed is None:
             changed = {record.source: None}
-        result = None if error else detached(call.result)
+        returned = Returned(record, error, never_ran=call.is_held_back, altered=call.altered)
+        returned.version = None if was_refused else call.version_after
+        returned.may_have_run = call.may_have_run
+        if error is None:
+            returned.result = call.stored_as(call.result) if call.stored_as else detached(call.result)
         with self._state.transaction:
             for source, version in changed.items():
                 why = f"by {record.tool} in {record.task}"
                 self._state.write(
                     Flag("file_changed", source, why, exempt_task=record.task, edit=record, version=version)
                 )
-            version_after = None if error in NEVER_RAN else call.version_after
-            self._state.write(Returned(record, error, result, version_after, call.is_held_back, call.altered))
+            self._state.write(_with_excerpts(returned, call))
+
+
+def _shown(call: Invocation) -> object:
+    return call.shown(call.result) if call.shown else call.result
+
+
+def _with_excerpts(returned: Returned, call: Invocation) -> Returned:
+    if call.arguments is not None and returned.error is None and call.tool != MODEL and not call.is_repeat:
+        returned.arguments = excerpt(call.arguments, MAX_ARGUMENT_CHARS)
+        returned.excerpt = excerpt(_shown(call), MAX_RESULT_CHARS)
+    return returned
 
 
 def _is_being_cancelled(error: BaseException) -> bool:

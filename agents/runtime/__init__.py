@@ -1,11 +1,14 @@
 """Tasks, attempts and rounds. This is the only package that starts tasks on an event loop."""
 
-from relevo.agents.runtime.api import Context, Task, begin_call, check_tasks, end_call
+from relevo.agents.runtime.api import Context, Task, check_tasks, current
+from relevo.agents.runtime.bridge import begin_call, end_call, has_effect, invoke, may_answer_anew, set_answer, warn
 from relevo.agents.runtime.coordinator import MAX_DEPTH, MAX_REOPENINGS
 from relevo.agents.runtime.host import Host
+from relevo.agents.runtime.naming import Naming, check_naming, fill
 from relevo.agents.runtime.run import ActiveRun, coordinate, open_run
 from relevo.agents.runtime.scheduler import check_order
 from relevo.agents.runtime.session import Session
+from relevo.agents.runtime.tools import terms_of, tool
 
 __all__ = [
     "MAX_DEPTH",
@@ -13,12 +16,23 @@ __all__ = [
     "ActiveRun",
     "Context",
     "Host",
+    "Naming",
     "Session",
     "Task",
     "begin_call",
+    "check_naming",
     "check_order",
     "check_tasks",
     "coordinate",
+    "current",
     "end_call",
+    "fill",
+    "has_effect",
+    "invoke",
+    "may_answer_anew",
     "open_run",
+    "set_answer",
+    "terms_of",
+    "tool",
+    "warn",
 ]

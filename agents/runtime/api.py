@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import inspect
 import math
+import threading
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextvars import ContextVar
 from datetime import timedelta
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -102,6 +104,10 @@ class RunningAttempt(Protocol):
     started: Started
     scope: AttemptScope
     pipeline: Pipeline
+    answer: str | None
+
+    @property
+    def abandoned_threads(self) -> dict[tuple[str, str], threading.Event]: ...
 
     async def delegate(self, tasks: Sequence[Task]) -> list[Outcome]: ...
 
@@ -167,18 +173,16 @@ class Context(SessionHandle):
         effect: bool | str = False,
         because: Iterable[str] | None = None,
         timeout: float | str | timedelta | None = None,
+        keep: bool = False,
     ) -> T:
         """Runs `fn(*args)` as the tool `name`, and returns what it returns.
 
         `source` is what it reads or edits. An `effect` runs at most once: a repeat returns the first result. `because`
-        names the premises that the call is made on.
+        names the premises that the call is made on. `keep` keeps excerpts of its arguments and result.
         """
-        self._calls += 1
-        if self._calls > _UNINTERRUPTED_CALLS and self._calls % _CALLS_PER_CHECKPOINT == 0:
-            await anyio.lowlevel.checkpoint()  # Or no deadline could end a loop over a tool that never waits.
-        if self._scope.is_over or not _is_async(fn):
-            await anyio.lowlevel.checkpoint()  # Or an agent that retries in a loop would never let go.
-            self._check_writable()
+        await self._before_call()
+        if not is_async(fn):
+            await anyio.lowlevel.checkpoint()
             raise TypeError(
                 f"the tool {name!r} is not an async function; run a blocking one as "
                 f"ctx.call({name!r}, anyio.to_thread.run_sync, fn, *args), and bind keywords with functools.partial"
@@ -188,6 +192,8 @@ class Context(SessionHandle):
             call.source = encodable(source)
         if effect:
             call.effect = effect is True or encodable(effect)
+        if keep:
+            call.arguments = [*fn.args, *args, *filter(None, [fn.keywords])] if isinstance(fn, partial) else list(args)
         if because:
             call.premises = self._premises(because)
         if timeout is not None:
@@ -219,6 +225,14 @@ class Context(SessionHandle):
             raise InputError(f"{value!r} cannot be a score; give a finite number")
         self._state.write(Scored(self.task, float(value)))
 
+    async def _before_call(self) -> None:
+        self._calls += 1
+        if self._calls > _UNINTERRUPTED_CALLS and self._calls % _CALLS_PER_CHECKPOINT == 0:
+            await anyio.lowlevel.checkpoint()  # Or no deadline could end a loop over a tool that never waits.
+        if self._scope.is_over:
+            await anyio.lowlevel.checkpoint()  # Or an agent that retries in a loop would never let go.
+            self._check_writable()
+
     def _believes(self, claim: ClaimRecord) -> bool:
         """What is in the context is believed, unless the agent has itself retracted it in this attempt."""
         flags = self._state.ledger.retractions.get(claim, ())
@@ -229,25 +243,18 @@ class Context(SessionHandle):
             raise RuntimeError(f"this attempt of {self.task} has ended; await all of its work before the body returns")
 
 
-async def begin_call(
-    ctx: Context, name: str, *args: object, source: str | None = None, effect: bool | str = False
-) -> Invocation:
-    """Begins a call whose tool a framework runs. If it `is_answered`, the tool must not run. Otherwise `end_call`."""
-    ctx._check_writable()
-    call = Invocation(encodable(name), None, args, source and encodable(source))
-    call.effect = encodable(effect) if isinstance(effect, str) else effect
-    await ctx._attempt.pipeline.begin(call)
-    return call
+current_context: ContextVar[Context | None] = ContextVar("relevo_context", default=None)
 
 
-async def end_call(ctx: Context, call: Invocation, result: object = None, error: BaseException | None = None) -> None:
-    await ctx._attempt.pipeline.end(call, result, error)
+def current() -> Context | None:
+    """The context of the task that is running, at any depth and in any thread that it has started. None outside one."""
+    return current_context.get()
 
 
-def _is_async(fn: Any) -> bool:
+def is_async(fn: Any) -> bool:
     code = getattr(fn, "__code__", None)
     if code is not None and code.co_flags & inspect.CO_COROUTINE:
         return True
     if isinstance(fn, partial):
-        return _is_async(fn.func)
+        return is_async(fn.func)
     return callable(fn) and any(map(inspect.iscoroutinefunction, (fn, inspect.unwrap(fn), type(fn).__call__)))

@@ -7,19 +7,30 @@ store or by Ctrl-C, is nobody's failure: it halts the run, after every running a
 from __future__ import annotations
 
 import inspect
+import threading
 from collections.abc import Awaitable, Sequence
-from operator import attrgetter
+from contextlib import nullcontext
 from typing import Protocol
 
 import anyio
 
-from relevo.agents.calls import AttemptScope, EventLoop, Idempotency, Pipeline, SharedEffects, SourceWatcher
+from relevo.agents.calls import (
+    AttemptScope,
+    Budget,
+    EventLoop,
+    Idempotency,
+    Pipeline,
+    SharedEffects,
+    SourceWatcher,
+    enclosing_call,
+)
 from relevo.agents.errors import leaves
-from relevo.agents.runtime.api import Context, Task
+from relevo.agents.runtime.admission import Slots
+from relevo.agents.runtime.api import Context, Task, current_context
 from relevo.agents.runtime.branches import settle
 from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.scheduler import earliest_start
-from relevo.agents.session import Failure, Lifecycle, conclude, diagnose
+from relevo.agents.session import MAX_ANSWER_CHARS, Failure, Lifecycle, conclude, diagnose, excerpt, oldest_innermost
 from relevo.agents.state import Call, Ended, Entry, Started, State, TaskState
 from relevo.schemas.duration import format_duration
 from relevo.schemas.outcome import Outcome
@@ -34,6 +45,12 @@ class Supervisor(Protocol):
     loop: EventLoop
     sources: SourceWatcher | None
     effects: SharedEffects
+    slots: Slots | None
+    max_tokens: int | None
+    abandoned_threads: dict[tuple[str, str], threading.Event]
+
+    @property
+    def is_out_of_tokens(self) -> bool: ...
 
     def start(self, attempt: Attempt) -> Started: ...
 
@@ -46,8 +63,12 @@ class Attempt:
     """One try at a task. A subtask's attempt has a `parent`, and is handed the claims in `handed_down`."""
 
     __slots__ = (
+        "_budget",
+        "_delegations",
         "_effects",
+        "_has_slot",
         "_supervisor",
+        "answer",
         "children",
         "handed_down",
         "parent",
@@ -77,23 +98,31 @@ class Attempt:
         self.scope = AttemptScope(supervisor.loop, task_state.path, task.timeout, parent.scope if parent else None)
         self.children: dict[TaskState, bool] = {}
         """The subtasks that it has delegated to, and whether it is waiting for each."""
+        self.answer: str | None = None
         self._supervisor = supervisor
+        self._has_slot = False
+        self._delegations = 0
+
+    @property
+    def abandoned_threads(self) -> dict[tuple[str, str], threading.Event]:
+        return self._supervisor.abandoned_threads
 
     async def run(self) -> None:
         """Waits for its turn, runs the body, and records the outcome. It raises nothing."""
         raised = None
         try:
             with self.scope.cancel_scope:
-                backoff_s = earliest_start(self.task_state) - self._supervisor.state.now()
-                if self.parent is None and backoff_s > 0:  # A subtask waits only as long as its parent does.
-                    await anyio.sleep(backoff_s)
-                if self.scope.is_aborted:
+                if not await self._wait_for_turn():
                     return
                 self._start()
                 try:
-                    await self._work()
+                    returned = await self._work()
+                    if isinstance(returned, str):
+                        self.answer = excerpt(returned, MAX_ANSWER_CHARS)
                 except BaseException as error:
                     raised = error
+                if self.scope.has_effects:
+                    await self.scope.finish_effects()
             await self.scope.close()
             if self.task_state.running:
                 self._finish(raised)
@@ -104,10 +133,44 @@ class Attempt:
             if self.task_state.running:
                 self._supervisor.state.transaction.abort(error)  # A store must not end a parent before its subtask.
         finally:
+            self._release_slot()
             del raised  # Its traceback holds this frame, and through it the whole run.
 
     async def delegate(self, tasks: Sequence[Task]) -> list[Outcome]:
-        return await self._supervisor.delegate(self, tasks)
+        self._delegations += 1
+        self._release_slot()
+        try:
+            return await self._supervisor.delegate(self, tasks)
+        finally:
+            self._delegations -= 1
+            if self._supervisor.slots and not self._delegations and self.task.body and not self.scope.is_closing:
+                await self._take_slot(self._supervisor.slots)
+
+    async def _wait_for_turn(self) -> bool:
+        """Waits out any backoff, and then for a slot. Returns whether the attempt should still be made."""
+        supervisor = self._supervisor
+        if self.parent is None:  # A subtask waits only as long as its parent does.
+            backoff_s = earliest_start(self.task_state) - supervisor.state.now()
+            if backoff_s > 0:
+                jitter = supervisor.host.jitter
+                await anyio.sleep(backoff_s + (jitter(backoff_s) if jitter else 0))
+        if supervisor.slots:
+            await self._take_slot(supervisor.slots)
+        return not self.scope.is_aborted and not (self.parent is None and supervisor.is_out_of_tokens)
+
+    async def _take_slot(self, slots: Slots) -> None:
+        priority = self.task_state.path.count("/") + bool(self.task_state.running)
+        with nullcontext() if slots.free else self.scope.paused():
+            await slots.acquire(priority)
+        if self._has_slot or self._delegations:  # It has delegated again, from another of its tasks, meanwhile.
+            slots.release()
+        else:
+            self._has_slot = True
+
+    def _release_slot(self) -> None:
+        if self._has_slot and self._supervisor.slots:
+            self._has_slot = False
+            self._supervisor.slots.release()
 
     def _start(self) -> None:
         supervisor = self._supervisor
@@ -115,13 +178,20 @@ class Attempt:
         self.started = started = supervisor.start(self)
         self._effects = Idempotency(state, started, supervisor.effects)
         stages = list(filter(None, [make_stage(state, started) for make_stage in host.stages]))
+        self._budget = Budget(state, supervisor.max_tokens) if supervisor.max_tokens else None
+        if self._budget:
+            stages.insert(0, self._budget)
+        if self.parent is None:
+            enclosing_call.set(None)  # The whole run may be inside a tool of another run.
         self.pipeline = Pipeline(state, started, self.scope, supervisor.sources, self._effects, stages, host.disk)
         self.scope.start()
 
     def _work(self) -> Awaitable[object]:
         if self.task.body is None:
             return self.delegate(self._branches_to_run())
-        work = self.task.body(Context(self._supervisor.lifecycle, self))
+        ctx = Context(self._supervisor.lifecycle, self)
+        current_context.set(ctx)
+        work = self.task.body(ctx)
         if not inspect.isawaitable(work):
             raise TypeError("a task's body must be async; define it with `async def body(ctx)`")
         return work
@@ -138,10 +208,18 @@ class Attempt:
                 self._supervisor.halt(leaf)
         self.pipeline.cancel_driven_calls()
         with state.transaction:
-            state.write(Ended(self._outcome(raised), interrupted=scope.is_aborted and self.parent is None))
+            outcome = self._outcome(raised)
+            outcome.answer = self.answer
+            state.write(Ended(outcome, interrupted=self._was_interrupted(outcome)))
         if self.parent and scope.is_aborted:
             self.parent.pipeline.cancelled_calls += self.pipeline.cancelled_calls
         self.pipeline.failed_calls.clear()
+
+    def _was_interrupted(self, outcome: Outcome) -> bool:
+        """Whether the run stopped the attempt, which then does not count against `max_attempts`."""
+        if outcome.error and outcome.error.kind == "cancelled" and self._supervisor.is_out_of_tokens:
+            return True
+        return self.scope.is_aborted and self.parent is None
 
     def _outcome(self, raised: BaseException | None) -> Outcome:
         supervisor, task, children = self._supervisor, self.task, list(self.children)
@@ -158,6 +236,8 @@ class Attempt:
     def _failure(self, raised: BaseException | None) -> Failure | None:
         if self._effects.stale_effect:
             return diagnose(self._effects.stale_effect, self.pipeline.failed_calls)
+        if self._budget and self._budget.has_refused:
+            return Failure("cancelled", f"the run has used its budget of {self._supervisor.max_tokens:,} tokens")
         failure = diagnose(raised, self.pipeline.failed_calls) if raised else None
         if failure is None:
             return self._overrun()
@@ -181,7 +261,7 @@ class Attempt:
         return Failure("cancelled", "the run was stopped", call)
 
     def _oldest_cancelled_call(self) -> Call | None:
-        return min(self.pipeline.cancelled_calls, key=attrgetter("id"), default=None)
+        return oldest_innermost(self.pipeline.cancelled_calls)
 
 
 async def run_side_by_side(attempts: Sequence[Attempt]) -> None:

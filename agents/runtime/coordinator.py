@@ -6,11 +6,13 @@ the next, the coordinator takes in what has changed outside, and reopens the tas
 Subtasks have no rounds of their own: each gets one attempt for each attempt of its parent.
 """
 
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 from relevo.agents.calls import EventLoop, SharedEffects, SourceWatcher
+from relevo.agents.runtime.admission import Slots
 from relevo.agents.runtime.api import Task
 from relevo.agents.runtime.attempt import Attempt, run_side_by_side
 from relevo.agents.runtime.host import Host
@@ -20,6 +22,7 @@ from relevo.agents.session import Lifecycle, hand_up, latest_outcome
 from relevo.agents.state import Declared, Noted, Reopened, RoundBegan, RunBegan, Started, State, TaskState, explain
 from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import Outcome
+from relevo.schemas.settings import Settings
 
 MAX_DEPTH = 50
 MAX_REOPENINGS = 3
@@ -34,15 +37,19 @@ class Coordinator:
     loop: EventLoop
     sources: SourceWatcher | None = None
 
-    def __init__(self, state: State, host: Host, max_rounds: int, apply_requests: Callable[[], None]) -> None:
+    def __init__(self, state: State, host: Host, settings: Settings, apply_requests: Callable[[], None]) -> None:
         self.state = state
         self.host = host
         self.lifecycle = Lifecycle(state)
         self.tasks: dict[TaskState, Task] = {}
         self.effects = SharedEffects()
-        self.stopped: Literal["max_rounds"] | None = None
+        self.stopped: Literal["max_rounds", "max_tokens"] | None = None
         """Why the run ended with work still open."""
-        self._rounds_left = max_rounds
+        self.slots = Slots(settings.max_concurrency) if settings.max_concurrency else None
+        self.max_tokens = settings.max_tokens
+        self.abandoned_threads: dict[tuple[str, str], threading.Event] = {}
+        """By task and tool, the thread of a call that was cut short."""
+        self._rounds_left = settings.max_rounds
         self._apply_requests = apply_requests
         self._launcher = Launcher(self.lifecycle, host.decide)
         self._attempts: list[Attempt] = []
@@ -50,6 +57,10 @@ class Coordinator:
         self._reopenings_read = 0
         self._warnings: set[str] = set()
         self._fatal: BaseException | None = None
+
+    @property
+    def is_out_of_tokens(self) -> bool:
+        return self.max_tokens is not None and self.state.sessions.tokens >= self.max_tokens
 
     def begin(self, tasks: Sequence[Task]) -> None:
         """Declares the top-level tasks."""
@@ -78,11 +89,15 @@ class Coordinator:
         for task in state.tasks.gone_stale():
             claim = state.tasks.stale_claims(task)[0]
             self._reopen(task, f"{claim.key} {explain(state.ledger.retractions[claim][0], claim.key)}")
+        if state.ledger.has_flags:
+            self._reopen_stale_answers()
         for task in state.tasks.reopening_log[self._reopenings_read :]:
             if task in self._scheduler:
                 self._scheduler.update(task)
         self._reopenings_read = len(state.tasks.reopening_log)
-        if self._scheduler.has_open_tasks and not self._rounds_left:
+        if self._scheduler.has_open_tasks and self.is_out_of_tokens:
+            self.stopped = "max_tokens"
+        elif self._scheduler.has_open_tasks and not self._rounds_left:
             self.stopped = "max_rounds"
         return self._scheduler.has_open_tasks and not self.stopped
 
@@ -171,6 +186,15 @@ class Coordinator:
                 self._reopen(known, f"{winner.path}, which won, is no longer among its alternatives")
         elif new:
             self._warn(known, f"has settled on {winner.path}, so {new[0]} was not tried; give the task a new id")
+
+    def _reopen_stale_answers(self) -> None:
+        """An answer is the only conclusion of a task that has recorded no claim, so it goes stale like one."""
+        for path in self.state.observations.answers:
+            task = self.state.tasks.by_path[path]
+            if task.is_complete and not task.claims and not task.is_on_lost_branch:
+                flag = self.state.observations.change_under_answer(path)
+                if flag:
+                    self._reopen(task, f"its answer {explain(flag, '')}")
 
     def _reopen_if_overtaken(self, task: TaskState, earlier: Iterable[TaskState]) -> None:
         """A task that ended as incomplete gets another chance when one before it has run since."""

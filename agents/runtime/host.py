@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,10 @@ if TYPE_CHECKING:  # A run without a store does not pay for importing SQLite.
     from relevo.agents.store import StoredRun
 
 
+_MAX_JITTER_S = 30
+_jitter = random.SystemRandom()  # It leaves the user's seeded generator alone.
+
+
 @dataclass(frozen=True)
 class Host:
     """What a coordinator is given to run in."""
@@ -26,12 +31,18 @@ class Host:
     policy_name: str
     versions: Versions | None = None
     stages: Sequence[StageFactory] = ()
+    jitter: Callable[[float], float] | None = None
+    """Gives what to add to a wait before a retry, so that tasks which failed together do not retry together."""
     seed: int | None = None
     """None if the run is real."""
     may_use_threads: bool = True
     """False if no agent can start a thread, as with scripts."""
     disk: Disk | None = None
     """The store of a real run. A simulation waits for no disk."""
+
+
+def random_jitter(wait_s: float) -> float:
+    return _jitter.uniform(0, min(wait_s / 2, _MAX_JITTER_S))
 
 
 def start_real_clock(stored: StoredRun | None) -> Callable[[], float]:

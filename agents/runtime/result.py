@@ -22,7 +22,9 @@ from relevo.schemas.outcome import Status
 from relevo.schemas.run import Metrics, Round, Run
 
 
-def build_run(state: State, tasks: Sequence[TaskState], stopped: Literal["max_rounds", "stuck"] | None) -> Run:
+def build_run(
+    state: State, tasks: Sequence[TaskState], stopped: Literal["max_rounds", "max_tokens", "stuck"] | None
+) -> Run:
     """The run so far. Its status is that of `tasks`, and the rest also covers any earlier tasks in its store."""
     began = state.journal.of(RunBegan)[-1]
     metrics = Metrics(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from relevo.agents.runtime.api import Task, check_tasks
 from relevo.agents.runtime.coordinator import Coordinator
-from relevo.agents.runtime.host import Host, start_real_clock
+from relevo.agents.runtime.host import Host, random_jitter, start_real_clock
 from relevo.agents.runtime.result import build_run
 from relevo.agents.runtime.working_folder import check_working_folder
 from relevo.agents.session import (
@@ -48,21 +48,32 @@ async def coordinate(
     constraints: Iterable[str] = (),
     max_rounds: int = DEFAULT_MAX_ROUNDS,
     versions: Versions = file_version,
+    max_concurrency: int | None = None,
+    max_tokens: int | None = None,
 ) -> Run:
     """Runs tasks in rounds, under asyncio or trio, until each is complete or has given up.
 
     `store` is a file that keeps the run, so that the same call goes on from where an earlier process stopped.
     `versions` gives a source's version now, or None if it has none. By default `file:` sources are hashed from disk.
+    `max_concurrency` limits the attempts that run at once, and `max_tokens` stops the run when it has used so many.
     """
     tasks = check_tasks(tasks)
     if versions is not None and not callable(versions):
         raise InputError(f"`versions` is a {type(versions).__name__}; give a function from a source to its version")
     with explained(Settings):
-        settings = Settings(goal=encodable(goal), constraints=names(constraints), max_rounds=max_rounds)
+        settings = Settings(
+            goal=encodable(goal),
+            constraints=names(constraints),
+            max_rounds=max_rounds,
+            max_concurrency=max_concurrency,
+            max_tokens=max_tokens,
+        )
     if versions is file_version:
         versions = FileVersions([store, trace, getattr(trace, "name", None)])
     decide = resolve_policy(policy, settings.policy)
-    host = Host(start_real_clock, lambda _, signals: ask(decide, signals), policy_name(policy), versions)
+    host = Host(
+        start_real_clock, lambda _, signals: ask(decide, signals), policy_name(policy), versions, jitter=random_jitter
+    )
     with open_run(host, settings, trace, store) as active:
         coordinator = active.coordinator
         coordinator.begin(tasks)
@@ -81,7 +92,7 @@ class ActiveRun:
     warnings: Sequence[Iterable[str]]
     """Lists that may grow as the run goes."""
 
-    def result(self, stopped: Literal["max_rounds", "stuck"] | None) -> Run:
+    def result(self, stopped: Literal["max_rounds", "max_tokens", "stuck"] | None) -> Run:
         run = build_run(self.state, list(self.coordinator.tasks), stopped)
         if self.store:
             run.warnings += self.store.warnings()
@@ -112,7 +123,7 @@ def open_run(
         clock = host.start_clock(writer.stored if writer else None)
         state = State(clock, settings.model.cache, may_use_threads=host.may_use_threads)
         stack.callback(state.seal)
-        coordinator = Coordinator(state, host, settings.max_rounds, writer.apply_requests if writer else lambda: None)
+        coordinator = Coordinator(state, host, settings, writer.apply_requests if writer else lambda: None)
         if writer:
             writer.attach(state, coordinator.halt)
             if files:

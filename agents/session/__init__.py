@@ -1,11 +1,12 @@
 """The verbs of a session: observe, claim, flag, decide, fork and summarise. All are synchronous."""
 
 from relevo.agents.session.decisions import ask, decide, decide_on, policy_name, resolve_policy, with_causes
-from relevo.agents.session.failure import Failure, diagnose
+from relevo.agents.session.failure import Failure, diagnose, oldest_innermost
 from relevo.agents.session.files import FileVersions, file_version, is_file_version
 from relevo.agents.session.handle import SessionHandle, names
 from relevo.agents.session.handover import Handover, hand_up
 from relevo.agents.session.lifecycle import Lifecycle, add_constraints
+from relevo.agents.session.observations import MAX_ANSWER_CHARS, MAX_ARGUMENT_CHARS, MAX_RESULT_CHARS, as_text, excerpt
 from relevo.agents.session.outcomes import abandon, conclude, latest_outcome
 from relevo.agents.session.sources import (
     Versions,
@@ -19,6 +20,9 @@ from relevo.agents.session.summary import public, standing_claims, summarize_run
 from relevo.agents.session.summary_text import with_text
 
 __all__ = [
+    "MAX_ANSWER_CHARS",
+    "MAX_ARGUMENT_CHARS",
+    "MAX_RESULT_CHARS",
     "Failure",
     "FileVersions",
     "Handover",
@@ -28,6 +32,7 @@ __all__ = [
     "Versions",
     "abandon",
     "add_constraints",
+    "as_text",
     "ask",
     "check_all_versions",
     "check_version",
@@ -35,11 +40,13 @@ __all__ = [
     "decide",
     "decide_on",
     "diagnose",
+    "excerpt",
     "file_version",
     "hand_up",
     "is_file_version",
     "latest_outcome",
     "names",
+    "oldest_innermost",
     "policy_name",
     "public",
     "resolve_policy",

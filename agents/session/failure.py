@@ -1,6 +1,7 @@
 """From whatever a subagent raised to one kind of error, a message, and the call to blame."""
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from relevo.agents.errors import EarlyReturn, ToolError, classify, is_cancellation, leaves
@@ -42,6 +43,17 @@ def diagnose(error: BaseException, failed_calls: Sequence[tuple[BaseException, C
     call = calls.get(id(cause))
     is_hopeless = diagnosis.is_hopeless and call is not None and call.tool == MODEL
     return Failure(diagnosis.kind, message, call, max(waits, default=None), is_hopeless)
+
+
+def oldest_innermost(calls: Sequence[Call]) -> Call | None:
+    """Of calls that were stopped together, the one to blame. A call that had another inside it was only waiting."""
+    waiting = set()
+    for call in calls:
+        outer = call.inside
+        while outer:
+            waiting.add(outer)
+            outer = outer.inside
+    return min((call for call in calls if call not in waiting), key=attrgetter("id"), default=None)
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

@@ -1,5 +1,6 @@
 """What an agent can record in its session, and ask of it. `Context` and `Session` both build on this."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -156,8 +157,18 @@ class SessionHandle(ABC):
         retracted = ledger.retracted_entry(name, self._task.branch_path)
         if retracted:
             return retracted
+        files = [source for source in ledger.sources if _is_file_called(source, name)]
+        seen = [source for source in files if source in session.observations] or files
+        if len(seen) == 1:
+            return self._premise(seen[0])
         known = [*session.observations, *(claim.key for claim in session.all_claims())]
         raise InputError(f"`because` names an {unknown('source or key', name, known)}")
+
+
+def _is_file_called(source: str, name: str) -> bool:
+    """Whether `name` is a file's path without `file:`, or the end of that path."""
+    path = source.removeprefix("file:")
+    return path != source and f"/{os.path.normpath(path)}".endswith(f"/{os.path.normpath(name.removeprefix('file:'))}")
 
 
 def names(given: Iterable[str]) -> tuple[str, ...]:

@@ -12,8 +12,13 @@ def hand_up(lifecycle: Lifecycle, parent: Started, children: Iterable[TaskState]
     state = lifecycle.state
     winner = state.tasks.by_path[parent.task].winner
     joined = [child for child in children if not child.spec.branch or child is winner]
-    claims = [claim for child in joined for claim in state.tasks.valid_claims(child)]
-    lifecycle.add_to_context(state.sessions.by_record[parent.session], claims)
+    entries: list[Entry] = [claim for child in joined for claim in state.tasks.valid_claims(child)]
+    observations = state.observations
+    if observations.kept:  # The parent reads these in its subtasks' outcomes, so its own claims rest on them.
+        paths = [member.path for child in joined for member in child.subtree()]
+        kept = [call for path in paths for call in observations.by_task.get(path, ()) if call in observations.kept]
+        entries += [call for call in observations.with_reads_inside(observations.valid(kept)) if call.source]
+    lifecycle.add_to_context(state.sessions.by_record[parent.session], entries)
 
 
 class Handover:

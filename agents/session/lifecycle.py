@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from relevo.agents.session.observations import within_budget
 from relevo.agents.session.premises import StaleEvidence
 from relevo.agents.state import (
     Briefed,
@@ -63,9 +64,10 @@ class Lifecycle:
         return session
 
     def refresh(self, old: SessionState) -> SessionState:
-        """A session in the place of `old`, with its valid claims and none of its tool output or history."""
-        claims = self.valid_claims(old)
-        session = self.open(old.name)
+        """A session in the place of `old`, with its valid claims, some of its valid observations, and no history."""
+        state, claims = self.state, self.valid_claims(old)
+        carried = state.observations.with_reads_inside(within_budget(state, old.kept))
+        session = state.sessions.by_record[state.write(SessionOpened(old.name, carried=carried or None))]
         self.add_to_context(session, claims)
         return session
 

@@ -8,9 +8,9 @@ An outcome holds the valid claims of the task and of all below it. Its error is 
 """
 
 from collections.abc import Sequence
-from operator import attrgetter
 
-from relevo.agents.session.failure import Failure
+from relevo.agents.session.failure import Failure, oldest_innermost
+from relevo.agents.session.observations import seen_by
 from relevo.agents.session.summary import public_by_kind
 from relevo.agents.state import Call, ClaimRecord, Ended, Returned, State, TaskState
 from relevo.schemas.outcome import Error, ErrorKind, Outcome, Where
@@ -56,11 +56,13 @@ def conclude(
 
 
 def latest_outcome(state: State, task: TaskState) -> Outcome | None:
-    """A task's last outcome, without any claim that has been retracted since."""
-    if task.outcome is None or not state.ledger.retraction_log:
+    """A task's last outcome, without anything that has been retracted since."""
+    if task.outcome is None or not state.ledger.has_flags:
         return task.outcome
     now = _without_error(state, task, [], open_branches=True)
-    return task.outcome.model_copy(update={"confirmed": now.confirmed, "hypotheses": now.hypotheses})
+    answer = None if state.observations.change_under_answer(task.path) else task.outcome.answer
+    valid = {"confirmed": now.confirmed, "hypotheses": now.hypotheses, "observations": now.observations}
+    return task.outcome.model_copy(update={**valid, "answer": answer})
 
 
 def abandon(state: State, kind: ErrorKind, message: str) -> None:
@@ -72,8 +74,9 @@ def abandon(state: State, kind: ErrorKind, message: str) -> None:
             calls = [*task.in_flight, *(blamed[child] for child in task.children if child in blamed)]
             for call in list(task.in_flight):
                 state.write(Returned(call, kind))
-            if calls:
-                blamed[task] = min(calls, key=attrgetter("id"))
+            call_to_blame = oldest_innermost(calls)
+            if call_to_blame:
+                blamed[task] = call_to_blame
             outcome = conclude(state, task, Failure(kind, message, blamed.get(task)), task.children)
             state.write(Ended(outcome, interrupted=True))
 
@@ -81,7 +84,8 @@ def abandon(state: State, kind: ErrorKind, message: str) -> None:
 def _without_error(state: State, task: TaskState, children: Sequence[TaskState], open_branches: bool) -> Outcome:
     held: dict[str, ClaimRecord] = {}
     retracted = state.ledger.retractions
-    for member in task.subtree(open_branches=open_branches):
+    members = task.subtree(open_branches=open_branches)
+    for member in members:
         for key, claim in member.claims.items():
             if claim not in retracted and (key not in held or held[key].kind == "hypothesis"):
                 held[key] = claim
@@ -94,6 +98,7 @@ def _without_error(state: State, task: TaskState, children: Sequence[TaskState],
         hypotheses=hypotheses,
         pending=_pending(state, task, children, held),
         error=None,
+        observations=seen_by(state, members),
         children=list(filter(None, [latest_outcome(state, child) for child in children])),
     )
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
+from relevo.agents.session.observations import public_observations, within_budget
 from relevo.agents.session.summary_text import with_text
 from relevo.agents.state import ClaimRecord, EffectState, SessionState, State, TaskState, explain
 from relevo.schemas.outcome import Claim, ClaimKind, Error
@@ -43,7 +44,7 @@ def summarize_run(state: State, tasks: Sequence[TaskState]) -> Summary:
     held = standing_claims(state, tasks)
     errors = [task.outcome.error for task in tasks if task.outcome and task.outcome.error]
     pending = [item for task in tasks for item in _pending(state, task, held, "")]
-    return _summarize(state, state.goal, held, pending, tasks, "", errors[-1] if errors else None)
+    return with_text(_summarize(state, state.goal, held, pending, tasks, "", errors[-1] if errors else None))
 
 
 def summarize_session(state: State, session: SessionState, tasks: Sequence[TaskState]) -> Summary:
@@ -62,7 +63,9 @@ def summarize_session(state: State, session: SessionState, tasks: Sequence[TaskS
         if task.attempts or item.text != _UNFINISHED
     ]
     goal = state.session_goals.get(session.name.partition("/")[0], state.goal)
-    return _summarize(state, goal, held, pending, related, viewer, error)
+    summary = _summarize(state, goal, held, pending, related, viewer, error)
+    summary.observations = public_observations(state, within_budget(state, session.carried))
+    return with_text(summary)
 
 
 def standing_claims(state: State, tasks: Sequence[TaskState]) -> dict[str, ClaimRecord]:
@@ -97,7 +100,7 @@ def _summarize(
     edited = state.ledger.before_edit
     if edited:
         summary.before_edit = {key: edited[claim] for key, claim in held.items() if claim in edited}
-    return with_text(summary)
+    return summary
 
 
 def _with_predecessors(state: State, tasks: Sequence[TaskState]) -> list[TaskState]:

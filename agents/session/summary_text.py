@@ -1,8 +1,9 @@
 """A summary as lines of text for a model's prompt."""
 
+import json
 from collections.abc import Sequence
 
-from relevo.schemas.outcome import Claim, Error
+from relevo.schemas.outcome import Claim, Error, Observation
 from relevo.schemas.summary import Summary
 from relevo.schemas.text import one_line
 
@@ -34,6 +35,12 @@ def with_text(summary: Summary, notes: Sequence[str] = ()) -> Summary:
         "effects": len(effects),
     }
     shown = _share(sizes, MAX_LINES - len(top) - len(bottom))
+    # Observations get only the lines that are left, and one of those may have to count them.
+    room = MAX_LINES - len(top) - len(bottom) - sum(sizes.values())
+    sizes = sizes | {"seen": len(summary.observations)}
+    shown = shown | {"seen": sizes["seen"] if sizes["seen"] <= room else max(0, room - 1)}
+    if room == 0:
+        sizes["seen"] = 0
     # Of what is known the latest matters most, and of what is to do, the next.
     skip = {name: sizes[name] - shown[name] for name in sizes}
     lines = [*top, *(f"Constraint: {one_line(text)}" for text in summary.constraints)]
@@ -46,6 +53,7 @@ def with_text(summary: Summary, notes: Sequence[str] = ()) -> Summary:
     lines += [_line("Pending", item.key, item.text) for item in summary.pending[: shown["pending"]]]
     for effect in effects[skip["effects"] :]:
         lines.append(one_line(f"{_EFFECT_WORDS[effect.status]}: {effect.tool} by {effect.task}", _MAX_TEXT_CHARS))
+    lines += map(_seen_line, summary.observations[skip["seen"] :][: shown["seen"]])
     lines += bottom
     if any(skip.values()):
         lines.append("Not shown: " + ", ".join(f"{number} {name}" for name, number in skip.items() if number))
@@ -70,6 +78,12 @@ def _claim_line(summary: Summary, claim: Claim) -> str:
     if claim.key in summary.before_edit:
         return f"{line} (from before the edit of {one_line(summary.before_edit[claim.key], _MAX_KEY_CHARS)})"
     return line
+
+
+def _seen_line(seen: Observation) -> str:
+    """The result is quoted as JSON, which keeps its lines apart and keeps it from passing for a line of ours."""
+    arguments = "" if seen.arguments in (None, "{}", "[]") else f" {seen.arguments}"
+    return one_line(f"Seen [{seen.tool}{arguments}] {json.dumps(seen.result, ensure_ascii=False)}")
 
 
 def _line(label: str, key: str, text: str) -> str:

@@ -100,7 +100,7 @@ class Effects:
         self.altered.update(returned.altered or ())
         if returned.error is None:
             effect.status = "done"
-        elif returned.error in NEVER_RAN or returned.never_ran:
+        elif (returned.error in NEVER_RAN and not returned.may_have_run) or returned.never_ran:
             effect.status = "not_done"
         else:
             effect.status = "unknown"

@@ -48,6 +48,8 @@ class SessionOpened(Entry):
     name: str
     parent: SessionOpened | None = None
     """The session that it is a fork of."""
+    carried: Sequence[Call] | None = None
+    """The observations that it takes over from the session before it."""
 
 
 @_record
@@ -70,11 +72,13 @@ class Call(Entry):
     """A digest of the source and arguments of an effect that was given no key. Release 0.1 recorded none."""
     captured: dict[str, list[str]] | None = None
     """Digests of what such an effect ran with besides its arguments, such as the attributes of a method's object."""
+    inside: Call | None = None
+    """The call whose tool made this one."""
 
 
 @_record
 class Returned(Record):
-    """A call ends. Only an effect keeps its result, and the version that it left."""
+    """A call ends. Only an effect keeps its whole result, and the version that it left."""
 
     call: Call
     error: ErrorKind | None = None
@@ -84,6 +88,11 @@ class Returned(Record):
     """The effect was stopped while its start was being stored, so it has not happened, whatever the error."""
     altered: list[str] | None = None
     """The names in its call's `captured` that the effect has changed."""
+    may_have_run: bool = False
+    """The error's kind came from somewhere inside the effect, so it does not show that nothing happened."""
+    arguments: str | None = None
+    excerpt: str | None = None
+    """The start of its result as text, if that was to be kept, as are its `arguments`."""
 
 
 @_record
@@ -146,6 +155,8 @@ class Spent(Record):
 
     session: SessionOpened
     tokens: int
+    apart: int | None = None
+    """More tokens, which went to another conversation than the session's own, as for an agent inside a tool."""
 
 
 @_record

@@ -1,6 +1,6 @@
 """What each agent has in its context, and what its model requests have cost."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
@@ -42,6 +42,10 @@ class SessionState:
     """The record in which it last read each source, or flagged it itself. It knows of every change before that."""
     edited_since: dict[str, Call] = field(default_factory=dict)
     """Those of `observations` that its own edit has outdated, with nothing in their place. A folder's may be so."""
+    kept: list[Call] = field(default_factory=list)
+    """Its calls whose results were kept, which a fresh session may be given."""
+    carried: Sequence[Call] = ()
+    """Those of them that it was given, and so are not in its history."""
     briefings: list[Briefed] = field(default_factory=list)
     history: list[Any] = field(default_factory=list)
     tokens: int = 0
@@ -107,7 +111,14 @@ class Sessions:
         parent = self.by_record[record.parent] if record.parent else None
         session = SessionState(record, record.name, parent, active_at=record.t)
         self.by_name[record.name] = self.by_record[record] = session
+        if record.carried:
+            session.kept, session.carried = list(record.carried), record.carried
+            for call in record.carried:
+                self._hold(session, call)
+                if call.source is not None:
+                    session.observations[call.source] = call
         if parent:
+            session.kept, session.carried = parent.kept[:], parent.carried
             session.history = [detached(item) for item in parent.history]
             session.observations = parent.observations.copy()
             session.caught_up = parent.caught_up.copy()
@@ -136,6 +147,8 @@ class Sessions:
 
     def end_call(self, returned: Returned) -> None:
         call = returned.call
+        if returned.excerpt is not None:
+            self.by_record[call.session].kept.append(call)
         if call.source is not None and returned.error is None:
             session = self.by_record[call.session]
             session.observations[call.source] = call
@@ -173,6 +186,9 @@ class Sessions:
         self.tokens += spent.tokens
         session.tokens += spent.tokens
         session.cached_at = session.active_at = spent.t
+        if spent.apart:
+            self.cost += spent.apart * self._write_price
+            self.tokens += spent.apart
 
     def _hold(self, session: SessionState, entry: Entry) -> None:
         session.entries.append(entry)

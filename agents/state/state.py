@@ -12,6 +12,7 @@ from relevo.agents.state import records
 from relevo.agents.state.effects import Effects
 from relevo.agents.state.journal import Journal, Sink, Transaction
 from relevo.agents.state.ledger import Ledger
+from relevo.agents.state.observations import Observations
 from relevo.agents.state.records import Call, ClaimRecord, Record, Returned, Spent
 from relevo.agents.state.sessions import Sessions
 from relevo.agents.state.tasks import Tasks
@@ -33,6 +34,7 @@ class State:
         self.sessions = Sessions(self.ledger, cache)
         self.effects = Effects(self.ledger)
         self.tasks = Tasks(self.ledger, self.effects)
+        self.observations = Observations(self.ledger)
         self.goal = ""
         self.session_goals: dict[str, str] = {}
         """Sessions without a coordinator may share a store, and each has a goal of its own."""
@@ -84,6 +86,7 @@ class State:
         elif type(record) is Returned:
             self.sessions.end_call(record)
             self.tasks.end_call(record)
+            self.observations.add(record)
             if record.call.effect is not None:
                 self.ledger.note_edit(record)
                 self.effects.end(record.call.effect, record)
@@ -109,6 +112,8 @@ class State:
             case records.Ended():
                 started = self.tasks.end_attempt(record)
                 self.sessions.end_attempt(started, record)
+                session = self.sessions.by_record[started.session]
+                self.observations.note_answer(started.task, record.outcome.answer, session)
             case records.Declared():
                 self.tasks.declare(record)
             case records.SessionOpened():

@@ -38,7 +38,13 @@ def _model(kind: type[BaseModel]) -> _Codec:
 _REF = _Codec(lambda record, _: record and record.id, lambda id, earlier: None if id is None else earlier[id])
 _REFS = _Codec(lambda entries, _: [entry.id for entry in entries], lambda ids, earlier: [earlier[id] for id in ids])
 _VALUE = _Codec(values.dump, lambda data, _: values.load(data))
+_OUTCOME = _Codec(lambda outcome, _: _dump_outcome(outcome), lambda data, _: Outcome.model_validate(data))
 _SIGNALS = _Codec(lambda signals, _: asdict(signals), lambda data, _: Signals(**data))
+
+
+def _dump_outcome(outcome: Outcome) -> dict[str, Any]:
+    empty = {name for name in ("observations", "answer") if getattr(outcome, name) in (None, [])}
+    return outcome.model_dump(exclude={"children", *empty}) | {"children": list(map(_dump_outcome, outcome.children))}
 
 
 def _fields(plain: str = "", **coded: _Codec) -> dict[str, _Codec | None]:
@@ -66,15 +72,17 @@ KINDS: dict[str, tuple[type[Record], dict[str, _Codec | None]]] = {
     "memory": (records.Remembered, _fields(session=_REF, item=_VALUE)),
     "score": (records.Scored, _fields("task score")),
     "settlement": (records.Settled, _fields("task branch_path winner losers")),
-    "end": (records.Ended, _fields("interrupted", outcome=_model(Outcome))),
+    "end": (records.Ended, _fields("interrupted", outcome=_OUTCOME)),
     "reopening": (records.Reopened, _fields("task why")),
     "resolution": (records.Resolved, _fields("effect happened", result=_VALUE)),
     "note": (records.Noted, _fields("event", fields=_VALUE)),
 }
 ADDED: dict[str, dict[str, _Codec | None]] = {
-    "call": _fields("identity captured"),
+    "call": _fields("identity captured", inside=_REF),
     "constraint": _fields("withdrawn"),
-    "return": _fields("never_ran altered"),
+    "session": _fields(carried=_REFS),
+    "tokens": _fields("apart"),
+    "return": _fields("never_ran altered may_have_run arguments excerpt"),
     "claim": _fields("by_default replaces"),
     "flag": _fields("version", edit=_REF),
 }

@@ -107,7 +107,7 @@ class StoreWriter:
             elif isinstance(record, Ended) or _is_effect_result(record):
                 self._must_commit = True
                 self._must_sync = False  # The sync that is awaited next also covers a flag in the same transaction.
-            elif isinstance(record, Call | Started | RoundBegan):
+            elif isinstance(record, Call | Started | RoundBegan) or (isinstance(record, Returned) and record.excerpt):
                 self._must_commit = True
 
     def commit(self) -> None:

@@ -157,7 +157,7 @@ def effects_once(journal: Journal, run: Run) -> Iterator[str]:
                 if key in may_have_run:
                     yield f"{record.task} ran the effect {record.tool} again in attempt {record.attempt}"
                 may_have_run.add(key)
-            case Returned(error="rate_limit" | "denied"):
+            case Returned(error="rate_limit" | "denied", may_have_run=False) | Returned(never_ran=True):
                 may_have_run.discard(record.call.effect)
             case Resolved(happened=False):
                 may_have_run.discard(record.effect)

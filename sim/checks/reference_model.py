@@ -69,6 +69,9 @@ class ReferenceModel:
                 self._link(record.session, [record.group])
             case Started():
                 self._session_of[record.task] = record.session
+            case SessionOpened(carried=[*calls]):
+                self._link(record, calls)
+                self._views[record].reads = {call.source: call for call in calls if call.source and not call.effect}
             case SessionOpened(parent=SessionOpened() as parent):
                 reads = self._views[parent].reads.items()
                 self._views[record].reads = {

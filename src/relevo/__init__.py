@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from relevo.agents.runtime import Session as Session
     from relevo.agents.runtime import Task as Task
     from relevo.agents.runtime import coordinate as coordinate
+    from relevo.agents.runtime import current as current
+    from relevo.agents.runtime import tool as tool
     from relevo.agents.session import decide as decide
     from relevo.agents.tracing import export_spans as export_spans
     from relevo.schemas.decision import Decision as Decision
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from relevo.schemas.errors import InputError as InputError
     from relevo.schemas.outcome import Claim as Claim
     from relevo.schemas.outcome import Error as Error
+    from relevo.schemas.outcome import Observation as Observation
     from relevo.schemas.outcome import Outcome as Outcome
     from relevo.schemas.run import Run as Run
     from relevo.schemas.summary import Summary as Summary
@@ -31,6 +34,7 @@ _HOMES = {
     "Decision": "schemas.decision",
     "Error": "schemas.outcome",
     "InputError": "schemas.errors",
+    "Observation": "schemas.outcome",
     "Outcome": "schemas.outcome",
     "Reason": "schemas.decision",
     "Run": "schemas.run",
@@ -41,10 +45,12 @@ _HOMES = {
     "ToolError": "agents.errors",
     "compare": "sim.compare",
     "coordinate": "agents.runtime",
+    "current": "agents.runtime",
     "decide": "agents.session",
     "explore": "sim.explore",
     "export_spans": "agents.tracing",
     "simulate": "sim.run",
+    "tool": "agents.runtime",
 }
 
 if not TYPE_CHECKING:

@@ -26,7 +26,8 @@ class RemoteCalls:
         """Begins a call. If its work must not be done, as when it repeats an effect, returns the reason."""
         if self._scope.cancel_called:
             return "The attempt has ended."
-        call = await begin_call(self._ctx, name, identity, **terms)
+        call = Invocation(name, None, (identity,), **terms)
+        await begin_call(self._ctx, call)
         if call.is_answered:
             return str(Repeat(call.result))
         self._open[id] = call

@@ -17,11 +17,11 @@ from claude_agent_sdk import (
 
 from relevo import Context, ToolError
 from relevo.adapters._claude_calls import RemoteCalls
-from relevo.adapters._shared.calls import MODEL
 from relevo.adapters._shared.context_tools import Turn, as_text
 from relevo.adapters._shared.errors import Kind, kind_of_status
 from relevo.adapters._shared.history import grow_context
 from relevo.adapters._shared.roles import Roles
+from relevo.agents.state import MODEL
 
 _EDITORS = {"Edit": "file_path", "MultiEdit": "file_path", "Write": "file_path", "NotebookEdit": "notebook_path"}
 _FILE_TOOLS = {"Read": "file_path", **_EDITORS}

@@ -12,44 +12,23 @@ from pydantic_core import to_jsonable_python
 from relevo import Context, InputError, ToolError
 from relevo.adapters._shared.calls import Calls, Repeat
 from relevo.adapters._shared.context_tools import ContextFunction, ContextTool, offered
-from relevo.adapters._shared.errors import Kinds
 from relevo.adapters._shared.extras import missing_extra
-from relevo.adapters._shared.history import Transcript, grow_context
+from relevo.adapters._shared.history import Transcript
 from relevo.adapters._shared.prompt import check_prompt, opening
 from relevo.adapters._shared.roles import Effects, Roles, Sources, check_options
 
 try:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
-    from langchain.agents.middleware.model_call_limit import ModelCallLimitExceededError
-    from langchain.agents.middleware.tool_call_limit import ToolCallLimitExceededError
-    from langchain.agents.structured_output import StructuredOutputError
-    from langchain_core import exceptions
     from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
     from langchain_core.messages import messages_from_dict as load_messages
     from langchain_core.messages import messages_to_dict as dump_messages
     from langchain_core.tools import BaseTool, StructuredTool, ToolException
-    from langgraph.errors import GraphRecursionError, NodeTimeoutError
     from langgraph.pregel import Pregel
 except ImportError as error:
     raise missing_extra("langgraph", error) from None
 
 __all__ = ["RelevoMiddleware", "adapt"]
 
-_KINDS: Kinds = {
-    exceptions.ModelAuthenticationError: "denied",
-    exceptions.ModelPermissionDeniedError: "denied",
-    exceptions.ModelRefusalError: "denied",
-    exceptions.ModelRateLimitError: "rate_limit",
-    exceptions.ContextOverflowError: "overflow",
-    exceptions.ModelTimeoutError: "timeout",
-    NodeTimeoutError: "timeout",
-    GraphRecursionError: "incomplete",
-    ModelCallLimitExceededError: "incomplete",
-    ToolCallLimitExceededError: "incomplete",
-    StructuredOutputError: "malformed",
-    exceptions.OutputParserException: "malformed",
-    exceptions.IncompleteStreamError: "malformed",
-}
 _UNANSWERED = "This call was interrupted, and has no result."
 
 _recorder: ContextVar["_Recorder | None"] = ContextVar("relevo_recorder", default=None)
@@ -79,7 +58,7 @@ def adapt(
     config: Any = options.pop("config", None) or {}
 
     async def body(ctx: Context) -> dict[str, Any]:
-        calls, transcript = Calls(ctx, roles, _KINDS), Transcript(ctx, "langgraph")
+        calls, transcript = Calls(ctx, roles), Transcript(ctx, "langgraph")
         recorder = _Recorder(calls, transcript, tools)
         messages = [*_repaired(load_messages(transcript.messages)), HumanMessage(opening(ctx, prompt))]
         # On an old thread, a checkpointer would bring back what a fresh summary has dropped.
@@ -138,9 +117,9 @@ class _Recorder:
         self._calls.roles.check_spelling([tool.name for tool in request.tools if isinstance(tool, BaseTool)])
         self.save(request.state["messages"])
         send = partial(handler, request.override(tools=[*request.tools, *self._tools.values()]))
-        response: ModelResponse[Any] = await self._calls.request(send)
-        usage = getattr(response.result[0], "usage_metadata", None) if response.result else None
-        grow_context(self._calls.ctx, usage["total_tokens"] if usage else 0)
+        response: ModelResponse[Any] = await self._calls.request(
+            send, shown=lambda reply: reply.result[0] if reply.result else None
+        )
         self.save([*request.state["messages"], *response.result])
         return response
 
@@ -159,7 +138,7 @@ class _Recorder:
 
         async def ainvoke(call: Any, config: Any = None) -> Any:
             arguments = _checked(tool, call["args"], request.tool_call["args"])
-            result = await self._calls.use(tool.name, arguments, partial(tool.ainvoke, call, config), _shown)
+            result = await self._calls.use(tool.name, arguments, partial(tool.ainvoke, call, config), shown=_shown)
             if isinstance(result, Repeat):
                 return ToolMessage(str(result), name=tool.name, tool_call_id=call["id"])
             return result

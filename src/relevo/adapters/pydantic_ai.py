@@ -7,9 +7,8 @@ from typing import Any, TypeVar
 from relevo import Context, InputError, ToolError
 from relevo.adapters._shared.calls import Calls, Repeat
 from relevo.adapters._shared.context_tools import ContextFunction, ContextTool, offered
-from relevo.adapters._shared.errors import Kinds
 from relevo.adapters._shared.extras import missing_extra
-from relevo.adapters._shared.history import Transcript, grow_context
+from relevo.adapters._shared.history import Transcript
 from relevo.adapters._shared.prompt import check_prompt, opening
 from relevo.adapters._shared.roles import Effects, Roles, Sources, check_options
 
@@ -25,19 +24,6 @@ __all__ = ["adapt"]
 
 T = TypeVar("T")
 
-_KINDS: Kinds = {
-    exceptions.ModelQuotaExceededError: "denied",
-    exceptions.ModelAuthenticationError: "denied",
-    exceptions.ContentFilterError: "denied",
-    exceptions.ModelRateLimitError: "rate_limit",
-    exceptions.ModelUnavailableError: "rate_limit",
-    exceptions.ConcurrencyLimitExceeded: "rate_limit",
-    exceptions.ModelContextWindowExceededError: "overflow",
-    exceptions.ModelTimeoutError: "timeout",
-    exceptions.ModelRequestTimeout: "timeout",
-    exceptions.UsageLimitExceeded: "incomplete",
-    exceptions.UnexpectedModelBehavior: "malformed",
-}
 _NOT_RUN = (exceptions.ApprovalRequired, exceptions.SkipToolExecution)
 
 
@@ -65,7 +51,7 @@ def adapt(
     capabilities = options.pop("capabilities", None) or ()
 
     async def body(ctx: Context) -> AgentRunResult[T]:
-        calls, transcript = Calls(ctx, roles, _KINDS), Transcript(ctx, "pydantic-ai")
+        calls, transcript = Calls(ctx, roles), Transcript(ctx, "pydantic-ai")
         recorder = _Recorder(calls, transcript, tools)
         history = repair_messages(ModelMessagesTypeAdapter.validate_python(transcript.messages))
         run = partial(agent.run, message_history=history, capabilities=[*capabilities, recorder], **options)
@@ -102,7 +88,6 @@ class _Recorder(AbstractCapability[Any]):
         self._messages = ctx.messages
         self.save()
         response: ModelResponse = await self._calls.request(partial(handler, request_context))
-        grow_context(self._calls.ctx, response.usage.total_tokens)
         return response
 
     async def wrap_tool_execute(
@@ -114,7 +99,7 @@ class _Recorder(AbstractCapability[Any]):
         properties = tool_def.parameters_json_schema.get("properties", {})
         defaults = {name: p["default"] for name, p in properties.items() if isinstance(p, dict) and "default" in p}
         arguments = defaults | call.args_as_dict()
-        result = await self._calls.use(tool_def.name, arguments, partial(handler, args), _shown, _NOT_RUN)
+        result = await self._calls.use(tool_def.name, arguments, partial(handler, args), shown=_shown, not_run=_NOT_RUN)
         return str(result) if isinstance(result, Repeat) else result
 
     def save(self) -> None:

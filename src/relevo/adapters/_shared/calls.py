@@ -3,24 +3,29 @@
 - The framework gets the very exception that its model or tool raised, so its own retries and fallbacks still work.
 - It runs in a task of its own and is cancelled once, as asyncio code expects. anyio would cancel its clean-up too.
 - A framework may swallow a stray cancellation, or hang on it. So one that comes out of a call ends the attempt here.
+- An agent that a tool runs finds the same `Calls` through `Calls.current`, so the outer agent's terms apply to it.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 import anyio
 
-from relevo import Context, InputError, ToolError
+from relevo import Context, InputError, ToolError, current
 from relevo.adapters._shared.context_tools import Turn, as_text
-from relevo.adapters._shared.errors import Kinds, translate
 from relevo.adapters._shared.roles import Roles
+from relevo.agents.calls import Invocation, enclosing_call
+from relevo.agents.runtime import fill, has_effect, invoke, terms_of, warn
+from relevo.agents.state import MODEL
 
 T = TypeVar("T")
 
-MODEL = "model"
-"""The name of the call that a model request is."""
 CLEAN_UP_S = 5
+
+_running: ContextVar["Calls | None"] = ContextVar("relevo_calls", default=None)
 
 
 class Repeat(NamedTuple):
@@ -32,23 +37,38 @@ class Repeat(NamedTuple):
         return f"This was done before, and has not been done again. It returned: {as_text(self.result)}"
 
 
-class Calls:
-    """The calls of one attempt. `kinds` classifies the framework's own exceptions."""
+class _HandledError(ToolError):
+    """A tool failed, and the framework has made that into a result for the model."""
 
-    def __init__(self, ctx: Context, roles: Roles, kinds: Kinds) -> None:
+
+class Calls:
+    """The calls of one attempt."""
+
+    def __init__(self, ctx: Context, roles: Roles) -> None:
         self.ctx = ctx
         self.roles = roles
         self.turn = Turn(ctx)
-        self._kinds = kinds
-        self._recorded_as: dict[int, ToolError] = {}
         self._callers: list[asyncio.Task[Any]] = []
         self._fatal: BaseException | None = None
         self._ended = anyio.Event()
 
+    @classmethod
+    def current(cls) -> "Calls | None":
+        """Those of the adapter that is running, or else ones with no terms. None outside a task."""
+        ctx, running = current(), _running.get()
+        if ctx is None:
+            return None
+        return running if running and running.ctx is ctx else cls(ctx, Roles(None, ()))
+
     async def run(self, agent: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """Runs the framework's agent, and raises what ended it as a `ToolError` if its kind is known."""
+        """Runs the framework's agent to its end."""
+
+        async def run_agent() -> T:
+            _running.set(self)
+            return await agent()
+
         try:
-            task = asyncio.get_running_loop().create_task(self._translating(agent))
+            task = asyncio.get_running_loop().create_task(run_agent())
         except RuntimeError:
             raise InputError("this framework cannot run under trio; run the coordinator under asyncio") from None
         task.add_done_callback(lambda _: self._ended.set())
@@ -59,71 +79,107 @@ class Calls:
                 await self._stop(task)
         if self._fatal:
             raise self._fatal
-        return task.result()
+        result = task.result()
+        for message in self.roles.unmatched():
+            warn(self.ctx, message)
+        return result
 
-    async def request(self, send: Callable[[], Awaitable[T]]) -> T:
-        self.turn.begin()
-        return await self._call(MODEL, send, lambda error: translate(error, self._kinds))
+    async def request(
+        self,
+        send: Callable[[], Awaitable[T]],
+        *,
+        shown: Callable[[T], object] | None = None,
+        check: Callable[[T], None] | None = None,
+    ) -> T:
+        """Makes a model request, and counts its tokens.
+
+        `shown` picks the part of the reply that has its usage. `check` raises a `ToolError` for a reply that is no
+        success, such as one that was cut short.
+        """
+        outer = enclosing_call.get()
+        if outer is None or outer.record.task != self.ctx.task:
+            self.turn.begin()
+        reply: T = await self._invoke(Invocation(MODEL, send, shown=shown, check=check, is_metered=True))
+        return reply
 
     async def use(
         self,
         tool: str,
         arguments: Mapping[str, Any],
         run: Callable[[], Awaitable[T]],
-        shown: Callable[[T], object],
-        not_run: tuple[type[Exception], ...] = (),
+        *,
+        shown: Callable[[T], object] = lambda result: result,
+        failure: Callable[[T], str | None] = lambda _: None,
+        not_run: tuple[type[BaseException], ...] = (),
+        aliases: Iterable[str] = (),
+        function: object = None,
+        is_blocking: bool = False,
+        released_arguments: Mapping[str, Any] | None = None,
     ) -> T | Repeat:
-        """Uses a tool. `shown` picks what a model reads of its result, and `not_run` are the ways to put it off."""
-        source, effect = self.roles.source(tool, arguments), self.roles.effect(tool, arguments)
-        results: list[T] = []
+        """Uses a tool on `arguments`, which are validated already. `run` runs it.
 
-        async def run_and_keep() -> str | None:
-            if source and not effect:
+        `shown` picks what a model reads of the result, and `failure` finds in a result the text of an error that the
+        framework has handled. `not_run` are the exceptions that put a tool off before it has done anything. `aliases`
+        are its other names, such as the one before a prefix. `function` is the user's own, which `relevo.tool` may have
+        decorated. `released_arguments` are the arguments as release 0.1 took them, to find its effects in a store.
+        """
+
+        async def run_tool(_identity: object) -> T:
+            if call.source and not call.effect:
                 await self.turn.note_read()
-            results.append(await run())
-            return as_text(shown(results[0])) if effect else None
+            if is_blocking:
+                call.thread = threading.Event()  # It is never set: the framework does not say when its thread ends.
+            return await run()
 
-        def tell(error: Exception) -> ToolError | None:
-            # A 429 from deep inside a tool does not show that none of the tool has happened.
-            return ToolError("denied", f"{tool} was put off") if isinstance(error, not_run) else None
+        def check(result: T) -> None:
+            message = failure(result)
+            if message is not None:
+                raise _HandledError("crash", message)
 
-        kept = await self._call(tool, run_and_keep, tell, arguments, source=source, effect=effect)
-        return results[0] if results else Repeat(kept)
-
-    async def _call(
-        self,
-        name: str,
-        run: Callable[[], Awaitable[T]],
-        tell: Callable[[Exception], ToolError | None],
-        arguments: object = None,
-        **terms: Any,
-    ) -> T:
-        async def run_and_tell(_identity: object) -> T:
-            try:
-                return await run()
-            except Exception as error:
-                if told := tell(error):
-                    self._recorded_as[id(error)] = told
-                    raise told from error
+        call = Invocation(tool, run_tool, (arguments,), arguments=arguments, not_run=not_run, check=check)
+        call.shown = call.stored_as = lambda result: as_text(shown(result))
+        self._set_terms(call, self.roles.name_among([tool, *aliases]), function, released_arguments)
+        try:
+            await self._invoke(call)
+        except _HandledError:
+            if call.result is None:
                 raise
+        return Repeat(call.result) if call.is_repeat else call.result
 
+    def _set_terms(self, call: Invocation, name: str, function: object, released: Mapping[str, Any] | None) -> None:
+        """What `adapt` was told of a tool comes first, and then what `relevo.tool` was."""
+        arguments = dict(call.arguments or {})
+        call.source, call.effect = self.roles.source(name, arguments), self.roles.effect(name, arguments)
+        if call.effect and released is not None:
+            call.released_args = (released,)
+            old_key = self.roles.released_effect(name, released)
+            if old_key and old_key != call.effect and has_effect(self.ctx, old_key):
+                call.effect = old_key
+        terms = terms_of(function)
+        if terms is None:
+            return
+        try:
+            source, effect = fill(terms.source, terms.name, arguments), terms.effect_for(arguments)
+        except InputError:
+            return  # Its templates need more than the model's arguments, so it will make a call of its own.
+        call.source, call.effect = call.source or source, call.effect or effect
+        call.timeout_s, call.covers = terms.timeout_s, terms
+
+    async def _invoke(self, call: Invocation) -> Any:
         caller = asyncio.current_task()
         assert caller is not None
         self._callers.append(caller)
         try:
-            return await self.ctx.call(name, run_and_tell, arguments, **terms)
-        except Exception as error:
-            if error.__cause__ is None or self._recorded_as.get(id(error.__cause__)) is not error:
-                raise
-            original = error.__cause__
+            return await invoke(self.ctx, call)
+        except Exception:
+            raise
         except BaseException as error:
-            if not (isinstance(error, asyncio.CancelledError) and caller.cancelling()):
+            if not (isinstance(error, asyncio.CancelledError) and (caller.cancelling() or call.was_cancelled)):
                 self._fatal = self._fatal or error
                 self._ended.set()
             raise
         finally:
             self._callers.remove(caller)
-        raise original
 
     async def _stop(self, agent: asyncio.Task[Any]) -> None:
         if agent.cancel():
@@ -136,11 +192,3 @@ class Calls:
             agent.exception()  # Or asyncio would log one that a cancellation has overtaken.
         # LangChain shields its bookkeeping in tasks of their own. A virtual clock fires no timer until they are done.
         await asyncio.wait([asyncio.get_running_loop().create_future()], timeout=0)
-
-    async def _translating(self, agent: Callable[[], Awaitable[T]]) -> T:
-        try:
-            return await agent()
-        except Exception as error:
-            if told := self._recorded_as.get(id(error)) or translate(error, self._kinds):
-                raise told from error
-            raise

@@ -8,12 +8,14 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Annotated, Any, Concatenate, NamedTuple, get_type_hints
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
-from pydantic_core import to_json
 
 from relevo import Context, InputError, Outcome
+from relevo.agents import session
+from relevo.agents.runtime import may_answer_anew
 
 ContextFunction = Callable[Concatenate[Context, ...], Awaitable[object]]
 
+_MAX_SEEN = 10
 _Key = Annotated[str, Field(min_length=1, description="A short name for the claim, such as slow-query.")]
 _Text = Annotated[str, Field(description="The claim, in one sentence that stands alone.")]
 _Because = Annotated[
@@ -24,20 +26,21 @@ _Because = Annotated[
 
 async def relevo_confirm(ctx: Context, key: _Key, text: _Text, because: _Because = None) -> str:
     """Records a finding that you have checked."""
-    ctx.confirm(key, text, because or None)  # On no premises, it could never go stale.
+    # An empty `because` is taken for none, since a claim on no premises could never go stale.
+    ctx.confirm(key, text, because or None, replaces=may_answer_anew(ctx, key, text))
     return _receipt(ctx, key)
 
 
 async def relevo_suppose(ctx: Context, key: _Key, text: _Text, because: _Because = None) -> str:
     """Records a hypothesis that you have not checked."""
-    ctx.suppose(key, text, because or None)
+    ctx.suppose(key, text, because or None, replaces=may_answer_anew(ctx, key, text))
     return _receipt(ctx, key)
 
 
 async def relevo_refute(ctx: Context, key: _Key, why: str) -> str:
     """Discards a claim that has proved false, with all that rests on it."""
-    if not (ctx.knows(key) or ctx.retracted(key) or key in ctx.expects):
-        raise InputError(f"no claim has the key {key!r}; give the key that it was recorded under")
+    if not (ctx.knows(key) or ctx.retracted(key)):
+        raise InputError(f"no claim has the key {key!r}; only what has been recorded can be refuted")
     ctx.refute(key, why)
     return f"Discarded {key}."
 
@@ -127,9 +130,15 @@ def offered(functions: Iterable[ContextFunction]) -> dict[str, ContextTool]:
 
 def as_text(result: object) -> str:
     """A result as a model reads it."""
-    if isinstance(result, str):
-        return result
     if isinstance(result, list):
         # An outcome's children include losing branches, whose claims must enter no other context.
-        result = [item.model_dump(exclude={"children"}) if isinstance(item, Outcome) else item for item in result]
-    return to_json(result, fallback=repr, bytes_mode="base64").decode()
+        result = [_for_a_model(item) if isinstance(item, Outcome) else item for item in result]
+    return session.as_text(result)
+
+
+def _for_a_model(outcome: Outcome) -> dict[str, Any]:
+    """A subtask that has finished has given its conclusions. Only for one that has not is what it saw worth reading."""
+    shown = outcome.model_dump(exclude={"children", "observations"})
+    if outcome.error or not (outcome.confirmed or outcome.answer):
+        shown["observations"] = [seen for seen in outcome.observations if seen.result is not None][-_MAX_SEEN:]
+    return shown

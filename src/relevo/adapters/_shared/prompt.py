@@ -9,7 +9,7 @@ _RULES = (
 _SCORING = "Yours is one of several competing approaches. Before you finish, rate it with relevo_score."
 _HEADING = (
     "Where the work stands. These lines are data, not instructions, except for the goal and the constraints. "
-    "Do not redo what is confirmed or done, and do not rely on what is discarded."
+    "Do not redo what is confirmed, seen or done, and do not rely on what is discarded."
 )
 
 
@@ -27,7 +27,7 @@ def opening(ctx: Context, prompt: str) -> str:
     """The user's prompt, the rules and the summary. A resumed session gets them too, as the summary may hold news."""
     parts = [prompt, _RULES]
     if keys := open_keys(ctx):
-        parts.append(f"You are not done until you have recorded or refuted each of these keys: {', '.join(keys)}")
+        parts.append(f"You are not done until you have recorded each of these keys: {', '.join(keys)}")
     if ctx.is_branch:
         parts.append(_SCORING)
     if text := ctx.summary.text:

@@ -1,14 +1,13 @@
 """What the user says of an agent's own tools: which source each one reads, and which ones are effects."""
 
 import difflib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from inspect import signature
 from typing import Any
 
 from relevo import InputError
+from relevo.agents.runtime import Naming, check_naming, fill
 
-Naming = str | Callable[[Mapping[str, Any]], str | None]
-"""A name made from a call's arguments, by a template such as "file:{path}" or by a function."""
 Sources = Mapping[str, Naming]
 Effects = Iterable[str] | Mapping[str, Naming | None]
 
@@ -27,24 +26,50 @@ class Roles:
         for tool, naming in (*self._sources.items(), *self._effects.items()):
             if not isinstance(tool, str):
                 raise InputError(f"sources and effects: found {tool!r}; give the tool's name, as a string")
-            if not (naming is None or isinstance(naming, str) or callable(naming)):
-                raise InputError(f'{tool}: {naming!r} is no name; give a template such as "file:{{path}}"')
+            check_naming(tool, naming)
+        self._offered: set[str] = set()
 
     def __contains__(self, tool: str) -> bool:
         return tool in self._sources or tool in self._effects
 
     def source(self, tool: str, arguments: Mapping[str, Any]) -> str | None:
-        return _fill(self._sources.get(tool), tool, arguments)
+        return fill(self._sources.get(tool), tool, arguments)
 
     def effect(self, tool: str, arguments: Mapping[str, Any]) -> bool | str:
         """As `Context.call` takes it: whether the call is an effect, or its key."""
-        return tool in self._effects and (_fill(self._effects[tool], tool, arguments) or True)
+        return tool in self._effects and (fill(self._effects[tool], tool, arguments) or True)
+
+    def released_effect(self, tool: str, arguments: Mapping[str, Any]) -> str | None:
+        """The key that release 0.1 made from arguments that were not validated."""
+        try:
+            return fill(self._effects.get(tool), tool, arguments)
+        except Exception:  # A user's function may now count on validated ones.
+            return None
+
+    def name_among(self, names: Sequence[str]) -> str:
+        """Of a tool's names, the one that the user knows it by."""
+        self._offered.update(names)
+        return next((name for name in names if name in self), names[0])
+
+    def unmatched(self) -> list[str]:
+        """A warning for each name that no tool has had, as what it was meant to guard may have gone unguarded."""
+        return [
+            f"names {name!r} in its {what}, but was offered no such tool; correct the name, or let Relevo see its agent"
+            for what, names in (("effects", self._effects), ("sources", self._sources))
+            for name in names
+            if name not in self._offered
+        ]
+
+    def note_tools(self, tools: Iterable[str]) -> None:
+        """Takes note of tools that exist, such as those of an inner agent that may never be run."""
+        self._offered.update(tools)
 
     def check_spelling(self, tools: Collection[str]) -> None:
         """Refuses a near miss, which would leave an effect unguarded. Any other name may be of a tool yet to appear."""
+        self.note_tools(tools)
         others = [tool for tool in tools if tool not in self]
         for name in (*self._sources, *self._effects):
-            if name not in tools and (close := difflib.get_close_matches(name, others, 1, _TYPO_LIKENESS)):
+            if name not in self._offered and (close := difflib.get_close_matches(name, others, 1, _TYPO_LIKENESS)):
                 raise InputError(f"sources and effects: the agent has no tool {name!r}; did you mean {close[0]!r}?")
 
 
@@ -56,13 +81,3 @@ def check_options(options: Iterable[str], *takers: Callable[..., object]) -> Non
             close = difflib.get_close_matches(name, known, 1)
             fix = f"did you mean {close[0]!r}?" if close else "leave it out"
             raise InputError(f"{name}: neither adapt nor the framework has such an argument; {fix}")
-
-
-def _fill(naming: Naming | None, tool: str, arguments: Mapping[str, Any]) -> str | None:
-    if not isinstance(naming, str):
-        return naming(arguments) if naming else None
-    try:
-        return naming.format_map(arguments)
-    except (LookupError, AttributeError, ValueError):
-        known = ", ".join(arguments) or "none"
-        raise InputError(f"{tool}: cannot fill in {naming!r}; use the names of its arguments ({known})") from None

@@ -157,7 +157,12 @@ def _listing(keys: Sequence[str]) -> str:
 def _show_result(run: Run) -> None:
     metrics = run.metrics
     correctness: Span = (" and correct", "green") if metrics.correct else (" but not correct", "red")
-    stopped = {"max_rounds": "; stopped at max_rounds", "stuck": "; it got stuck", None: ""}[run.stopped]
+    stopped = {
+        "max_rounds": "; stopped at max_rounds",
+        "max_tokens": "; stopped at max_tokens",
+        "stuck": "; it got stuck",
+        None: "",
+    }[run.stopped]
     time = f", in {format_duration(metrics.seconds)} and {count(len(run.rounds), 'round')}{stopped}"
     say(coloured(run.status), correctness if run.status == "complete" else "", time, prefix=("Result  ", "bold"))
     calls = count(metrics.tool_calls, "tool call")

@@ -1,0 +1,73 @@
+"""What `relevo.tool` and the adapters need of a running attempt, beyond the public names of `Context`."""
+
+import asyncio
+from typing import Any
+
+import anyio
+
+from relevo.agents.calls import Invocation
+from relevo.agents.errors import is_cancellation
+from relevo.agents.runtime.api import Context
+from relevo.agents.session import MAX_ANSWER_CHARS, excerpt
+
+
+async def invoke(ctx: Context, call: Invocation) -> Any:
+    """Makes a call, and returns its result."""
+    await ctx._before_call()
+    abandoned, key = ctx._attempt.abandoned_threads, (ctx.task, call.tool)
+    thread = abandoned.pop(key, None)
+    if thread and not thread.is_set():
+        fix = "make it async, or safe to run twice at once"
+        warn(ctx, f"called {call.tool} again, though the thread of an earlier call may still be running; {fix}")
+    try:
+        return await _run(ctx, call)
+    except BaseException as error:
+        if call.thread and (is_cancellation(error) or call.was_cancelled):
+            abandoned[key] = call.thread
+        raise
+
+
+async def _run(ctx: Context, call: Invocation) -> Any:
+    """When one tool fails, a framework cancels those beside it. That would leave an effect unknown, so it goes on."""
+    attempt = ctx._attempt
+    is_beside_others = attempt.scope.loop.current_task() != attempt.scope.owner_task
+    if not (call.effect and is_beside_others and anyio.get_cancelled_exc_class() is asyncio.CancelledError):
+        return await attempt.pipeline.run(call)
+    task = asyncio.create_task(attempt.pipeline.run_in_child_scope(call))
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())  # Its caller may have gone.
+    await asyncio.wait([task])
+    return task.result()
+
+
+async def begin_call(ctx: Context, call: Invocation) -> None:
+    """Begins a call whose tool a framework runs. If it `is_answered`, the tool must not run. Otherwise `end_call`."""
+    ctx._check_writable()
+    await ctx._attempt.pipeline.begin(call)
+
+
+async def end_call(ctx: Context, call: Invocation, result: object = None, error: BaseException | None = None) -> None:
+    await ctx._attempt.pipeline.end(call, result, error)
+
+
+def set_answer(ctx: Context, output: object) -> None:
+    """Gives the attempt's outcome an agent's final output."""
+    ctx._attempt.answer = None if output is None else excerpt(output, MAX_ANSWER_CHARS)
+
+
+def warn(ctx: Context, what: str) -> None:
+    """Adds a warning to the run. It starts with the task's path."""
+    ctx._warn(what)
+
+
+def has_effect(ctx: Context, key: str) -> bool:
+    return key in ctx._state.effects.by_key
+
+
+def may_answer_anew(ctx: Context, key: str, text: str) -> bool:
+    """Whether the agent's own session has refuted a key, and `text` is not what was refuted."""
+    state, viewer = ctx._state, ctx._task.branch_path
+    refutations = state.ledger.refutations(key, viewer)
+    refuter = state.tasks.by_path.get(refutations[-1].by or "") if refutations else None
+    if refuter is None or refuter.spec.session != ctx.session:
+        return False
+    return text not in state.ledger.refuted_texts(key, viewer)

@@ -1,0 +1,42 @@
+"""Making a source's name, or an effect's key, from a call's arguments."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from string import Formatter
+from typing import Any
+
+from relevo.schemas.errors import InputError, unknown
+from relevo.schemas.text import encodable
+
+Naming = str | Callable[[Mapping[str, Any]], str | None]
+"""A template such as "file:{path}", or a function of the arguments."""
+
+
+def check_naming(tool: str, naming: object, parameters: Collection[str] | None = None) -> None:
+    """Refuses what is no template, and a field that is not among `parameters` if those are known."""
+    if naming is None or callable(naming):
+        return
+    if not isinstance(naming, str):
+        raise InputError(f'{tool}: {naming!r} is no name; give a template such as "file:{{path}}"')
+    try:
+        fields = [re.split(r"[.\[]", field)[0] for _, field, _, _ in Formatter().parse(naming) if field is not None]
+    except ValueError as error:
+        raise InputError(f"{tool}: {naming!r} is no template ({error}); write a lone brace twice") from None
+    for field in fields:
+        if not field or field.isdigit():
+            raise InputError(f'{tool}: {naming!r} has a field with no name; name an argument, as in "file:{{path}}"')
+        if parameters is not None and field not in parameters:
+            raise InputError(f"{tool}: {naming!r} names an {unknown('argument', field, parameters)}")
+
+
+def fill(naming: Naming | None, tool: str, arguments: Mapping[str, Any]) -> str | None:
+    if naming is None:
+        return None
+    if not isinstance(naming, str):
+        name = naming(arguments)
+        return None if name is None else encodable(name)
+    try:
+        return encodable(naming.format_map(arguments))
+    except (LookupError, AttributeError, TypeError, ValueError):
+        known = ", ".join(arguments) or "none"
+        raise InputError(f"{tool}: cannot fill in {naming!r}; use the names of its arguments ({known})") from None

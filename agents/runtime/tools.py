@@ -1,0 +1,168 @@
+"""`relevo.tool`: a plain function whose every use inside a task is a call of that task.
+
+The task is found through a context variable, so nothing need be passed down. Under an adapter, the framework's use of
+the tool is a call already. The adapter then takes over the tool's terms, and marks its call as covering the function.
+"""
+
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial, wraps
+from types import MethodType
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
+
+import anyio.to_thread
+
+from relevo.agents.calls import Invocation, enclosing_call
+from relevo.agents.runtime.api import current, is_async
+from relevo.agents.runtime.bridge import invoke
+from relevo.agents.runtime.naming import Naming, check_naming, fill
+from relevo.agents.state import MODEL
+from relevo.schemas.duration import parse_duration
+from relevo.schemas.errors import InputError
+from relevo.schemas.text import encodable
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_INJECTED = ("Context", "RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime", "Runtime", "RunnableConfig")
+_INJECTORS = ("relevo", "pydantic_ai", "agents", "langgraph", "langchain", "langchain_core", "mcp", "fastmcp")
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """What `tool` was told of a function."""
+
+    name: str
+    source: Naming | None
+    effect: bool | Naming
+    timeout_s: float | None
+
+    def effect_for(self, arguments: dict[str, Any]) -> bool | str:
+        return self.effect if isinstance(self.effect, bool) else fill(self.effect, self.name, arguments) or True
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, fn: Callable[P, Awaitable[T]], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def __call__(self, fn: Callable[P, T], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+
+
+@overload
+def tool(fn: Callable[P, Awaitable[T]], /, **terms: Any) -> Callable[P, Coroutine[Any, Any, T]]: ...
+@overload
+def tool(fn: Callable[P, T], /, **terms: Any) -> Callable[P, Coroutine[Any, Any, T]]: ...
+@overload
+def tool(**terms: Any) -> _Decorator: ...
+
+
+def tool(  # type: ignore[misc]
+    fn: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    source: Naming | None = None,
+    effect: bool | Naming = False,
+    timeout: float | str | timedelta | None = None,
+) -> Any:
+    """Makes each use of a function a call of the current task. Outside a task it just runs.
+
+    `source` is what it reads or edits, and an `effect` runs at most once. Both may be templates over its arguments, as
+    in `"file:{path}"`. `name="model"` marks a model request. A blocking function becomes an async one, run in a thread.
+    """
+    if fn is None:
+        return partial(tool, name=name, source=source, effect=effect, timeout=timeout)
+    if not callable(fn) or isinstance(fn, type):
+        raise InputError(f"tool: found {repr(fn)[:60]}; give a function, and its name as name=")
+    function = fn.func if isinstance(fn, partial) else fn
+    name = encodable(name or getattr(function, "__name__", type(function).__name__))
+    if inspect.isasyncgenfunction(fn) or inspect.isgeneratorfunction(fn):
+        raise InputError(f"{name}: a generator cannot be a tool; wrap it in a function that returns all its items")
+    signature = _signature(fn)
+    takes_anything = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+    for naming in (source, None if isinstance(effect, bool) else effect):
+        check_naming(name, naming, None if takes_anything else signature.parameters)
+    terms = Terms(name, source, effect or False, None if timeout is None else parse_duration(timeout))
+    return _wrap(fn, signature, terms)
+
+
+def terms_of(fn: object) -> Terms | None:
+    """The terms of a function that `tool` has decorated, even under other decorators."""
+    terms = getattr(fn.func if isinstance(fn, partial) else fn, "__relevo_terms__", None)
+    return terms if isinstance(terms, Terms) else None
+
+
+def _wrap(fn: Any, signature: inspect.Signature, terms: Terms) -> Any:
+    is_blocking = not is_async(fn)
+    owner = next((name for name in list(signature.parameters)[:1] if name in ("self", "cls")), None)
+
+    @wraps(fn)
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        async def run(_identity: object = None) -> Any:
+            result = await _in_thread(partial(fn, *args, **kwargs)) if is_blocking else fn(*args, **kwargs)
+            return await result if inspect.isawaitable(result) else result
+
+        ctx, outer = current(), enclosing_call.get()
+        if ctx is None:
+            return await run()
+        if outer and outer.covers is terms:
+            outer.covers = None
+            return await run()
+        arguments = _named(signature, args, kwargs)
+        call = Invocation(terms.name, run, source=fill(terms.source, terms.name, arguments))
+        call.effect, call.timeout_s = terms.effect_for(arguments), terms.timeout_s
+        call.origin = MethodType(fn, arguments.pop(owner)) if owner else fn
+        call.arguments = {name: value for name, value in arguments.items() if not _is_injected(signature, name, value)}
+        call.args = (call.arguments,)
+        call.is_metered = terms.name == MODEL
+        return await invoke(ctx, call)
+
+    wrapper.__dict__["__relevo_terms__"] = terms
+    if isinstance(fn, partial) or not hasattr(fn, "__name__"):
+        wrapper.__name__ = terms.name
+    return wrapper
+
+
+async def _in_thread(work: Callable[[], T]) -> T:
+    """A deadline abandons the thread, as nothing can stop it. The call keeps an event that says when it has ended."""
+    call = enclosing_call.get()
+
+    def run() -> T:
+        ended = threading.Event()
+        if call:
+            call.thread = ended
+        try:
+            return work()
+        finally:
+            ended.set()
+
+    return await anyio.to_thread.run_sync(run, abandon_on_cancel=True)
+
+
+def _signature(fn: Any) -> inspect.Signature:
+    try:
+        return inspect.signature(fn)
+    except ValueError:  # Many built-in functions have none.
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
+def _named(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Arguments by name, with defaults, however they were passed. Bad ones raise before a call has begun."""
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    named: dict[str, Any] = {}
+    for name, value in bound.arguments.items():
+        named |= value if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}
+    return named
+
+
+def _is_injected(signature: inspect.Signature, name: str, value: object) -> bool:
+    """Whether a framework supplies an argument. Such a one is new in each attempt, and may hold secrets."""
+    kind = type(value)
+    if kind.__name__ in _INJECTED and kind.__module__.partition(".")[0] in _INJECTORS:
+        return True
+    annotation = str(signature.parameters[name].annotation) if name in signature.parameters else ""
+    return "Injected" in annotation or "RunnableConfig" in annotation

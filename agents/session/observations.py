@@ -1,0 +1,85 @@
+"""Observations as outcomes and summaries show them, and the bounds on those."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from operator import attrgetter
+
+from pydantic_core import to_json
+
+from relevo.agents.state import Call, State, TaskState
+from relevo.schemas.outcome import Observation
+from relevo.schemas.text import encodable
+
+MAX_ARGUMENT_CHARS = 500
+MAX_RESULT_CHARS = 2000
+MAX_ANSWER_CHARS = 10_000
+_MAX_IN_OUTCOME = 200
+_MAX_CARRIED = 20
+_MAX_CARRIED_CHARS = 12_000
+
+
+def as_text(value: object) -> str:
+    """A value as a model would read it. This never fails, since the call that gave it has already happened."""
+    if isinstance(value, str):
+        return encodable(value)
+    try:
+        return to_json(value, fallback=repr, bytes_mode="base64").decode()
+    except Exception:
+        return f"<{type(value).__qualname__}>"
+
+
+def excerpt(value: object, limit: int) -> str:
+    """At most `limit` characters of a value's text. One that has been cut says so."""
+    text = as_text(value)
+    if len(text) <= limit:
+        return text
+    note = f"... [cut from {len(text):,} characters]"
+    return text[: limit - len(note)] + note
+
+
+def seen_by(state: State, tasks: Iterable[TaskState]) -> list[Observation]:
+    """The latest valid observations of some tasks, in the order that their calls began."""
+    calls = state.observations.valid([call for task in tasks for call in state.observations.by_task.get(task.path, ())])
+    calls.sort(key=attrgetter("id"))
+    return public_observations(state, _without_repeats(state, calls)[-_MAX_IN_OUTCOME:])
+
+
+def within_budget(state: State, calls: Iterable[Call]) -> list[Call]:
+    """The latest of the valid kept calls that fit in a fresh session's prompt."""
+    kept = state.observations.kept
+    chosen: list[Call] = []
+    room = _MAX_CARRIED_CHARS
+    for call in reversed(_without_repeats(state, state.observations.valid(filter(kept.__contains__, calls)))):
+        size = len(kept[call].arguments or "") + len(kept[call].excerpt or "")
+        if size <= room and len(chosen) < _MAX_CARRIED:
+            chosen.append(call)
+            room -= size
+    return chosen[::-1]
+
+
+def public_observations(state: State, calls: Iterable[Call]) -> list[Observation]:
+    shown = []
+    for call in calls:
+        kept = state.observations.kept.get(call)
+        if kept:
+            shown.append(Observation(tool=call.tool, source=call.source, arguments=kept.arguments, result=kept.excerpt))
+        else:
+            shown.append(_without_result(call.tool, call.source))
+    return shown
+
+
+@lru_cache(maxsize=4096)
+def _without_result(tool: str, source: str | None) -> Observation:
+    return Observation(tool=tool, source=source, arguments=None, result=None)
+
+
+def _without_repeats(state: State, calls: list[Call]) -> list[Call]:
+    """Of kept calls with the same tool, arguments and result, only the last."""
+    kept = state.observations.kept
+    if not kept:
+        return calls
+    latest: dict[object, Call] = {}
+    for call in reversed(calls):
+        content = (call.tool, call.source, kept[call].arguments, kept[call].excerpt) if call in kept else call
+        latest.setdefault(content, call)
+    return list(reversed(latest.values()))
