@@ -39,8 +39,12 @@ def diagnose(error: BaseException, failed_calls: Sequence[tuple[BaseException, C
     diagnosis = classify(cause if classify(culprit).kind == "crash" else culprit)
     others = [leaf for leaf in raised if leaf is not culprit][:_MAX_DESCRIBED]
     message = "; also ".join(map(_message, [culprit, *others]))
-    waits = [each.retry_after for each in (diagnosis, *map(classify, raised)) if each.retry_after is not None]
     call = calls.get(id(cause))
+    fallbacks = [failure for failure, each in failed_calls if each is call and _is_fallback_group(failure, each)]
+    if fallbacks:
+        diagnosis = classify(fallbacks[0])
+        raised = [leaf for leaf in raised if calls.get(id(leaf)) is not call]
+    waits = [each.retry_after for each in (diagnosis, *map(classify, raised)) if each.retry_after is not None]
     is_hopeless = diagnosis.is_hopeless and call is not None and call.tool == MODEL
     return Failure(diagnosis.kind, message, call, max(waits, default=None), is_hopeless)
 
@@ -54,6 +58,11 @@ def oldest_innermost(calls: Sequence[Call]) -> Call | None:
             waiting.add(outer)
             outer = outer.inside
     return min((call for call in calls if call not in waiting), key=attrgetter("id"), default=None)
+
+
+def _is_fallback_group(error: BaseException, call: Call) -> bool:
+    """One request went to several models. A retry needs only one of them, so their errors are judged together."""
+    return call.tool == MODEL and isinstance(error, ExceptionGroup)
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

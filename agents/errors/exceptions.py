@@ -1,7 +1,7 @@
-"""Telling what kind of failure an exception is."""
+"""Relevo's own exceptions, and safe ways to look into any other."""
 
 from datetime import timedelta
-from typing import NamedTuple, get_args
+from typing import Any, get_args
 
 from relevo.schemas.duration import parse_duration
 from relevo.schemas.errors import InputError, unknown
@@ -51,26 +51,14 @@ def is_cancellation(error: BaseException) -> bool:
     return any((kind.__module__, kind.__name__) in _CANCELLATIONS for kind in type(error).__mro__)
 
 
-class Diagnosis(NamedTuple):
-    """What one exception says about a failure."""
-
-    kind: ErrorKind
-    retry_after: float | None = None
-    is_hopeless: bool = False
-    """If it came from a model request, the same request would fail in the same way."""
+def class_names(error: BaseException) -> list[str]:
+    """Its class and bases, nearest first, as `package.Class`. Packages often move a class between their modules."""
+    return [f"{str(cls.__module__).partition('.')[0]}.{cls.__name__}" for cls in type(error).__mro__]
 
 
-def classify(error: BaseException) -> Diagnosis:
-    """A group has a kind only if all of it agrees."""
-    if isinstance(error, BaseExceptionGroup):
-        kinds = {classify(leaf).kind for leaf in leaves(error)}
-        return Diagnosis(kinds.pop() if len(kinds) == 1 else "crash")
-    if isinstance(error, ToolError):
-        return Diagnosis(error.kind, error.retry_after)
-    if isinstance(error, TimeoutError):
-        return Diagnosis("timeout")
-    if isinstance(error, EarlyReturn):
-        return Diagnosis("incomplete")
-    if is_cancellation(error):
-        return Diagnosis("cancelled")
-    return Diagnosis("crash")
+def attribute(owner: object, name: str) -> Any:
+    """None if the attribute is missing, or is a property that raises."""
+    try:
+        return getattr(owner, name)
+    except Exception:
+        return None

@@ -1,0 +1,95 @@
+"""What a server's status and words mean.
+
+The status alone misleads. A 429 may mean that the credit is spent, which no wait cures. A 400 may mean that the context
+is full, which a fresh session cures. Providers agree on no code for either, so their words decide.
+"""
+
+import re
+
+from relevo.schemas.outcome import ErrorKind
+
+HOPELESS_STATUSES = (400, 404, 405, 410, 415, 422)
+"""The request itself is wrong. Other 4xx statuses, such as 409, may pass."""
+
+_KINDS: dict[int, ErrorKind] = {
+    401: "denied",
+    402: "denied",
+    403: "denied",
+    408: "timeout",
+    413: "overflow",
+    429: "rate_limit",
+    503: "rate_limit",
+    504: "timeout",
+    529: "rate_limit",
+}
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+_NO_CREDIT = _any_of(
+    r"insufficient[ _](quota|credit|balance|funds)",  # OpenAI, OpenRouter, DeepSeek
+    r"credit balance is too low|reached your specified [\w ]{0,20}usage limits",  # Anthropic
+    r"billing_(error|hard_limit_reached|not_active)",
+    r"credits are depleted|used all available credits|out of credits",  # Gemini, xAI
+)
+# OpenAI says this when the credit is spent. Gemini says the same of its limits for each minute.
+_QUOTA = _any_of(r"exceeded your current quota")
+_GOOGLE = _any_of(r"resource_exhausted|google|gemini|retryDelay")
+_REFUSED = _any_of(
+    r"\bcontent_filter\b|content_policy_violation|content (management|filtering) policy",  # OpenAI, Azure, Anthropic
+    r"api_key_invalid|api key not valid",  # Gemini sends these with a 400.
+)
+_CONTEXT = r"context[ _-](length|window|limit|size)"
+_FULL_CONTEXT = _any_of(
+    rf"(exceed|maximum|(greater|longer|larger) than|too (long|large)).{{0,80}}{_CONTEXT}",  # OpenAI, Mistral, llama.cpp
+    rf"{_CONTEXT}.{{0,80}}(exceed|overflow|reached|is full|only \d)",  # OpenAI's code, vLLM, MiniMax
+    r"(prompt|input) (is )?too long",  # Anthropic, Bedrock, Ollama
+    r"input token count.{0,60}(exceeds|supports up to)",  # Gemini, Vertex AI
+    r"maximum (model|prompt) length|max_model_len",  # vLLM, xAI
+    r"reduce the length of the messages",  # Groq, Cerebras
+    r"(prompt token count|input tokens).{0,40}exceed",  # GitHub Copilot, OpenAI
+    r"exceeded model token limit",  # Kimi
+    r"too many (input |total text )?(tokens|bytes)(?!,? (please wait|per ))",  # Cohere, and Bedrock unless it throttles
+    r"`inputs` (tokens \+|must have less than)",  # Text Generation Inference
+    r"range of input length should be",  # Qwen
+)
+
+# An error in a stream has a code but no status, and AWS throttles with a 400. The first match decides.
+_CODES = {
+    429: _any_of(r"rate_limit_(error|exceeded)|too_?many_?requests|resource_exhausted|throttl(ing|ed)|RequestLimitExc"),
+    529: _any_of(r"overloaded_error|server_is_overloaded"),
+    503: _any_of(r"service_?unavailable|\bslow_?down'"),
+    504: _any_of(r"timeout_error|deadline_exceeded|ModelTimeoutException"),
+    401: _any_of(r"authentication_error|invalid_api_key|ExpiredToken|UnrecognizedClientException"),
+    403: _any_of(r"permission_error|AccessDenied"),
+    404: _any_of(r"not_found_error|model_not_found"),
+    413: _any_of(r"request_too_large"),
+    400: _any_of(r"invalid_request_error|invalid_prompt|ValidationException"),
+}
+_NUMERIC_CODE = re.compile(r"""\bcode['"]?[:=] ?['"]?([45]\d\d)\b""")
+
+
+def status_of_code(text: str) -> int | None:
+    """The status that goes with the error code in `text`."""
+    number = _NUMERIC_CODE.search(text)
+    if number:
+        return int(number[1])
+    return next((status for status, codes in _CODES.items() if codes.search(text)), None)
+
+
+def kind_of_status(status: object, message: str) -> ErrorKind | None:
+    """The kind of a server's error, or None if it has no special one."""
+    if not isinstance(status, int):
+        return None
+    if _NO_CREDIT.search(message) or (_QUOTA.search(message) and not _GOOGLE.search(message)):
+        return "denied"
+    # This comes before the words for a full context, because a rate limit often speaks of tokens too.
+    if status in _KINDS:
+        return _KINDS[status]
+    if _FULL_CONTEXT.search(message):
+        return "overflow"
+    if _REFUSED.search(message):
+        return "denied"
+    return None
