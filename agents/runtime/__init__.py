@@ -1,7 +1,16 @@
 """Tasks, attempts and rounds. This is the only package that starts tasks on an event loop."""
 
 from relevo.agents.runtime.api import Context, Task, check_tasks, current
-from relevo.agents.runtime.bridge import begin_call, end_call, has_effect, invoke, may_answer_anew, set_answer, warn
+from relevo.agents.runtime.bridge import (
+    begin_call,
+    came_from_a_call,
+    end_call,
+    has_effect,
+    invoke,
+    may_answer_anew,
+    set_answer,
+    warn,
+)
 from relevo.agents.runtime.coordinator import MAX_DEPTH, MAX_REOPENINGS
 from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.naming import Naming, check_naming, fill
@@ -20,6 +29,7 @@ __all__ = [
     "Session",
     "Task",
     "begin_call",
+    "came_from_a_call",
     "check_naming",
     "check_order",
     "check_tasks",

@@ -59,6 +59,11 @@ def warn(ctx: Context, what: str) -> None:
     ctx._warn(what)
 
 
+def came_from_a_call(ctx: Context, error: BaseException) -> bool:
+    """Whether a call of this attempt has failed with that very exception."""
+    return any(error is earlier for earlier, _ in ctx._attempt.pipeline.failed_calls)
+
+
 def has_effect(ctx: Context, key: str) -> bool:
     return key in ctx._state.effects.by_key
 
