@@ -29,6 +29,7 @@ def scrubbed_environment(tmp_path_factory):
         patch.setenv("CLAUDE_CONFIG_DIR", str(home / ".claude"))
         patch.setenv("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
         patch.setenv("LANGSMITH_TRACING", "false")
+        patch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
         patch.setenv("DO_NOT_TRACK", "1")
         yield
 

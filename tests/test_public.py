@@ -20,7 +20,12 @@ from relevo.cli import main
 from relevo.cli.catalog import SCHEMAS
 
 PINNED = Path(__file__).with_name("public.json")
-ADAPTERS = {"claude": "claude_agent_sdk", "langgraph": "langchain", "pydantic_ai": "pydantic_ai"}
+ADAPTERS = {
+    "claude": "claude_agent_sdk",
+    "langgraph": "langchain",
+    "openai_agents": "agents",
+    "pydantic_ai": "pydantic_ai",
+}
 
 
 def arguments(function):

@@ -14,6 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 os.environ.update(LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false", PYDANTIC_AI_NO_BANNER="1", DO_NOT_TRACK="1")
+os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1")
 
 
 def investigator(seen):
@@ -41,6 +42,34 @@ def pydantic_ai_model(script=investigator):
         return ModelResponse([TextPart(turn)] if isinstance(turn, str) else [ToolCallPart(*use) for use in turn])
 
     return FunctionModel(respond)
+
+
+def openai_agents_model(script=investigator):
+    from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage
+
+    from agents import Model, ModelResponse, Usage
+
+    def call(tool, arguments):
+        return ResponseFunctionToolCall(
+            type="function_call", name=tool, arguments=json.dumps(arguments), call_id=uuid.uuid4().hex
+        )
+
+    def message(text):
+        content = [{"type": "output_text", "text": text, "annotations": []}]
+        return ResponseOutputMessage(
+            type="message", id=uuid.uuid4().hex, role="assistant", status="completed", content=content
+        )
+
+    class Scripted(Model):
+        async def get_response(self, system_instructions, input, *args, **options):
+            turn = script(json.dumps(input))
+            output = [message(turn)] if isinstance(turn, str) else [call(*use) for use in turn]
+            return ModelResponse(output, Usage(), None)
+
+        def stream_response(self, *args, **options):
+            raise NotImplementedError("this model does not stream")
+
+    return Scripted()
 
 
 def langchain_model(script=investigator):

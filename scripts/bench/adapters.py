@@ -52,8 +52,34 @@ def pydantic_ai(turns: int) -> Pair:
     return Pair(lambda: agent.run(PROMPT, usage_limits=limits), adapt(agent, PROMPT, usage_limits=limits))
 
 
+def openai_agents(turns: int) -> Pair:
+    from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage
+
+    from agents import Agent, Model, ModelResponse, Runner, Usage, function_tool
+    from relevo.adapters.openai_agents import adapt
+
+    class Scripted(Model):
+        stream_response = None
+
+        async def get_response(self, system_instructions: object, input: list[Any], *_: Any, **__: Any) -> Any:
+            page = len(input) // 2
+            if page < turns:
+                arguments = f'{{"page": {page}}}'
+                item = ResponseFunctionToolCall(
+                    type="function_call", name="read", arguments=arguments, call_id=f"c{page}"
+                )
+            else:
+                text = [{"type": "output_text", "text": "Done.", "annotations": []}]
+                item = ResponseOutputMessage(type="message", id="m", role="assistant", status="completed", content=text)
+            return ModelResponse([item], Usage(requests=1, input_tokens=page + 1, output_tokens=1), None)
+
+    agent = Agent("reader", model=Scripted(), tools=[function_tool(read)])
+    return Pair(lambda: Runner.run(agent, PROMPT, max_turns=None), adapt(agent, PROMPT, max_turns=None))
+
+
 FRAMEWORKS: dict[str, Callable[[int], Pair]] = {
     "pydantic-ai": pydantic_ai,
+    "openai-agents": openai_agents,
 }
 
 

@@ -22,23 +22,28 @@ def langgraph():
 
 
 @pytest.fixture
+def openai_agents():
+    return frameworks.OpenAIAgents()
+
+
+@pytest.fixture
 def claude(tmp_path, monkeypatch):
     with mock_claude.MockAPI() as api:
         mock_claude.enter(mock_claude.isolated_environment(tmp_path / "machine", api), monkeypatch)
         yield frameworks.Claude(api, tmp_path)
 
 
-@pytest.fixture(params=["plain", "pydantic_ai", "langgraph", "claude"])
+@pytest.fixture(params=["plain", "pydantic_ai", "langgraph", "openai_agents", "claude"])
 def framework(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=["pydantic_ai", "langgraph", "claude"])
+@pytest.fixture(params=["pydantic_ai", "langgraph", "openai_agents", "claude"])
 def adapted(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=["pydantic_ai", "langgraph"])
+@pytest.fixture(params=["pydantic_ai", "langgraph", "openai_agents"])
 def in_process(request):
     return request.getfixturevalue(request.param)
 

@@ -159,6 +159,44 @@ class LangGraph(Framework):
         return self.adapter.adapt(create_agent(self.fake(model), tools, **options), "Work.", **terms)
 
 
+class OpenAIAgents(Framework):
+    def __init__(self):
+        self.adapter = pytest.importorskip("relevo.adapters.openai_agents")
+
+    def fake(self, model):
+        from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage
+
+        import agents
+
+        class Fake(agents.Model):
+            stream_response = None
+
+            async def get_response(self, system_instructions, input, *args, **options):
+                asked = sorted(item["call_id"] for item in input if item.get("type") == "function_call")
+                assert asked == sorted(item["call_id"] for item in input if item.get("type") == "function_call_output")
+                calls = [
+                    ResponseFunctionToolCall(
+                        type="function_call", name=tool, arguments=json.dumps(arguments), call_id=f"call-{number}"
+                    )
+                    for number, (tool, arguments) in enumerate(model.answer(json.dumps(input)), len(asked))
+                ]
+                text = {"type": "output_text", "text": "Done.", "annotations": []}
+                done = ResponseOutputMessage(
+                    type="message", id=f"msg-{len(input)}", role="assistant", status="completed", content=[text]
+                )
+                usage = agents.Usage(requests=1, input_tokens=100 * len(input), output_tokens=10)
+                return agents.ModelResponse(calls or [done], usage, None)
+
+        return Fake()
+
+    def build(self, model, tools, terms):
+        from agents import Agent, function_tool
+
+        tools = [function_tool(tool) for tool in tools]
+        agent = Agent("worker", model=self.fake(model), tools=tools, **terms.pop("agent", {}))
+        return self.adapter.adapt(agent, "Work.", **terms)
+
+
 class Claude(Framework):
     """The CLI that the SDK bundles, against a mock on loopback. The last prompt says which agent is asking."""
 

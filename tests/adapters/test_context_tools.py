@@ -135,6 +135,7 @@ def test_adapt_refuses_what_is_not_its_frameworks_agent(adapted):
         ("claude", "claude_agent_sdk", "claude"),
         ("pydantic_ai", "pydantic_ai", "pydantic-ai"),
         ("langgraph", "langchain", "langgraph"),
+        ("openai_agents", "agents", "openai-agents"),
     ],
 )
 def test_a_missing_extra_gives_one_line_with_the_install_command(module, package, extra, tmp_path):

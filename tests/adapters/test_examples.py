@@ -15,7 +15,12 @@ def output_of(script, *args, cwd):
 
 @pytest.mark.parametrize(
     ("name", "setback"),
-    [("pydantic_ai", "rate_limit"), ("langgraph", "ran past its limit"), ("claude", "ended incomplete")],
+    [
+        ("pydantic_ai", "rate_limit"),
+        ("openai_agents", "rate_limit"),
+        ("langgraph", "ran past its limit"),
+        ("claude", "ended incomplete"),
+    ],
 )
 def test_an_example_needs_no_key_and_recovers_from_its_setback(name, setback, request, tmp_path):
     request.getfixturevalue(name)

@@ -1,5 +1,5 @@
 """Agents that were built on a framework, as the bodies of tasks.
 
-`claude`, `langgraph` and `pydantic_ai` each have one function, `adapt`, and each needs the extra of that name. They use
-Relevo's public names, and `agents/runtime/bridge.py` to make calls.
+`claude`, `langgraph`, `openai_agents` and `pydantic_ai` each have a function `adapt`, and need the extra of that name.
+They use Relevo's public names, and `agents/runtime/bridge.py` to make calls.
 """

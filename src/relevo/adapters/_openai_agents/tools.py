@@ -1,0 +1,215 @@
+"""Tool uses as calls.
+
+By default the SDK turns a tool's exception into text for the model. That still happens, but the call is recorded as
+failed, so an effect does not count as done. Three things are not turned into text, and end the attempt: a `ToolError`,
+the failure of a call inside the tool, and that of an agent used as a tool. A `failure_error_function` that the user has
+given handles those too. An injected fault strikes outside the tool, so nothing handles it.
+"""
+
+import asyncio
+import copy
+import inspect
+import json
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import agents.tool as sdk
+import jsonschema
+from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
+from agents.exceptions import AgentsException, ModelBehaviorError
+from agents.tool import FunctionTool, default_tool_error_function
+from agents.tool_context import ToolContext
+from referencing import Registry
+
+from relevo import ToolError
+from relevo.adapters._openai_agents.requests import Base
+from relevo.adapters._shared.calls import Calls, Repeat
+from relevo.adapters._shared.context_tools import ContextTool, as_text
+from relevo.agents.runtime import came_from_a_call
+
+NEEDS_APPROVAL = "the agent stopped for a tool call that someone must approve"
+_BAD_ARGUMENTS = "Invalid JSON input for tool"
+_WITHHELD = "(not kept, as the tool has output guardrails)"
+
+_mcp_errors: ContextVar[list[bool]] = ContextVar("relevo_mcp_errors")
+
+
+class Escape(AgentsException):
+    """Carries an error out of a run. The SDK would replace any other class with a `UserError`."""
+
+    def __init__(self, error: BaseException) -> None:
+        super().__init__(str(error))
+        self.error = error
+
+
+@dataclass
+class Result:
+    """What the model is told of a tool use, and whether that is an error."""
+
+    output: Any
+    is_error: bool = False
+
+
+class ReportingServer(Base):  # type: ignore[misc]
+    """A mixin for an `MCPServer`. The SDK passes a result on without saying that the server marked it as an error."""
+
+    async def call_tool(self, *args: Any, **kwargs: Any) -> Any:
+        result = await super().call_tool(*args, **kwargs)
+        _mcp_errors.get([]).append(bool(result.model_dump(by_alias=True).get("isError")))
+        return result
+
+
+class OwnInvoker(sdk._FailureHandlingFunctionToolInvoker):
+    """Runs one of this adapter's tools. The SDK checks arguments for approval only through an invoker of this class."""
+
+    def __agents_bind_function_tool__(self, function_tool: FunctionTool) -> "OwnInvoker":
+        return self
+
+
+def as_function_tool(tool: ContextTool, calls: Calls) -> FunctionTool:
+    async def run(context: ToolContext[Any], text: str) -> str:
+        try:
+            given = _parse(tool.name, text)
+        except ModelBehaviorError as error:
+            return str(error)
+        try:
+            return (await calls.turn.run(tool, given)).text
+        except asyncio.CancelledError as error:
+            task = asyncio.current_task()
+            if task and task.cancelling():
+                raise
+            raise Escape(error) from error  # A stray one, which the SDK would replace with one of its own.
+        except Exception as error:
+            raise Escape(error) from error
+
+    made = FunctionTool(tool.name, tool.description, tool.schema, run, strict_json_schema=False)
+    made.on_invoke_tool = OwnInvoker(run, lambda *_: None, function_tool=made)
+    return sdk.set_function_tool_failure_error_function(made, None)
+
+
+def as_call(tool: FunctionTool) -> FunctionTool:
+    """A copy of `tool` whose every use is a call. Its guardrails, approval and timeout stay around the call."""
+    if isinstance(tool.on_invoke_tool, OwnInvoker):
+        return tool
+    calling = copy.copy(tool)
+    calling.on_invoke_tool = _CallingInvoker(tool)
+    return calling
+
+
+class _CallingInvoker(OwnInvoker):
+    """Validates a tool's arguments, and then runs it as a call."""
+
+    def __init__(self, tool: FunctionTool) -> None:
+        super().__init__(getattr(tool.on_invoke_tool, "_invoke_tool_impl", tool.on_invoke_tool), lambda *_: None)
+        self._tool = tool
+        self._raising = sdk.set_function_tool_failure_error_function(copy.copy(tool), None)
+        self._function = getattr(tool, "__wrapped__", None)
+        self._validate: Any = getattr(self.prepare_arguments("{}", tool.name), "owner", None)
+        self._signature = inspect.signature(self._function) if self._function else inspect.Signature()
+        parameters = list(self._signature.parameters.values())
+        if len(parameters) > len(tool.params_json_schema.get("properties", ())):  # The first is the SDK's context.
+            self._signature = self._signature.replace(parameters=parameters[1:])
+        self._aliases = [tool.qualified_name]
+        if tool._mcp_tool_binding:
+            self._aliases.append(tool._mcp_tool_binding[1])  # Its name without the server's prefix.
+
+    @property
+    def names(self) -> list[str]:
+        return [self._tool.name, *self._aliases]
+
+    async def __call__(self, context: ToolContext[Any], text: str) -> Any:
+        calls, tool = Calls.current(), self._tool
+        if calls is None:
+            return await tool.on_invoke_tool(context, text)
+        try:
+            arguments = self._arguments(calls, context, text)
+        except Exception as error:
+            return await self._as_text(context, error)
+        try:
+            result = await calls.use(
+                tool.name,
+                arguments,
+                partial(self._run, calls, context, text),
+                shown=lambda result: _WITHHELD if tool.tool_output_guardrails else _shown(result.output),
+                failure=lambda result: as_text(_shown(result.output)) if result.is_error else None,
+                aliases=self._aliases,
+                function=self._function,
+                is_blocking=getattr(tool.on_invoke_tool, sdk._SYNC_FUNCTION_TOOL_MARKER, False),
+            )
+        except Exception as error:
+            raise Escape(error) from error
+        return str(result) if isinstance(result, Repeat) else result.output
+
+    def _arguments(self, calls: Calls, context: ToolContext[Any], text: str) -> dict[str, Any]:
+        name, schema = self._tool.name, self._tool.params_json_schema
+        if self._validate:
+            # The SDK takes them from the context, so validators run once, and the tool gets what the call records.
+            prepared = context._function_tool_arguments or self._validate(text, name)
+            context._function_tool_arguments = prepared
+            return self._signature.bind_partial(*prepared.args).arguments | prepared.kwargs
+        given = _parse(name, text)
+        if any(each in calls.roles for each in self.names):
+            try:
+                jsonschema.validate(given, schema, registry=Registry())  # An empty one fetches no remote schema.
+            except jsonschema.ValidationError as error:
+                raise ModelBehaviorError(f"{_BAD_ARGUMENTS} {name}: {error.message}") from None
+        properties = schema.get("properties", {}).items()
+        return {
+            key: each["default"] for key, each in properties if isinstance(each, dict) and "default" in each
+        } | given
+
+    async def _run(self, calls: Calls, context: ToolContext[Any], text: str) -> Result:
+        mcp_errors: list[bool] = []
+        _mcp_errors.set(mcp_errors)
+        try:
+            output = await self._raising.on_invoke_tool(context, text)
+        except Exception as raised:
+            error = raised.error if isinstance(raised, Escape) else raised
+            if not isinstance(error, Exception) or self._ends_the_attempt(calls, context, error):
+                raise error from error.__cause__
+            return Result(await self._as_text(context, error), is_error=True)
+        if self._tool._is_agent_tool and context.tool_call:
+            inner = peek_agent_tool_run_result(context.tool_call, scope_id=get_agent_tool_state_scope(context))
+            if getattr(inner, "interruptions", None):
+                raise ToolError("denied", NEEDS_APPROVAL)
+        return Result(output, is_error=self._tool._mcp_tool_binding is not None and any(mcp_errors))
+
+    def _ends_the_attempt(self, calls: Calls, context: ToolContext[Any], error: Exception) -> bool:
+        if not self._validate and not self._tool._is_agent_tool and not self._tool._mcp_tool_binding:
+            return True  # A `FunctionTool` that was built by hand has no handler.
+        handler = sdk.resolve_function_tool_failure_error_function(self._tool, context)
+        if handler is not default_tool_error_function:
+            return handler is None
+        if self._tool._is_agent_tool:
+            return not str(error).startswith(f"{_BAD_ARGUMENTS} {self._tool.name}")
+        return isinstance(error, ToolError) or came_from_a_call(calls.ctx, error)
+
+    async def _as_text(self, context: ToolContext[Any], error: Exception) -> str:
+        handle = sdk.maybe_invoke_function_tool_failure_error_function
+        text = await handle(function_tool=self._tool, context=context, error=error)
+        if text is None:
+            raise error
+        return text
+
+
+def names_of(tool: Any) -> list[str]:
+    invoker = getattr(tool, "on_invoke_tool", None)
+    return invoker.names if isinstance(invoker, _CallingInvoker) else [tool.name]
+
+
+def _parse(tool: str, text: str) -> dict[str, Any]:
+    try:
+        given = json.loads(text or "{}")
+    except ValueError as error:
+        raise ModelBehaviorError(f"{_BAD_ARGUMENTS} {tool}: {error}") from None
+    if not isinstance(given, dict):
+        raise ModelBehaviorError(f"{_BAD_ARGUMENTS} {tool}: expected a JSON object")
+    return given
+
+
+def _shown(output: Any) -> Any:
+    """An MCP tool's text comes wrapped."""
+    is_text = isinstance(output, dict) and output.keys() == {"type", "text"}
+    return output["text"] if is_text else output

@@ -1,0 +1,82 @@
+"""An agent of the OpenAI Agents SDK as the body of a task."""
+
+import copy
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any
+
+from relevo import Context, InputError, ToolError
+from relevo.adapters._shared.calls import Calls
+from relevo.adapters._shared.context_tools import ContextFunction, offered
+from relevo.adapters._shared.extras import missing_extra
+from relevo.adapters._shared.prompt import check_prompt, opening
+from relevo.adapters._shared.roles import Effects, Roles, Sources, check_options
+from relevo.agents.runtime import set_answer
+
+try:
+    from agents.agent import Agent
+    from agents.result import RunResult
+    from agents.run import Runner
+    from agents.run_config import RunConfig
+except ImportError as error:
+    raise missing_extra("openai-agents", error) from None
+
+from relevo.adapters._openai_agents.conversation import Conversation
+from relevo.adapters._openai_agents.runner import Copies, reachable, run, tool_names
+from relevo.adapters._openai_agents.tools import NEEDS_APPROVAL, as_function_tool
+
+__all__ = ["adapt"]
+
+_SESSIONS_OWN = {"input", "session", "previous_response_id", "auto_previous_response_id", "conversation_id"}
+
+
+def adapt(
+    agent: Agent[Any],
+    prompt: str,
+    *,
+    sources: Sources | None = None,
+    effects: Effects = (),
+    context_tools: Iterable[ContextFunction] = (),
+    **options: Any,
+) -> Callable[[Context], Awaitable[RunResult]]:
+    """A task's body that runs `agent` on `prompt`, and returns the run's result.
+
+    `sources` maps a tool to what it reads, as in `{"read_file": "file:{path}"}`. `effects` names the tools that must
+    not run twice. `context_tools` are further tools, which take the `Context` first. `options` go to `Runner.run`.
+    """
+    if not isinstance(agent, Agent):
+        raise InputError(f"expected an agents.Agent, but found a {type(agent).__name__}; pass the agent first")
+    if taken := [name for name in options if name in _SESSIONS_OWN and options[name]]:
+        raise InputError(f"{taken[0]}: the conversation is the session's to supply; leave it out")
+    check_prompt(prompt)
+    check_options(options, Runner.run)
+    roles, tools = Roles(sources, effects), offered(context_tools)
+    config = options.get("run_config") or {}
+    if not isinstance(config, RunConfig | dict):
+        raise InputError(f"run_config: found a {type(config).__name__}; give an agents.RunConfig")
+    input_filter = _settings(config).get("call_model_input_filter")
+
+    async def body(ctx: Context) -> RunResult:
+        calls = Calls(ctx, roles)
+        roles.note_tools(tool_names(reachable(agent, through_tools=True)))
+        copies = Copies([as_function_tool(tool, calls) for tool in tools.values()])
+        conversation = Conversation(ctx, agent, copies, options.get("hooks"), input_filter)
+        # The SDK runs the input guardrails of the agent that it starts with, and a resume must not get round them.
+        copies.of(conversation.active).input_guardrails = agent.input_guardrails
+        run_config = copy.copy(config)
+        _settings(run_config)["call_model_input_filter"] = conversation.before_request
+        items = [*conversation.history(), {"role": "user", "content": opening(ctx, prompt)}]
+        run_options = options | {"hooks": conversation, "run_config": run_config}
+
+        result = await calls.run(partial(run, ctx, copies, conversation.active, items, run_options))
+        conversation.finish()
+        if result.interruptions:
+            raise ToolError("denied", NEEDS_APPROVAL)
+        set_answer(ctx, result.final_output)
+        return result
+
+    return body
+
+
+def _settings(config: RunConfig | dict[str, Any]) -> dict[str, Any]:
+    return config if isinstance(config, dict) else vars(config)
