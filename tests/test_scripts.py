@@ -10,6 +10,7 @@ SHOWS = {
     "inject_failures.py": "silent      incomplete  disk, network",
     "lost_morning.py": "no_poisoned_context",
     "own_agent.py": "On the real clock: complete",
+    "own_loop.py": "Answer: Order 7 was late",
     "own_policy.py": "cautious  fresh_summary",
 }
 

@@ -14,7 +14,7 @@ from relevo.agents.session import (
     summarize_run,
     summarize_session,
 )
-from relevo.agents.state import Constraint, EffectState, Flag, Resolved, SessionState, State, TaskState
+from relevo.agents.state import Constraint, EffectState, Flag, Reopened, Resolved, SessionState, State, TaskState
 from relevo.agents.store import lock
 from relevo.agents.store.database import Database, StorePath
 from relevo.agents.store.format import encode
@@ -131,7 +131,24 @@ class StoreReader:
                 keys = ", ".join(effect.key for effect in several[:12])
                 raise self._database.error(f"several effects of {name} are unsettled; name one by its key: {keys}")
 
-    def request(self, records: Sequence[Flag | Resolved | Constraint]) -> None:
+    def retry(self, path: str) -> list[Reopened]:
+        """Requests that let a task go again, and each of its subtasks that fell short."""
+        task = self._named("task", path, self.state.tasks.by_path)
+        if task.is_complete:
+            raise self._database.error(f"{path} is complete; to have it run again, flag what has changed")
+        if task.is_on_lost_branch:
+            raise self._database.error(f"{path} is on a branch that lost, so it does not run again")
+        if unknown_effects := self.state.tasks.unknown_effects(task):
+            tool = unknown_effects[0]
+            raise self._database.error(
+                f"nobody knows whether {tool} took effect; `relevo session resolve {tool}` lets {path} go on"
+            )
+        if task.running or task.outcome is None:
+            raise self._database.error(f"{path} has not ended yet, so there is nothing to retry")
+        short = [each for each in task.subtree(open_branches=True) if each.outcome and not each.is_complete]
+        return [Reopened(each.path, "someone asked for a retry") for each in short]
+
+    def request(self, records: Sequence[Flag | Resolved | Reopened | Constraint]) -> None:
         """Leaves records for the coordinator to write, whether it is running now or starts tomorrow."""
         rows = [(None, time.time(), self._seen, *encode(record, set())) for record in records]
         self._database.append(requests=rows)

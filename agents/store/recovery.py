@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from relevo.agents.session import Lifecycle, hand_up
-from relevo.agents.state import Noted, Resolved, State
+from relevo.agents.state import Noted, Reopened, Resolved, State
 from relevo.agents.store.database import Database, Tables
 from relevo.agents.store.format import decode
 from relevo.agents.store.redo_log import Row
@@ -98,4 +98,8 @@ def apply_request(state: State, request: Row) -> None:
         effect = state.effects.by_key[record.effect]
         if effect.call.id >= seen or not state.effects.is_unsettled(effect):
             return  # Two people answered at once. The second must not make the effect run a third time.
+    if isinstance(record, Reopened):
+        task = state.tasks.by_path[record.task]
+        if task.running or task.ended_in >= seen:
+            return  # It has gone again since.
     state.write(record)

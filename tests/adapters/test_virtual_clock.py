@@ -98,7 +98,7 @@ def test_a_growing_context_is_counted_and_then_replaced_by_the_summary(in_proces
     agent = in_process.agent(use("ping"), [], confirm("a"), tools=[ping])
     run = in_process.run([Task("t", agent, expects=["a"])], settings={"policy.max_context_tokens": 50})
     assert decisions(run, "t") == [("fresh_summary", "too_large")]
-    assert "PONG" not in agent.model.requests[2]
+    assert agent.model.requests[2].count("PONG") == 1 and "Seen [ping" in agent.model.requests[2]
 
 
 def test_a_tool_that_swallows_its_cancellation_once_does_not_outlive_its_attempt(in_process):

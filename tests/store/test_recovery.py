@@ -213,3 +213,22 @@ def test_real_kills_at_seeded_points_lose_and_repeat_nothing():
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "kills: 10\n" in done.stdout
+
+
+def test_what_a_killed_attempt_saw_reaches_its_outcome(process):
+    source = """
+        @relevo.tool
+        async def read(path):
+            if path == "b" and relevo.current().attempt == 1:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return f"text of {path}"
+
+        async def body(ctx):
+            await read("a")
+            await read("b")
+
+        run = anyio.run(lambda: relevo.coordinate([relevo.Task("t", body)], store="run.db"))
+        print([each.result for each in run.rounds[0].outcomes[0].observations])
+    """
+    assert process(source).returncode != 0
+    assert process(source).stdout == "['text of a']\n"

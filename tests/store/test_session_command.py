@@ -283,3 +283,30 @@ def test_a_task_named_in_place_of_its_session_gets_that_sessions_name(cli):
     relevo.simulate("lost-morning", store="run.db")
     done = cli("session", "decide", "fix", "--store", "run.db")
     assert done.exit_code == 2 and "name its session, which is 'debug'" in done.stderr
+
+
+def test_retry_lets_a_denied_subtask_go_again_and_repeats_nothing_else(session, cli):
+    ran = []
+
+    async def worker(ctx):
+        ran.append(ctx.task)
+        if ctx.task == "lead/gate" and not Path("approved").exists():
+            raise relevo.ToolError("denied", "not yet")
+
+    async def lead(ctx):
+        await ctx.delegate([relevo.Task("gate", worker), relevo.Task("free", worker)])
+
+    assert coordinate(relevo.Task("lead", lead)).status == "failed"
+    assert session("retry", "lead") == {"retried": ["lead", "lead/gate"]}
+    Path("approved").touch()
+    assert coordinate(relevo.Task("lead", lead)).status == "complete"
+    assert ran == ["lead/gate", "lead/free", "lead/gate"]
+    for name, message in [("lead", "is complete"), ("laed", "did you mean")]:
+        result = cli("session", "retry", name, "--store", "run.db")
+        assert result.exit_code == 2 and message in result.output
+
+
+def test_retry_does_not_pass_over_an_unknown_effect(cli):
+    relevo.simulate("lost-charge", store="run.db")
+    result = cli("session", "retry", "pay", "--store", "run.db")
+    assert result.exit_code == 2 and "relevo session resolve charge_card" in result.output

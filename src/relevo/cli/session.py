@@ -38,7 +38,7 @@ class _Session(click.Group):
 def session() -> None:
     """See the sessions in a store, flag what has changed, and ask how to go on.
 
-    All of this works while a run is going. Only flag and resolve write to the store.
+    All of this works while a run is going. Only flag, resolve and retry write to the store.
     """
 
 
@@ -132,6 +132,24 @@ def resolve(effect: str, happened: bool, not_happened: bool, result: str | None,
     else:
         verdict = "happened, and will not run again" if happened else "did not happen, and may run again"
         say("Recorded that ", (found.call.tool, "bold"), f" in {found.call.task} {verdict}.")
+
+
+@session.command()
+@click.argument("task")
+@_store
+@options.as_json
+def retry(task: str, store: str, as_json: bool) -> None:
+    """Let a task that has given up go again, as when what it was denied has been approved."""
+    from relevo.agents.store import StoreReader
+    from relevo.cli.render.terminal import say
+
+    reader = StoreReader(store)
+    requests = reader.retry(task)
+    reader.request(requests)
+    if as_json:
+        click.echo(json.dumps({"retried": [each.task for each in requests]}, indent=2))
+    else:
+        say("Recorded that ", (task, "bold"), " may go again. The next run with this store takes it up.")
 
 
 @session.command()

@@ -13,6 +13,7 @@ from relevo.schemas.text import count, listed, one_line
 
 _MAX_LISTED = 20
 _MAX_KEYS = 8
+_MAX_ANSWER = 140
 _ACTIONS = {
     "resume": "resumes its session",
     "fork": "forks its session",
@@ -71,6 +72,10 @@ def show_outcome(outcome: Outcome, lead: str = "  ", indent: str = "  ") -> None
             say((error.message, "dim"), prefix=(hang, "dim"), hang=(hang, "dim"))
         if not error.retryable and is_root:
             say((_why_not_retried(error), "red"), prefix=(hang, "dim"), hang=(hang, "dim"))
+    if outcome.answer:
+        say((f'said "{one_line(outcome.answer, _MAX_ANSWER)}"', "dim"), prefix=(hang, "dim"), hang=(hang, "dim"))
+    if seen := _seen(outcome):
+        say((seen, "dim"), prefix=(hang, "dim"), hang=(hang, "dim"))
     shown, rest = _failures_first(outcome.children)
     for place, child in enumerate(shown, 1):
         if place == len(shown) and not rest:
@@ -122,6 +127,14 @@ def _findings(outcome: Outcome) -> str:
     if outcome.error:
         problems.append(f"{_what_failed(outcome.error, outcome.task)} {_ERROR_PHRASES[outcome.error.kind]}")
     return f"{found}; {': '.join(problems)}" if problems else found
+
+
+def _seen(outcome: Outcome) -> str:
+    """What an attempt that fell short had seen. Its subtasks show their own."""
+    kept = [each for each in outcome.observations if each.result is not None]
+    of_children = {each for child in outcome.children for each in child.observations}
+    own = [each.source or f"{each.tool} {each.arguments}" for each in kept if each not in of_children]
+    return f"saw {_listing(own)}" if own and outcome.error else ""
 
 
 def _what_failed(error: Error, task: str) -> str:
