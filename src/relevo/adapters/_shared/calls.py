@@ -9,6 +9,7 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -115,6 +116,8 @@ class Calls:
         function: object = None,
         is_blocking: bool = False,
         released_arguments: Mapping[str, Any] | None = None,
+        json_arguments: Mapping[str, Any] | None = None,
+        keeps_value: bool = False,
     ) -> T | Repeat:
         """Uses a tool on `arguments`, which are validated already. `run` runs it.
 
@@ -122,6 +125,8 @@ class Calls:
         framework has handled. `not_run` are the exceptions that put a tool off before it has done anything. `aliases`
         are its other names, such as the one before a prefix. `function` is the user's own, which `relevo.tool` may have
         decorated. `released_arguments` are the arguments as release 0.1 took them, to find its effects in a store.
+        `json_arguments` are `arguments` in the shape of the tool's schema, which `adapt`'s templates try first. With
+        `keeps_value`, a repeat gets the result itself, and not its text.
         """
 
         async def run_tool(_identity: object) -> T:
@@ -138,7 +143,10 @@ class Calls:
 
         call = Invocation(tool, run_tool, (arguments,), arguments=arguments, not_run=not_run, check=check)
         call.shown = call.stored_as = lambda result: as_text(shown(result))
-        self._set_terms(call, self.roles.name_among([tool, *aliases]), function, released_arguments)
+        if keeps_value:
+            call.stored_as = None
+        self._set_roles(call, self.roles.name_among([tool, *aliases]), json_arguments, released_arguments)
+        self._set_terms(call, function)
         try:
             await self._invoke(call)
         except _HandledError:
@@ -146,16 +154,27 @@ class Calls:
                 raise
         return Repeat(call.result) if call.is_repeat else call.result
 
-    def _set_terms(self, call: Invocation, name: str, function: object, released: Mapping[str, Any] | None) -> None:
-        """What `adapt` was told of a tool comes first, and then what `relevo.tool` was."""
-        arguments = dict(call.arguments or {})
-        call.source, call.effect = self.roles.source(name, arguments), self.roles.effect(name, arguments)
+    def _set_roles(
+        self, call: Invocation, name: str, as_json: Mapping[str, Any] | None, released: Mapping[str, Any] | None
+    ) -> None:
+        """Applies what `adapt` was told of a tool."""
+
+        def fill_from(naming: Callable[[str, Mapping[str, Any]], T]) -> T:
+            if as_json is not None:
+                with suppress(Exception):  # The template or function may be written for the validated objects.
+                    return naming(name, as_json)
+            return naming(name, dict(call.arguments))
+
+        call.source, call.effect = fill_from(self.roles.source), fill_from(self.roles.effect)
         if call.effect and released is not None:
             call.released_args = (released,)
             old_key = self.roles.released_effect(name, released)
             if old_key and old_key != call.effect and has_effect(self.ctx, old_key):
                 call.effect = old_key
-        terms = terms_of(function)
+
+    def _set_terms(self, call: Invocation, function: object) -> None:
+        """Applies what `relevo.tool` was told of a tool, where `adapt` was told nothing."""
+        terms, arguments = terms_of(function), dict(call.arguments)
         if terms is None:
             return
         try:
