@@ -1,30 +1,33 @@
 """A pydantic-ai agent as the body of a task."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Awaitable, Callable, Iterable
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from relevo import Context, InputError, ToolError
-from relevo.adapters._shared.calls import Calls, Repeat
-from relevo.adapters._shared.context_tools import ContextFunction, ContextTool, offered
+from relevo import Context, InputError
+from relevo.adapters._shared.calls import Calls
+from relevo.adapters._shared.context_tools import ContextFunction, offered
 from relevo.adapters._shared.extras import missing_extra
-from relevo.adapters._shared.history import Transcript
 from relevo.adapters._shared.prompt import check_prompt, opening
 from relevo.adapters._shared.roles import Effects, Roles, Sources, check_options
+from relevo.agents.runtime import set_answer
 
 try:
-    from pydantic_ai import AgentRunResult, DeferredToolRequests, FunctionToolset, RunContext, Tool, exceptions
+    from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext
     from pydantic_ai.agent import AbstractAgent
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-    from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelResponse, ToolReturn, repair_messages
+
+    from relevo.adapters._pydantic_ai.lead import LeadRecorder
+    from relevo.adapters._pydantic_ai.origins import agents_used_by, functions_of
+    from relevo.adapters._pydantic_ai.recorder import Recorder
 except ImportError as error:
     raise missing_extra("pydantic-ai", error) from None
 
-__all__ = ["adapt"]
+__all__ = ["RelevoCapability", "adapt"]
 
 T = TypeVar("T")
 
-_NOT_RUN = (exceptions.ApprovalRequired, exceptions.SkipToolExecution)
+_lead: ContextVar[LeadRecorder | None] = ContextVar("relevo_pydantic_ai_lead", default=None)
 
 
 def adapt(
@@ -50,71 +53,58 @@ def adapt(
     roles, tools = Roles(sources, effects), offered(context_tools)
     capabilities = options.pop("capabilities", None) or ()
 
+    output_type = options.get("output_type") or agent.output_type
+
     async def body(ctx: Context) -> AgentRunResult[T]:
-        calls, transcript = Calls(ctx, roles), Transcript(ctx, "pydantic-ai")
-        recorder = _Recorder(calls, transcript, tools)
-        history = repair_messages(ModelMessagesTypeAdapter.validate_python(transcript.messages))
-        run = partial(agent.run, message_history=history, capabilities=[*capabilities, recorder], **options)
+        calls = Calls(ctx, roles)
+        lead = LeadRecorder(calls, output_type, tools, _inner_tools)
+        history, text = lead.history(), opening(ctx, prompt)
+
+        async def run() -> AgentRunResult[T]:
+            _lead.set(lead)
+            return await agent.run(text, message_history=history, capabilities=[*capabilities, lead], **options)
+
         try:
-            result: AgentRunResult[T] = await calls.run(partial(run, opening(ctx, prompt)))
+            result = await calls.run(run)
         finally:
-            recorder.save()  # By now the framework has added the results of a turn that was cut short.
-        if isinstance(result.output, DeferredToolRequests):
-            raise ToolError("denied", "the agent stopped for a tool call that someone else must approve or run")
+            lead.save_all()  # By now the framework has added the results of a turn that was cut short.
+            if lead.replies.error and lead.replies.last:
+                set_answer(ctx, lead.replies.last.text)
+        if not isinstance(result.output, DeferredToolRequests):
+            set_answer(ctx, result.output)
+        lead.check_ending(result)
         return result
 
     return body
 
 
-class _Recorder(AbstractCapability[Any]):
-    """Makes calls of one attempt's requests and tools, and keeps its messages."""
+class RelevoCapability(AbstractCapability[Any]):
+    """For an agent that a tool runs: its requests and tools become calls, under the outer `adapt`'s terms.
 
-    def __init__(self, calls: Calls, transcript: Transcript, tools: dict[str, ContextTool]) -> None:
-        self._calls = calls
-        self._transcript = transcript
-        self._tools = tools
-        self._messages: Sequence[ModelMessage] = ()
+    It does nothing outside a task, or on the agent that `adapt` was given.
+    """
 
     def get_ordering(self) -> CapabilityOrdering:
-        """Inside any capability that retries a tool, so that each try is a call."""
         return CapabilityOrdering(position="innermost")
 
-    def get_toolset(self) -> FunctionToolset[Any]:
-        return FunctionToolset([self._as_tool(tool) for tool in self._tools.values()])
-
-    async def wrap_model_request(self, ctx: RunContext[Any], *, request_context: Any, handler: Any) -> ModelResponse:
-        offered_now = request_context.model_request_parameters.function_tools
-        self._calls.roles.check_spelling([tool.name for tool in offered_now])
-        self._messages = ctx.messages
-        self.save()
-        response: ModelResponse = await self._calls.request(partial(handler, request_context))
-        return response
-
-    async def wrap_tool_execute(
-        self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any, handler: Any
-    ) -> Any:
-        self.save()
-        if tool_def.name in self._tools:
-            return await handler(args)
-        properties = tool_def.parameters_json_schema.get("properties", {})
-        defaults = {name: p["default"] for name, p in properties.items() if isinstance(p, dict) and "default" in p}
-        arguments = defaults | call.args_as_dict()
-        result = await self._calls.use(tool_def.name, arguments, partial(handler, args), shown=_shown, not_run=_NOT_RUN)
-        return str(result) if isinstance(result, Repeat) else result
-
-    def save(self) -> None:
-        if self._messages:
-            self._transcript.update(ModelMessagesTypeAdapter.dump_python(list(self._messages), mode="json"))
-
-    def _as_tool(self, tool: ContextTool) -> Tool[Any]:
-        async def run(**arguments: Any) -> str:
-            reply = await self._calls.turn.run(tool, arguments)
-            if reply.is_error:
-                raise exceptions.ToolFailed(reply.text)
-            return reply.text
-
-        return Tool.from_schema(run, tool.name, tool.description, tool.schema)
+    async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
+        calls, lead = Calls.current(), _lead.get()
+        if calls is None or (lead and not lead.has_begun):
+            return self
+        return Recorder(calls, ctx.agent.output_type if ctx.agent else None)
 
 
-def _shown(result: object) -> object:
-    return result.return_value if isinstance(result, ToolReturn) else result
+def _inner_tools(functions: Iterable[Callable[..., Any]]) -> set[str]:
+    """The tools of the agents that these functions are seen to run, at any depth, if they have the capability."""
+    names: set[str] = set()
+    waiting, seen = list(functions), set()
+    while waiting:
+        for agent in agents_used_by(waiting.pop()):
+            capabilities: list[AbstractCapability[Any]] = []
+            agent.root_capability.apply(capabilities.append)
+            if id(agent) not in seen and any(isinstance(each, RelevoCapability) for each in capabilities):
+                seen.add(id(agent))
+                inner = functions_of(agent)
+                names.update(inner)
+                waiting.extend(inner.values())
+    return names
