@@ -37,13 +37,16 @@ class Reply:
     headers: dict = field(default_factory=dict)
     stalls: bool = False
     input_tokens: int = 100
+    stop_reason: str | None = None
+    is_cut: bool = False
+    """Its stream ends before the message does."""
 
     def __add__(self, other):
         return Reply(self.blocks + other.blocks, stalls=other.stalls, input_tokens=self.input_tokens)
 
 
-def say(text, input_tokens=100):
-    return Reply([{"type": "text", "text": text}], input_tokens=input_tokens)
+def say(text, input_tokens=100, **ending):
+    return Reply([{"type": "text", "text": text}], input_tokens=input_tokens, **ending)
 
 
 def use(tool, /, **arguments):
@@ -124,7 +127,7 @@ class _Handler(BaseHTTPRequestHandler):
             error = {"type": _ERROR_TYPES.get(reply.status, "api_error"), "message": reply.message}
             self._send_json(reply.status, {"type": "error", "error": error}, reply.headers)
         elif body.get("stream"):
-            self._stream(_message(body, reply), reply.stalls)
+            self._stream(_message(body, reply), reply)
         else:
             self._send_json(200, _message(body, reply))
 
@@ -139,12 +142,12 @@ class _Handler(BaseHTTPRequestHandler):
         self._begin(status, {"content-type": "application/json", "content-length": str(len(data)), **dict(headers)})
         self.wfile.write(data)
 
-    def _stream(self, message, stalls):
+    def _stream(self, message, reply):
         self._begin(200, {"content-type": "text/event-stream"})
         events = list(_events(message))
-        for event in events[:-3] if stalls else events:
+        for event in events[:-3] if reply.stalls or reply.is_cut else events:
             self.wfile.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
-        if stalls:
+        if reply.stalls:
             self.server.api.stalled.set()
             self.server.api.closing.wait()
 
@@ -157,7 +160,7 @@ def _message(body, reply):
         "role": "assistant",
         "model": body["model"],
         "content": reply.blocks,
-        "stop_reason": "tool_use" if uses_tool else "end_turn",
+        "stop_reason": reply.stop_reason or ("tool_use" if uses_tool else "end_turn"),
         "stop_sequence": None,
         "usage": {"input_tokens": reply.input_tokens, "output_tokens": 10},
     }

@@ -1,7 +1,14 @@
-"""Work that runs in Claude Code's own process, as calls that are begun and ended by what that process reports."""
+"""Work that runs in Claude Code's own process, as calls that are begun and ended by what that process reports.
 
+The SDK runs each hook in a task of its own, and hands what it raises to the model. So every callback runs under
+`guard`, which keeps the exception for the body to raise. After that no call begins, and the conversation is cancelled
+as soon as no effect is in flight.
+"""
+
+import asyncio
+import math
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import anyio
 
@@ -12,40 +19,61 @@ from relevo.agents.runtime import begin_call, end_call
 
 T = TypeVar("T")
 
+ENDED = "The attempt has ended."
+
 
 class RemoteCalls:
     """The open calls of one attempt, by Claude Code's ids. Cancelling `scope` ends the conversation."""
 
     def __init__(self, ctx: Context, scope: anyio.CancelScope) -> None:
         self.fatal: BaseException | None = None
+        self.open: dict[str, Invocation] = {}
         self._ctx = ctx
         self._scope = scope
-        self._open: dict[str, Invocation] = {}
 
-    async def begin(self, id: str, name: str, identity: object = None, **terms: Any) -> str | None:
+    async def begin(self, id: str, call: Invocation) -> str | None:
         """Begins a call. If its work must not be done, as when it repeats an effect, returns the reason."""
-        if self._scope.cancel_called:
-            return "The attempt has ended."
-        call = Invocation(name, None, (identity,), **terms)
+        if self.fatal or self._scope.cancel_called:
+            return ENDED
         await begin_call(self._ctx, call)
         if call.is_answered:
             return str(Repeat(call.result))
-        self._open[id] = call
+        self.open[id] = call
         return None
 
-    async def end(self, id: str, result: str | ToolError = "") -> None:
+    async def end(self, id: str, result: object = None, error: ToolError | None = None) -> None:
         """Ends a call, if it is open."""
-        call = self._open.pop(id, None)
-        if call and isinstance(result, ToolError):
-            await end_call(self._ctx, call, error=result)
-        elif call:
-            await end_call(self._ctx, call, result)
+        call = self.open.pop(id, None)
+        if call:
+            call.result = result  # A request that has failed has still used tokens.
+            await end_call(self._ctx, call, result, error)
+            self._stop_if_failed()
 
     async def guard(self, work: Callable[[], Awaitable[T]]) -> T | None:
-        """Makes an exception end the attempt. The SDK would hand it to the model."""
+        """Makes an exception end the attempt, and then returns None."""
         try:
             return await work()
-        except Exception as error:
-            self.fatal = self.fatal or error
-            self._scope.cancel()
+        except BaseException as error:
+            self.fail(error)
             return None
+
+    def fail(self, error: BaseException) -> None:
+        """Ends the attempt with `error`. One that only unwinds the current task is raised again."""
+        if _is_unwinding(error):
+            raise error
+        self.fatal = self.fatal or error
+        self._stop_if_failed()
+
+    def _stop_if_failed(self) -> None:
+        if self.fatal and not any(call.effect and not call.is_held_back for call in self.open.values()):
+            self._scope.cancel()
+
+
+def _is_unwinding(error: BaseException) -> bool:
+    """A cancellation that nobody has asked for is a stray one, and counts as a failure."""
+    if not isinstance(error, anyio.get_cancelled_exc_class()):
+        return isinstance(error, GeneratorExit)
+    if not isinstance(error, asyncio.CancelledError) or anyio.current_effective_deadline() == -math.inf:
+        return True
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0

@@ -1,8 +1,10 @@
-"""What Claude Code's hooks and messages mean for the ledger."""
+"""What Claude Code's messages say of its model requests, and of how its run has ended.
 
-import os
-import re
-from collections.abc import Container
+Claude Code recovers from much by itself: it asks again after a broken stream, and goes on after the output limit. So
+a reply that was stopped fails only its own call, and fails the attempt if no other request follows. The result's
+subtype is no guide, as it is `success` after an API error, and after a hook has stopped the run.
+"""
+
 from typing import Any
 
 from claude_agent_sdk import (
@@ -11,27 +13,38 @@ from claude_agent_sdk import (
     ResultMessage,
     StreamEvent,
     SystemMessage,
+    TextBlock,
     ToolResultBlock,
     UserMessage,
 )
 
 from relevo import Context, ToolError
 from relevo.adapters._claude_calls import RemoteCalls
-from relevo.adapters._shared.context_tools import Turn, as_text
-from relevo.adapters._shared.errors import Kind, kind_of_status
-from relevo.adapters._shared.history import grow_context
-from relevo.adapters._shared.roles import Roles
+from relevo.adapters._claude_tools import Tools
+from relevo.adapters._shared.context_tools import as_text
+from relevo.agents.calls import Invocation
+from relevo.agents.errors import kind_of_status
+from relevo.agents.runtime import set_answer
 from relevo.agents.state import MODEL
+from relevo.schemas.outcome import ErrorKind
 
-_EDITORS = {"Edit": "file_path", "MultiEdit": "file_path", "Write": "file_path", "NotebookEdit": "notebook_path"}
-_FILE_TOOLS = {"Read": "file_path", **_EDITORS}
-_SUBAGENT_TOOLS = ("Agent", "Task")
-_USAGE = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
-_KINDS: dict[str | None, Kind] = {
+_STOP_REASONS: dict[str | None, tuple[ErrorKind, str]] = {
+    "max_tokens": ("incomplete", "the reply was cut off at the output limit"),
+    "model_context_window_exceeded": ("overflow", "the reply was cut off, as the context window is full"),
+    "refusal": ("denied", "the model refused to go on"),
+}
+_INTERRUPTIONS: dict[str | None, str] = {
+    "tool_deferred": "a hook deferred a tool, for approval",
+    "hook_stopped": "a hook stopped the run",
+    "aborted_tools": "the run was interrupted at a tool",
+}
+_KINDS: dict[str | None, ErrorKind] = {
     "error_max_turns": "incomplete",
     "error_max_budget_usd": "incomplete",
+    "max_output_tokens": "incomplete",
     "error_max_structured_output_retries": "malformed",
     "prompt_too_long": "overflow",
+    "blocking_limit": "overflow",
     "authentication_failed": "denied",
     "billing_error": "denied",
     "rate_limit": "rate_limit",
@@ -39,111 +52,103 @@ _KINDS: dict[str | None, Kind] = {
 
 
 class Listener:
-    """Begins and ends calls as Claude Code reports them, and works out how its run ended."""
+    """Follows the messages of one attempt."""
 
-    def __init__(self, ctx: Context, calls: RemoteCalls, roles: Roles, own_tools: Container[str]) -> None:
-        self.unfinished_subagents: dict[str, ToolError] = {}
-        """By description, so that one which is run again and finishes is struck off."""
-        self.turn = Turn(ctx)
+    def __init__(self, ctx: Context, calls: RemoteCalls, tools: Tools) -> None:
         self._ctx = ctx
         self._calls = calls
-        self._roles = roles
-        self._own_tools = own_tools
-        self._subagents: dict[str, str] = {}
+        self._tools = tools
+        self._has_asked = False
         self._usage: dict[str, Any] = {}
         self._api_error: str | None = None
-
-    async def before_tool(self, event: dict[str, Any]) -> str | None:
-        """Why the tool must not run, if it must not."""
-        tool, arguments, id = event["tool_name"], event["tool_input"], event["tool_use_id"]
-        if tool in self._own_tools:
-            return None
-        name = tool if tool in self._roles else _short(tool)
-        source, effect = self._roles.source(name, arguments), self._roles.effect(name, arguments)
-        if tool in _FILE_TOOLS:
-            source = source or "file:" + os.path.join(event["cwd"], arguments[_FILE_TOOLS[tool]])
-        if tool in _EDITORS:
-            # As an effect it leaves its own task's claims standing. Its key is unique, as an edit may rightly recur.
-            effect = effect or f"{self._ctx.task}:{tool}:{id}"
-        if tool in _SUBAGENT_TOOLS:
-            self._subagents[id] = arguments.get("description", id)
-        refusal = await self._calls.begin(id, _short(tool), [tool, arguments], source=source, effect=effect)
-        if source and not effect:
-            await self.turn.note_read()
-        return refusal
-
-    async def after_tool(self, event: dict[str, Any]) -> None:
-        id, response = event["tool_use_id"], event.get("tool_response")
-        result: str | ToolError = as_text(response)
-        if id in self._subagents:
-            if "error" in event:
-                result = self._lose_subagent(id, event["error"])
-            elif isinstance(response, dict) and response.get("turnLimit"):
-                result = self._lose_subagent(id, "it reached its turn limit")
-        elif "error" in event:
-            result = ToolError("crash", event["error"])
-        await self._calls.end(id, result)
+        self._stop: ToolError | None = None
+        """Why the last reply was stopped, if it was."""
+        self._text = ""
+        """What the model has said in its last reply."""
+        self._earlier_text = ""
+        """What it said in the replies that were cut off just before, and which the last one continues."""
 
     async def hear(self, message: Message) -> None:
         match message:
-            case SystemMessage(subtype="init"):
-                tools = message.data.get("tools", [])
-                self._roles.check_spelling({*tools, *(_short(tool) for tool in tools if tool not in self._roles)})
             case SystemMessage(subtype="status", data={"status": "requesting"}):
-                await self._calls.end(MODEL)
-                self.turn.begin()
-                await self._calls.begin(MODEL, MODEL)
-            case SystemMessage(subtype="task_notification", data={"tool_use_id": id}) if id in self._subagents:
-                self._end_subagent(id, message.data)
+                await self._begin_request()
+            case SystemMessage(subtype="task_notification", data={"tool_use_id": id}):
+                self._tools.end_subagent(id, message.data)
             case AssistantMessage(parent_tool_use_id=None):
-                self._api_error, self._usage = message.error, message.usage or {}
-                if message.stop_reason and not message.error:  # It was not streamed.
-                    await self._end_request({})
-            case StreamEvent(parent_tool_use_id=None, event={"type": "message_delta"}):
-                await self._end_request(message.event.get("usage") or {})
+                await self._hear_reply(message)
+            case StreamEvent(parent_tool_use_id=None, event={"type": "message_start", "message": {"usage": usage}}):
+                self._usage = usage
+            case StreamEvent(parent_tool_use_id=None, event={"type": "message_delta", "delta": delta}):
+                await self._end_request(delta.get("stop_reason"), message.event.get("usage") or {})
             case UserMessage(content=list(blocks)):
                 for block in blocks:
                     if isinstance(block, ToolResultBlock):
                         await self._end_unhooked(block)
             case ResultMessage():
-                failure = self._failure(message)
-                await self._calls.end(MODEL, failure or "")
-                if failure:
-                    raise failure
+                await self._end_run(message)
 
-    async def _end_request(self, usage: dict[str, Any]) -> None:
+    async def _begin_request(self) -> None:
         await self._calls.end(MODEL)
-        grow_context(self._ctx, sum(usage.get(name) or self._usage.get(name) or 0 for name in _USAGE))
+        is_continued = self._stop is not None and self._stop.kind != "denied"
+        self._earlier_text = self._earlier_text + self._text if is_continued else ""
+        self._has_asked, self._usage, self._stop, self._text = True, {}, None, ""
+        self._tools.turn.begin()
+        await self._calls.begin(MODEL, Invocation(MODEL, is_metered=True))
+
+    async def _hear_reply(self, reply: AssistantMessage) -> None:
+        self._api_error = reply.error
+        if reply.error:
+            return  # Claude Code wrote it, and not the model.
+        self._text += "".join(block.text for block in reply.content if isinstance(block, TextBlock))
+        if reply.stop_reason:  # It was not streamed.
+            await self._end_request(reply.stop_reason, reply.usage or {})
+
+    async def _end_request(self, stop_reason: str | None, usage: dict[str, Any]) -> None:
+        if stop_reason in _STOP_REASONS:
+            self._stop = self._stop or ToolError(*_STOP_REASONS[stop_reason])
+        usage = self._usage | {name: count for name, count in usage.items() if count}
+        await self._calls.end(MODEL, {"usage": usage}, self._stop)
 
     async def _end_unhooked(self, block: ToolResultBlock) -> None:
         """A hook follows every tool that ran, so an error without one means that permission was refused."""
-        text = as_text(block.content)
-        await self._calls.end(block.tool_use_id, ToolError("denied", text) if block.is_error else text)
+        if block.is_error:
+            await self._tools.end_unrun(block.tool_use_id, as_text(block.content))
+        else:
+            await self._calls.end(block.tool_use_id, block.content)
+
+    async def _end_run(self, result: ResultMessage) -> None:
+        if result.deferred_tool_use:
+            await self._tools.end_unrun(result.deferred_tool_use.id, _INTERRUPTIONS["tool_deferred"])
+        failure = self._failure(result)
+        await self._calls.end(MODEL, error=failure)
+        if failure:
+            if failure is self._stop or failure.kind == "malformed":
+                set_answer(self._ctx, self._earlier_text + self._text or None)
+            raise failure
+        if result.structured_output is None:
+            set_answer(self._ctx, self._earlier_text + (result.result or "") or None)
+        else:
+            set_answer(self._ctx, result.structured_output)
 
     def _failure(self, result: ResultMessage) -> ToolError | None:
-        """An API error comes with the subtype `success`."""
+        text = result.result or "; ".join(result.errors or ()) or result.subtype
+        if result.terminal_reason in _INTERRUPTIONS:
+            return ToolError("denied", _INTERRUPTIONS[result.terminal_reason])
+        if self._stop:
+            return self._stop
+        if result.stop_reason in _STOP_REASONS:
+            return ToolError(*_STOP_REASONS[result.stop_reason])
         if result.is_error:
-            text = result.result or "; ".join(result.errors or ()) or result.subtype
-            labels = (result.subtype, result.terminal_reason, self._api_error)
-            kind = next((_KINDS[label] for label in labels if label in _KINDS), None)
-            return ToolError(kind or kind_of_status(result.api_error_status, text) or "crash", text)
-        return ToolError("denied", "the model refused to go on") if result.stop_reason == "refusal" else None
+            return ToolError(self._kind(result, text), text)
+        if not self._has_asked:
+            return ToolError("denied", text.partition("\n\nOriginal prompt:")[0])  # A hook has blocked the prompt.
+        return None
 
-    def _end_subagent(self, id: str, notice: dict[str, Any]) -> None:
-        """All that is heard of one in the background. It counts as `completed` even at its turn limit."""
-        if notice.get("status") == "completed" and not notice.get("turn_limit"):
-            self.unfinished_subagents.pop(self._subagents[id], None)
-        elif self._subagents[id] not in self.unfinished_subagents:
-            self._lose_subagent(id, notice.get("summary", ""))
-
-    def _lose_subagent(self, id: str, why: str) -> ToolError:
-        status = re.search(r"HTTP (\d+)", why)
-        kind = (kind_of_status(int(status[1]), why) or "crash") if status else "incomplete"
-        name = self._subagents[id]
-        error = self.unfinished_subagents[name] = ToolError(kind, f"the subagent {name!r} did not finish: {why}")
-        return error
-
-
-def _short(tool: str) -> str:
-    """A tool's name without its MCP server's."""
-    return tool.split("__", 2)[-1] if tool.startswith("mcp__") else tool
+    def _kind(self, result: ResultMessage, text: str) -> ErrorKind:
+        kind = kind_of_status(result.api_error_status, text)
+        if kind:
+            return kind
+        for label in (result.subtype, result.terminal_reason, self._api_error):
+            if label in _KINDS:
+                return _KINDS[label]
+        return "malformed" if "StreamTruncated" in text else "crash"

@@ -16,11 +16,14 @@ from relevo.adapters._shared.extras import missing_extra
 from relevo.adapters._shared.history import remembered
 from relevo.adapters._shared.prompt import check_prompt, open_keys, opening
 from relevo.adapters._shared.roles import Effects, Roles, Sources
+from relevo.agents.runtime import warn
 
 try:
     import claude_agent_sdk as sdk
 
     from relevo.adapters._claude_events import Listener
+    from relevo.adapters._claude_hooks import Hooks, refuse_bare_mode
+    from relevo.adapters._claude_tools import Tools
 except ImportError as error:
     raise missing_extra("claude", error) from None
 
@@ -55,6 +58,8 @@ def adapt(
             scope.cancel()
         if result is None or calls.fatal:
             raise calls.fatal or ToolError("crash", "Claude Code ended without a result")
+        for message in roles.unmatched():
+            warn(ctx, message)
         return result
 
     return body
@@ -67,6 +72,7 @@ def _check(agent: object) -> None:
         raise InputError(f"the option {taken} is the lifecycle engine's to set; leave it out")
     if not isinstance(agent.mcp_servers, dict) or _SERVER in agent.mcp_servers:
         raise InputError(f"mcp_servers has no room for Relevo's tools; give a dict, with no server named {_SERVER!r}")
+    refuse_bare_mode(agent)
 
 
 class _Conversation:
@@ -83,8 +89,10 @@ class _Conversation:
         self._ctx = ctx
         self._calls = calls
         self._agent = agent
-        self._tools = {f"mcp__{_SERVER}__{name}": tool for name, tool in tools.items()}
-        self._listener = Listener(ctx, calls, roles, self._tools)
+        self._own_tools = {f"mcp__{_SERVER}__{name}": tool for name, tool in tools.items()}
+        self._tools = Tools(ctx, calls, roles, self._own_tools)
+        self._hooks = Hooks(calls, self._tools)
+        self._listener = Listener(ctx, calls, self._tools)
 
     async def hold(self, prompt: str) -> sdk.ResultMessage | None:
         client = await self._connect()
@@ -98,8 +106,8 @@ class _Conversation:
         if result and self._agent.output_format and result.structured_output is None:
             raise ToolError("malformed", "the model ended without output that fits the schema")
         has_all = self._ctx.expects and not open_keys(self._ctx)
-        if self._listener.unfinished_subagents and not has_all:
-            raise next(iter(self._listener.unfinished_subagents.values()))
+        if self._tools.unfinished_subagents and not has_all:
+            raise next(iter(self._tools.unfinished_subagents.values()))
         return result
 
     async def _connect(self) -> sdk.ClaudeSDKClient:
@@ -123,6 +131,8 @@ class _Conversation:
         await client.query(opening(self._ctx, prompt))
         async for message in client.receive_response():
             if isinstance(message, sdk.SystemMessage) and message.subtype == "init":
+                self._hooks.check_they_run()
+                self._tools.check_names(message.data.get("tools", []))
                 self._ctx.remember(
                     {"adapter": "claude", "session": self._ctx.session, "id": message.data["session_id"]}
                 )
@@ -134,38 +144,21 @@ class _Conversation:
     def _options(self) -> sdk.ClaudeAgentOptions:
         agent = self._agent
         assert isinstance(agent.mcp_servers, dict)
-        server = sdk.create_sdk_mcp_server(_SERVER, tools=[self._as_tool(tool) for tool in self._tools.values()])
-        hooks = dict(agent.hooks or {})
-        before, after = sdk.HookMatcher(hooks=[self._before], on_failure="block"), sdk.HookMatcher(hooks=[self._after])
-        hooks["PreToolUse"] = [*hooks.get("PreToolUse", ()), before]
-        hooks["PostToolUse"] = [*hooks.get("PostToolUse", ()), after]
-        hooks["PostToolUseFailure"] = [*hooks.get("PostToolUseFailure", ()), after]
+        server = sdk.create_sdk_mcp_server(_SERVER, tools=[self._as_tool(tool) for tool in self._own_tools.values()])
+        servers = {name: self._tools.servers.watched(name, config) for name, config in agent.mcp_servers.items()}
         return replace(
-            agent,
-            mcp_servers={**agent.mcp_servers, _SERVER: server},
-            allowed_tools=[*agent.allowed_tools, *self._tools],
-            hooks=hooks,
+            self._hooks.added_to(agent),
+            mcp_servers={**servers, _SERVER: server},
+            allowed_tools=[*agent.allowed_tools, *self._own_tools],
             include_partial_messages=True,  # They mark where each model request begins and ends.
             verbatim_prompts=True,  # Or an @path in a claim's text would have that file read.
             wait_for_background_agents=True,
         )
 
-    async def _before(self, event: Any, _id: object, _context: object) -> Any:
-        refusal = await self._calls.guard(partial(self._listener.before_tool, event))
-        if refusal is None and self._calls.fatal is None:
-            return {}
-        verdict = {"permissionDecision": "deny", "permissionDecisionReason": refusal or "The attempt has ended."}
-        return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **verdict}}
-
-    async def _after(self, event: Any, _id: object, _context: object) -> Any:
-        await self._calls.guard(partial(self._listener.after_tool, event))
-        return {}
-
     def _as_tool(self, tool: ContextTool) -> sdk.SdkMcpTool[Any]:
         async def run(arguments: dict[str, Any]) -> dict[str, Any]:
-            reply = await self._calls.guard(partial(self._listener.turn.run, tool, arguments)) or Reply(
-                "It failed.", True
-            )
+            reply = await self._calls.guard(partial(self._tools.turn.run, tool, arguments))
+            reply = reply or Reply("It failed.", True)
             return {"content": [{"type": "text", "text": reply.text}], "is_error": reply.is_error}
 
         return sdk.SdkMcpTool(tool.name, tool.description, tool.schema, run)

@@ -1,0 +1,194 @@
+"""Claude Code's tool uses as calls: what each one reads or changes, and whether one that failed has done anything."""
+
+import os
+import re
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import Any
+
+from relevo import Context, ToolError
+from relevo.adapters._claude_calls import RemoteCalls
+from relevo.adapters._claude_servers import Servers
+from relevo.adapters._shared.context_tools import Turn, as_text
+from relevo.adapters._shared.roles import Roles
+from relevo.agents.calls import Invocation
+from relevo.agents.errors import kind_of_status
+from relevo.agents.runtime import warn
+
+_EDITORS = {"Edit": "file_path", "MultiEdit": "file_path", "Write": "file_path", "NotebookEdit": "notebook_path"}
+_FILE_TOOLS = {"Read": "file_path", **_EDITORS}
+_SUBAGENT_TOOLS = ("Agent", "Task")
+# How the MCP libraries for Python and TypeScript refuse arguments, before the handler runs.
+_BAD_ARGUMENTS = re.compile(
+    r"(MCP error -32602: )?(Input validation error|Invalid arguments for tool)"
+    r"|Error executing tool \S+: \d+ validation errors? for \w+Arguments"
+)
+
+
+@dataclass
+class Use:
+    """One use of a tool, as Claude Code has asked for it."""
+
+    id: str
+    tool: str
+    arguments: dict[str, Any]
+    cwd: str
+    file_before: object = None
+    """The `_stamp` of the file that it edits, when its call began."""
+
+    @property
+    def path(self) -> str:
+        return os.path.join(self.cwd, str(self.arguments[_FILE_TOOLS[self.tool]]))
+
+
+class Tools:
+    """Begins and ends the calls of one attempt's tools."""
+
+    def __init__(self, ctx: Context, calls: RemoteCalls, roles: Roles, own_tools: Container[str]) -> None:
+        self.unfinished_subagents: dict[str, ToolError] = {}
+        """By description, so that one which is run again and finishes is struck off."""
+        self.uses: dict[str, Use] = {}
+        """Those that have not ended, by id."""
+        self.turn = Turn(ctx)
+        self.servers = Servers(calls)
+        self._ctx = ctx
+        self._calls = calls
+        self._roles = roles
+        self._own_tools = own_tools
+        self._subagents: dict[str, str] = {}
+
+    def check_names(self, tools: list[str]) -> None:
+        self._roles.check_spelling({*tools, *(_short(tool) for tool in tools if tool not in self._roles)})
+
+    async def begin(self, use: Use) -> str | None:
+        """Why the tool must not run, if it must not."""
+        if use.tool in self._own_tools:
+            return None
+        try:
+            call = self._as_call(use)
+        except Exception as error:
+            return self._blame_arguments(use, error)
+        if use.tool in _SUBAGENT_TOOLS:
+            self._subagents[use.id] = use.arguments.get("description", use.id)
+        self.uses[use.id] = use
+        refusal = await self._calls.begin(use.id, call)
+        if use.tool in _EDITORS:
+            use.file_before = _stamp(use.path)
+        if call.source and not call.effect:
+            await self.turn.note_read()
+        return refusal
+
+    async def rewrite(self, id: str, arguments: dict[str, Any]) -> str | None:
+        """Begins a use anew, as it is about to run on other arguments. Returns as `begin` does."""
+        use = self.uses.get(id)
+        if use is None or use.arguments == arguments:
+            return None
+        await self.end_unrun(id, "its arguments were rewritten")
+        return await self.begin(Use(id, use.tool, arguments, use.cwd))
+
+    async def end(self, id: str, arguments: dict[str, Any], response: object, failure: str | None) -> None:
+        """Ends a use that ran on `arguments`."""
+        use = self.uses.pop(id, None)
+        if use is None:
+            return
+        error = self._error(use, response, failure)
+        if arguments != use.arguments and id in self._calls.open:
+            await self._correct(Use(id, use.tool, arguments, use.cwd), response, error)
+        await self._calls.end(id, response, error)
+
+    async def end_unrun(self, id: str, why: str) -> None:
+        self.uses.pop(id, None)
+        await self._calls.end(id, error=ToolError("denied", why))
+
+    def end_subagent(self, id: str, notice: dict[str, Any]) -> None:
+        """All that is heard of one in the background. It counts as `completed` even at its turn limit."""
+        if id not in self._subagents:
+            return
+        if notice.get("status") == "completed" and not notice.get("turn_limit"):
+            self.unfinished_subagents.pop(self._subagents[id], None)
+        elif self._subagents[id] not in self.unfinished_subagents:
+            self._lose_subagent(id, notice.get("summary", ""))
+
+    def _as_call(self, use: Use) -> Invocation:
+        tool, arguments = use.tool, use.arguments
+        name = self._roles.name_among([tool, _short(tool)])
+        call = Invocation(_short(tool), None, ([tool, arguments],), arguments=arguments)
+        call.shown, call.stored_as = _readable, as_text
+        call.source, call.effect = self._roles.source(name, arguments), self._roles.effect(name, arguments)
+        if tool in _FILE_TOOLS:
+            call.source = call.source or f"file:{use.path}"
+        if tool in _EDITORS:
+            # As an effect it leaves its own task's claims standing. Its key is unique, as an edit may rightly recur.
+            call.effect = call.effect or f"{self._ctx.task}:{tool}:{use.id}"
+        return call
+
+    def _blame_arguments(self, use: Use, error: Exception) -> str:
+        """No source or key could be made. If the arguments are known to be good, the fault is the user's."""
+        if not use.tool.startswith("mcp__"):
+            raise error  # Claude Code has checked them.
+        if use.tool not in self.servers.schemas:
+            warn(self._ctx, f"did not run {_short(use.tool)}, as its source or key could not be made: {error}")
+            return f"An argument is missing or wrong: {error}"
+        mistake = self.servers.mistake(use.tool, use.arguments)
+        if mistake is None:
+            raise error
+        return mistake
+
+    async def _correct(self, ran: Use, response: object, error: ToolError | None) -> None:
+        """A hook in a settings file rewrites arguments unseen, so the true ones are known only now."""
+        asked, call = self._calls.open[ran.id], self._as_call(ran)
+        if (call.source, call.effect) == (asked.source, asked.effect):
+            asked.arguments = ran.arguments
+            return
+        if asked.effect and ran.tool not in _EDITORS:
+            # The key that was asked for stays taken, since a repeat will be checked against that one.
+            fix = "rewrite them in a callback in `hooks`, so that the effect is checked before it runs"
+            warn(self._ctx, f"ran the effect {call.tool} on arguments that a hook had rewritten; {fix}")
+            await self._calls.end(ran.id, response, error)
+        else:
+            await self.end_unrun(ran.id, "its arguments were rewritten")
+        await self._calls.begin(ran.id, call)
+
+    def _error(self, use: Use, response: object, failure: str | None) -> ToolError | None:
+        if use.id in self._subagents:
+            if isinstance(response, dict) and response.get("turnLimit"):
+                failure = "it reached its turn limit"
+            return None if failure is None else self._lose_subagent(use.id, failure)
+        if failure is None:
+            return None
+        is_refused = use.tool.startswith("mcp__") and _BAD_ARGUMENTS.match(failure)
+        is_untouched = use.tool in _EDITORS and _stamp(use.path) == use.file_before
+        if is_refused or is_untouched:
+            return ToolError("denied", failure)  # This kind says that an effect has not happened.
+        return ToolError("crash", failure)
+
+    def _lose_subagent(self, id: str, why: str) -> ToolError:
+        status = re.search(r"HTTP (\d+)", why)
+        kind = (kind_of_status(int(status[1]), why) or "crash") if status else "incomplete"
+        name = self._subagents[id]
+        error = self.unfinished_subagents[name] = ToolError(kind, f"the subagent {name!r} did not finish: {why}")
+        return error
+
+
+def _short(tool: str) -> str:
+    """A tool's name without its MCP server's."""
+    return tool.split("__", 2)[-1] if tool.startswith("mcp__") else tool
+
+
+def _stamp(path: str) -> object:
+    """A value that any write to a file changes. None if there is no file."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _readable(response: object) -> str:
+    """A tool's response without its wrapping."""
+    match response:
+        case {"file": {"content": inner}} | {"content": list(inner)} | {"type": "text", "text": inner}:
+            return _readable(inner)
+        case list():
+            return "\n".join(map(_readable, response))
+    return as_text(response)
