@@ -32,7 +32,7 @@ def test_an_overflow_is_followed_by_a_fresh_summary(claude):
     agent = claude.agent(use("ping"), too_long, tools=[ping], agent={"env": {"DISABLE_COMPACT": "1"}})
     run = claude.run([Task("t", agent)])
     assert (outcome(run, "t").error.kind, decisions(run, "t")) == ("overflow", [("fresh_summary", "too_large")])
-    assert "PONG" not in agent.model.requests[-1]
+    assert "tool_result" not in agent.model.requests[-1]
 
 
 def test_a_stall_in_mid_stream_is_a_timeout_and_its_session_is_resumed(claude):
