@@ -4,7 +4,7 @@ import copy
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import jsonschema  # type: ignore[import-untyped]
+import jsonschema
 
 from relevo.adapters._claude_calls import ENDED, RemoteCalls
 from relevo.agents.calls import enclosing_call

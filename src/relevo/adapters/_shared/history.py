@@ -58,8 +58,3 @@ def _shared_length(old: Sequence[Any], new: Sequence[Any], is_same: Callable[[An
 def remembered(ctx: Context, adapter: str) -> list[dict[str, Any]]:
     """One adapter's items. Agents of several kinds may take turns in a session."""
     return [item for item in ctx.history if isinstance(item, dict) and item.get("adapter") == adapter]
-
-
-def grow_context(ctx: Context, tokens: int) -> None:
-    """Counts a request after which the provider puts the whole context at `tokens`."""
-    ctx.spend(max(0, tokens - ctx.tokens))
