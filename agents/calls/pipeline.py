@@ -24,7 +24,7 @@ from relevo.agents.calls.invocation import Invocation, Stage, enclosing_call
 from relevo.agents.calls.scope import AttemptScope
 from relevo.agents.calls.sources import SourceWatcher
 from relevo.agents.calls.tokens import Meter, usage_of
-from relevo.agents.errors import ToolError, classify, is_cancellation, leaves
+from relevo.agents.errors import ToolError, classify, is_cancellation, is_pause, leaves
 from relevo.agents.session import MAX_ARGUMENT_CHARS, MAX_RESULT_CHARS, excerpt
 from relevo.agents.state import MODEL, NEVER_RAN, Call, Flag, Returned, Started, State
 from relevo.agents.user_code import describe
@@ -63,6 +63,10 @@ class Pipeline:
         """The calls that have had their `begin` and await their `end`."""
         self._meter: Meter | None = None
         self._count = 0
+
+    @property
+    def has_calls(self) -> bool:
+        return self._count > 0
 
     def run(self, call: Invocation) -> Awaitable[Any]:
         """Runs a call's tool, unless a stage answers for it, and gives its result."""
@@ -252,7 +256,7 @@ class Pipeline:
 
     def _fail(self, call: Invocation, error: BaseException) -> None:
         kind, scope = classify(error).kind, self._scope
-        if isinstance(error, call.not_run):
+        if isinstance(error, call.not_run) or is_pause(error):
             kind = "denied"
         elif kind in NEVER_RAN:
             # Only the tool itself can say that it has done nothing. A status or an inner call's error cannot.

@@ -1,7 +1,17 @@
 """Relevo's exceptions, and telling what kind of failure any exception is."""
 
 from relevo.agents.errors.diagnosis import Diagnosis, classify
-from relevo.agents.errors.exceptions import EarlyReturn, Halted, ToolError, is_cancellation, leaves
+from relevo.agents.errors.exceptions import EarlyReturn, Halted, ToolError, is_cancellation, is_pause, leaves
 from relevo.agents.errors.statuses import kind_of_status
 
-__all__ = ["Diagnosis", "EarlyReturn", "Halted", "ToolError", "classify", "is_cancellation", "kind_of_status", "leaves"]
+__all__ = [
+    "Diagnosis",
+    "EarlyReturn",
+    "Halted",
+    "ToolError",
+    "classify",
+    "is_cancellation",
+    "is_pause",
+    "kind_of_status",
+    "leaves",
+]

@@ -51,6 +51,11 @@ def is_cancellation(error: BaseException) -> bool:
     return any((kind.__module__, kind.__name__) in _CANCELLATIONS for kind in type(error).__mro__)
 
 
+def is_pause(error: BaseException) -> bool:
+    """Whether a tool has stopped for a person's answer. Its framework will run it again from the start."""
+    return "langgraph.GraphInterrupt" in class_names(error)
+
+
 def class_names(error: BaseException) -> list[str]:
     """Its class and bases, nearest first, as `package.Class`. Packages often move a class between their modules."""
     return [f"{str(cls.__module__).partition('.')[0]}.{cls.__name__}" for cls in type(error).__mro__]

@@ -64,6 +64,11 @@ def came_from_a_call(ctx: Context, error: BaseException) -> bool:
     return any(error is earlier for earlier, _ in ctx._attempt.pipeline.failed_calls)
 
 
+def has_made_calls(ctx: Context) -> bool:
+    """Whether this attempt has made any call."""
+    return ctx._attempt.pipeline.has_calls
+
+
 def has_effect(ctx: Context, key: str) -> bool:
     return key in ctx._state.effects.by_key
 

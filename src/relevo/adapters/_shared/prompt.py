@@ -23,13 +23,15 @@ def open_keys(ctx: Context) -> list[str]:
     return [key for key in ctx.expects if not ctx.knows(key) and ctx.retracted(key) != "discarded"]
 
 
-def opening(ctx: Context, prompt: str) -> str:
+def opening(ctx: Context, prompt: str, *, has_tools: bool = True) -> str:
     """The user's prompt, the rules and the summary. A resumed session gets them too, as the summary may hold news."""
-    parts = [prompt, _RULES]
-    if keys := open_keys(ctx):
-        parts.append(f"You are not done until you have recorded each of these keys: {', '.join(keys)}")
-    if ctx.is_branch:
-        parts.append(_SCORING)
+    parts = [prompt]
+    if has_tools:
+        parts.append(_RULES)
+        if keys := open_keys(ctx):
+            parts.append(f"You are not done until you have recorded each of these keys: {', '.join(keys)}")
+        if ctx.is_branch:
+            parts.append(_SCORING)
     if text := ctx.summary.text:
         parts.append(f"{_HEADING}\n{text}")
     return "\n\n".join(parts)

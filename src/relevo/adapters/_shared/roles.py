@@ -32,6 +32,9 @@ class Roles:
     def __contains__(self, tool: str) -> bool:
         return tool in self._sources or tool in self._effects
 
+    def is_effect(self, tool: str) -> bool:
+        return tool in self._effects
+
     def source(self, tool: str, arguments: Mapping[str, Any]) -> str | None:
         return fill(self._sources.get(tool), tool, arguments)
 
