@@ -77,9 +77,39 @@ def openai_agents(turns: int) -> Pair:
     return Pair(lambda: Runner.run(agent, PROMPT, max_turns=None), adapt(agent, PROMPT, max_turns=None))
 
 
+def langgraph(turns: int) -> Pair:
+    from langchain.agents import create_agent
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import AIMessage
+    from langchain_core.outputs import ChatGeneration, ChatResult
+
+    from relevo.adapters.langgraph import RelevoMiddleware, adapt
+
+    class Scripted(BaseChatModel):
+        @property
+        def _llm_type(self) -> str:
+            return "scripted"
+
+        def bind_tools(self, tools: Any, **options: Any) -> Any:
+            return self
+
+        def _generate(self, messages: list[Any], *args: Any, **options: Any) -> ChatResult:
+            page, reply = len(messages) // 2, AIMessage("Done.")
+            if page < turns:
+                reply = AIMessage("", tool_calls=[{"name": "read", "args": {"page": page}, "id": f"call-{page}"}])
+            return ChatResult(generations=[ChatGeneration(message=reply)])
+
+        async def _agenerate(self, messages: list[Any], *args: Any, **options: Any) -> ChatResult:
+            return self._generate(messages)
+
+    bare, watched = create_agent(Scripted(), [read]), create_agent(Scripted(), [read], middleware=[RelevoMiddleware()])
+    return Pair(lambda: bare.ainvoke({"messages": [{"role": "user", "content": PROMPT}]}), adapt(watched, PROMPT))
+
+
 FRAMEWORKS: dict[str, Callable[[int], Pair]] = {
     "pydantic-ai": pydantic_ai,
     "openai-agents": openai_agents,
+    "langgraph": langgraph,
 }
 
 

@@ -24,7 +24,7 @@ class StatusError(Exception):
     ("error", "kind", "retry_after"),
     [
         (StatusError(429, retry_after="90"), "rate_limit", 90),
-        (StatusError(429, retry_after="Fri, 25 Dec 2026 05:00:00 GMT"), "rate_limit", None),
+        (StatusError(429, retry_after="Thu, 01 Jan 2015 05:00:00 GMT"), "rate_limit", 0),
         (StatusError(401), "denied", None),
         (StatusError(400, "prompt is too long"), "overflow", None),
         (StatusError(500), "crash", None),
@@ -71,7 +71,7 @@ def test_a_checkpointer_does_not_bring_back_what_a_fresh_summary_dropped(langgra
     terms = {"agent": {"checkpointer": InMemorySaver()}, "config": {"configurable": {"thread_id": "mine"}}}
     agent = langgraph.agent(use("ping"), [], confirm("a"), tools=[ping], **terms)
     assert langgraph.run([Task("t", agent, expects=["a"])], policy="always-fresh").status == "complete"
-    assert "PONG" in agent.model.requests[1] and "PONG" not in agent.model.requests[2]
+    assert "tool_call_id" in agent.model.requests[1] and "tool_call_id" not in agent.model.requests[2]
 
 
 def test_a_subtask_does_not_inherit_its_coordinators_checkpoints(langgraph):
@@ -85,7 +85,7 @@ def test_a_subtask_does_not_inherit_its_coordinators_checkpoints(langgraph):
     options = {"checkpointer": InMemorySaver()}
     lead = langgraph.agent(use("fan_out"), [], use("fan_out"), context_tools=[fan_out], agent=options)
     assert langgraph.run([Task("lead", lead)], policy="always-fresh").status == "complete"
-    assert "PONG" not in child.model.requests[2] and "fan_out" not in child.model.requests[0]
+    assert "tool_call_id" not in child.model.requests[2] and "fan_out" not in child.model.requests[0]
 
 
 def test_waiting_for_a_person_is_not_success(langgraph):
@@ -106,9 +106,11 @@ def test_an_agent_inside_a_larger_graph_is_watched(langgraph):
     assert keys(langgraph.run([Task("t", langgraph.adapter.adapt(graph, "Work."))]).summary.confirmed) == {"a"}
 
 
-def test_an_agent_without_the_middleware_is_refused_before_it_runs(langgraph):
-    with pytest.raises(relevo.InputError, match=r"middleware=\[RelevoMiddleware\(\)\]"):
-        langgraph.agent(agent={"middleware": []})
+def test_a_graph_that_is_not_compiled_is_refused(langgraph):
+    from langgraph.graph import MessagesState, StateGraph
+
+    with pytest.raises(relevo.InputError, match=r"found a StateGraph.*compile"):
+        langgraph.adapter.adapt(StateGraph(MessagesState), "Work.")
 
 
 def test_outside_a_task_the_agent_works_as_before(langgraph):

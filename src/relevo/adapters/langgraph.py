@@ -1,41 +1,48 @@
-"""A LangGraph agent, as `langchain.agents.create_agent` builds it, as the body of a task."""
+"""A compiled LangGraph graph as the body of a task.
+
+A compiled graph cannot be given hooks. Its calls are seen through `RelevoMiddleware` where `create_agent` has built it,
+and through `relevo.tool` where it is built by hand.
+"""
 
 import uuid
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
-
-from relevo import Context, InputError, ToolError
-from relevo.adapters._shared.calls import Calls, Repeat
-from relevo.adapters._shared.context_tools import ContextFunction, ContextTool, offered
+from relevo import Context, InputError
+from relevo.adapters._shared.calls import Calls
+from relevo.adapters._shared.context_tools import ContextFunction, offered
 from relevo.adapters._shared.extras import missing_extra
-from relevo.adapters._shared.history import Transcript
 from relevo.adapters._shared.prompt import check_prompt, opening
 from relevo.adapters._shared.roles import Effects, Roles, Sources, check_options
+from relevo.agents.runtime import has_made_calls, set_answer, terms_of, warn
 
 try:
-    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
-    from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
-    from langchain_core.messages import messages_from_dict as load_messages
-    from langchain_core.messages import messages_to_dict as dump_messages
-    from langchain_core.tools import BaseTool, StructuredTool, ToolException
+    from langchain.agents.middleware import AgentMiddleware, ModelResponse
+    from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+    from langchain_core.tools import BaseTool
+    from langgraph.prebuilt import ToolNode
     from langgraph.pregel import Pregel
+    from langgraph.types import GraphOutput
+
+    from relevo.adapters._langgraph_replies import check_reply
+    from relevo.adapters._langgraph_run import Graph, GraphRun, graphs_in
+    from relevo.adapters._langgraph_tools import function_of, messages_in, use, watched
 except ImportError as error:
     raise missing_extra("langgraph", error) from None
 
 __all__ = ["RelevoMiddleware", "adapt"]
 
-_UNANSWERED = "This call was interrupted, and has no result."
+_HOW_TO_BE_SEEN = "use create_agent(..., middleware=[RelevoMiddleware()]), or decorate with relevo.tool"
+_SOME_HAVE_TOOLS = "What follows about tools named relevo_* applies only if you have been given them."
 
-_recorder: ContextVar["_Recorder | None"] = ContextVar("relevo_recorder", default=None)
+_run: ContextVar[GraphRun | None] = ContextVar("relevo_graph_run", default=None)
+_is_in_a_tool: ContextVar[bool] = ContextVar("relevo_is_in_a_tool", default=False)
 
 
 def adapt(
-    agent: Pregel[Any, Any, Any, Any],
+    agent: Graph,
     prompt: str,
     *,
     sources: Sources | None = None,
@@ -43,42 +50,58 @@ def adapt(
     context_tools: Iterable[ContextFunction] = (),
     **options: Any,
 ) -> Callable[[Context], Awaitable[dict[str, Any]]]:
-    """A task's body that runs `agent`, which has a `RelevoMiddleware`, on `prompt`, and returns its final state.
+    """A task's body that runs the compiled graph `agent` on `prompt`, and returns its final state.
 
     `sources` maps a tool to what it reads, as in `{"read_file": "file:{path}"}`. `effects` names the tools that must
-    not run twice. `context_tools` are further tools, which take the `Context` first. `options` go to `agent.ainvoke`.
+    not run twice. `context_tools` are further tools, which take the `Context` first. `options` are those of
+    `agent.ainvoke`. Its `input` is the rest of the first state, or a function from the prompt's text to that.
     """
-    if not _has_middleware(agent):
-        raise InputError(
-            "the agent cannot be watched; build it with create_agent(..., middleware=[RelevoMiddleware()])"
-        )
+    if not isinstance(agent, Pregel):
+        raise InputError(f"agent: found a {type(agent).__name__}; pass the result of create_agent or graph.compile()")
     check_prompt(prompt)
     check_options(options, agent.ainvoke, Pregel.astream)
+    if options.get("stream_mode", "values") != "values":
+        raise InputError("stream_mode: the body of a task returns the graph's final state; leave it out")
     roles, tools = Roles(sources, effects), offered(context_tools)
     config: Any = options.pop("config", None) or {}
+    given = options.pop("input", {})
+    if not (callable(given) or isinstance(given, Mapping)):
+        raise InputError(f"input: found a {type(given).__name__}; give a dict, or a function from the prompt to one")
+    warnings = _survey(agent, roles)
+    if not (_takes_messages(agent) or callable(given)):
+        warnings.append('has a graph with no `messages` for its prompt; pass input=lambda prompt: {"key": prompt}')
+    has_tools = any(map(_has_middleware, graphs_in(agent)))
+    if has_tools and not _has_middleware(agent):
+        prompt = f"{prompt}\n\n{_SOME_HAVE_TOOLS}"
 
     async def body(ctx: Context) -> dict[str, Any]:
-        calls, transcript = Calls(ctx, roles), Transcript(ctx, "langgraph")
-        recorder = _Recorder(calls, transcript, tools)
-        messages = [*_repaired(load_messages(transcript.messages)), HumanMessage(opening(ctx, prompt))]
+        for message in warnings:
+            warn(ctx, message)
+        run = GraphRun(agent, Calls(ctx, roles), tools)
+        start = _first_state(agent, given, run.conversation.restore(), opening(ctx, prompt, has_tools=has_tools))
         # On an old thread, a checkpointer would bring back what a fresh summary has dropped.
         threaded: Any = config | {"configurable": {**config.get("configurable", {}), "thread_id": str(uuid.uuid4())}}
 
-        async def invoke() -> Any:
-            _recorder.set(recorder)
-            return await agent.ainvoke({"messages": messages}, threaded, **options)
+        async def follow() -> Any:
+            _run.set(run)
+            _is_in_a_tool.set(False)
+            state = await run.follow(start, threaded, options)
+            return GraphOutput(state) if options.get("version") == "v2" else state
 
-        state: dict[str, Any] = await calls.run(invoke)
-        recorder.save(state["messages"])
-        if "__interrupt__" in state:
-            raise ToolError("denied", "the agent stopped to wait for a person's answer")
+        try:
+            state: dict[str, Any] = await run.calls.run(follow)
+        finally:
+            for name in sorted(run.unguarded):
+                warn(ctx, f"could not watch or guard {name}, as its agent was run with invoke; use ainvoke")
+        if not has_made_calls(ctx):
+            warn(ctx, f"ran a graph in which no model request or tool could be seen; {_HOW_TO_BE_SEEN}")
         return state
 
     return body
 
 
 class RelevoMiddleware(AgentMiddleware[Any, Any, Any]):
-    """Lets `adapt` see an agent's model requests and tool calls. Outside a task it does nothing."""
+    """Makes calls of an agent's requests and tools, also inside another's tool. Outside a task it does nothing."""
 
     def before_agent(self, state: Any, runtime: Any) -> None:
         """Adds a node, by which `adapt` can tell that a compiled graph has this middleware."""
@@ -90,105 +113,105 @@ class RelevoMiddleware(AgentMiddleware[Any, Any, Any]):
         return handler(request)
 
     def wrap_tool_call(self, request: Any, handler: Any) -> Any:
+        run, name = _run.get(), request.tool_call["name"]
+        if run and name in run.calls.roles:
+            run.unguarded.add(name)
         return handler(request)
 
     async def awrap_model_call(self, request: Any, handler: Any) -> Any:
-        recorder = _recorder.get()
-        return await (recorder.request(request, handler) if recorder else handler(request))
+        calls = Calls.current()
+        if calls is None:
+            return await handler(request)
+        names = [tool.name for tool in request.tools if isinstance(tool, BaseTool)]
+        run = _own_run(calls)
+        if run is None:
+            calls.roles.note_tools(names)
+            return await calls.request(partial(handler, request), shown=_reply, check=_check)
+
+        def check(response: ModelResponse[Any]) -> None:
+            try:
+                _check(response)
+            except Exception:
+                set_answer(calls.ctx, str(response.result[0].text) or None)
+                raise
+
+        calls.roles.check_spelling(names)
+        send = partial(handler, request.override(tools=[*request.tools, *run.tools.values()]))
+        run.failed_request = None
+        try:
+            return await calls.request(send, shown=_reply, check=check)
+        except Exception as error:
+            run.failed_request = error
+            raise
 
     async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
-        recorder = _recorder.get()
-        token = _recorder.set(None)  # An agent that a tool runs has a conversation of its own.
+        calls = Calls.current()
+        if calls is None:
+            return await handler(request)
+        run, call = _own_run(calls), request.tool_call
+        token = _is_in_a_tool.set(True)
         try:
-            return await (recorder.use(request, handler) if recorder else handler(request))
+            if run and call["name"] in run.tools:
+                result = await handler(request.override(tool=run.tools[call["name"]]))
+            elif request.tool:
+                result = await handler(request.override(tool=watched(calls, request.tool, call["args"])))
+            else:  # Middleware further in may supply the tool.
+                result = await use(calls, call, partial(handler, request))
         finally:
-            _recorder.reset(token)
-
-
-class _Recorder:
-    """Makes calls of one attempt's requests and tools, and keeps its messages."""
-
-    def __init__(self, calls: Calls, transcript: Transcript, tools: dict[str, ContextTool]) -> None:
-        self._calls = calls
-        self._transcript = transcript
-        self._tools = {name: self._as_tool(tool) for name, tool in tools.items()}
-
-    async def request(self, request: ModelRequest[Any], handler: Any) -> ModelResponse[Any]:
-        self._calls.roles.check_spelling([tool.name for tool in request.tools if isinstance(tool, BaseTool)])
-        self.save(request.state["messages"])
-        send = partial(handler, request.override(tools=[*request.tools, *self._tools.values()]))
-        response: ModelResponse[Any] = await self._calls.request(
-            send, shown=lambda reply: reply.result[0] if reply.result else None
-        )
-        self.save([*request.state["messages"], *response.result])
-        return response
-
-    async def use(self, request: ToolCallRequest, handler: Any) -> Any:
-        tool = self._tools.get(request.tool_call["name"]) or (request.tool and self._recorded(request.tool, request))
-        result = await handler(request.override(tool=tool) if tool else request)
-        if isinstance(result, ToolMessage):  # The graph's state gets it only if the rest of its turn succeeds too.
-            self._transcript.update([*self._transcript.messages, *_as_json([result])])
+            _is_in_a_tool.reset(token)
+        if run:
+            run.conversation.add_results(request.state["messages"], messages_in(result))
         return result
 
-    def save(self, messages: Sequence[BaseMessage]) -> None:
-        self._transcript.update(_as_json(messages))
 
-    def _recorded(self, tool: BaseTool, request: ToolCallRequest) -> BaseTool:
-        """A copy of `tool` whose every run is a call, even under middleware further in that retries it."""
-
-        async def ainvoke(call: Any, config: Any = None) -> Any:
-            arguments = _checked(tool, call["args"], request.tool_call["args"])
-            result = await self._calls.use(tool.name, arguments, partial(tool.ainvoke, call, config), shown=_shown)
-            if isinstance(result, Repeat):
-                return ToolMessage(str(result), name=tool.name, tool_call_id=call["id"])
-            return result
-
-        return tool.model_copy(update={"ainvoke": ainvoke})
-
-    def _as_tool(self, tool: ContextTool) -> BaseTool:
-        async def run(**arguments: Any) -> str:
-            reply = await self._calls.turn.run(tool, arguments)
-            if reply.is_error:
-                raise ToolException(reply.text)
-            return reply.text
-
-        return StructuredTool(
-            name=tool.name, description=tool.description, args_schema=tool.schema, coroutine=run, handle_tool_error=True
-        )
+def _own_run(calls: Calls) -> GraphRun | None:
+    """The run of which the present agent is a part. None if a tool or a plain body has started that agent."""
+    run = _run.get()
+    return run if run and run.calls is calls and not _is_in_a_tool.get() else None
 
 
-def _has_middleware(agent: object) -> bool:
-    graphs = [agent, *(graph for _, graph in agent.get_subgraphs(recurse=True))] if isinstance(agent, Pregel) else []
-    return any(f"{RelevoMiddleware.__name__}.before_agent" in getattr(graph, "nodes", ()) for graph in graphs)
+def _reply(response: ModelResponse[Any]) -> BaseMessage | None:
+    return response.result[0] if response.result else None
 
 
-def _checked(tool: BaseTool, sent: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
-    """The model's arguments, with defaults. Bad ones raise before the call begins, so no effect is left in doubt."""
-    schema = tool.tool_call_schema
-    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
-        return asked
-    return schema.model_validate(sent).model_dump(mode="json", fallback=repr)
+def _check(response: ModelResponse[Any]) -> None:
+    reply = _reply(response)
+    will_be_asked_again = len(response.result) > 1 and response.structured_response is None
+    if isinstance(reply, AIMessage) and not will_be_asked_again:
+        check_reply(reply)
 
 
-def _shown(result: object) -> object:
-    return result.content if isinstance(result, ToolMessage) else result
+def _has_middleware(graph: Graph) -> bool:
+    return f"{RelevoMiddleware.__name__}.before_agent" in graph.nodes
 
 
-def _as_json(messages: Sequence[BaseMessage]) -> list[Any]:
-    return list(to_jsonable_python(dump_messages(messages), fallback=repr, bytes_mode="base64"))
+def _takes_messages(graph: Graph) -> bool:
+    return "messages" in graph.channels or "__root__" in graph.channels or not hasattr(graph, "builder")
 
 
-def _repaired(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
-    """The messages with one result after each tool call, in order, as providers demand."""
-    turns: list[tuple[BaseMessage, dict[str | None, ToolMessage]]] = []
-    for message in messages:
-        if not isinstance(message, ToolMessage):
-            turns.append((message, {}))
-        elif turns:
-            turns[-1][1][message.tool_call_id] = message
-    for message, results in turns:
-        yield message
-        for call in (*message.tool_calls, *message.invalid_tool_calls) if isinstance(message, AIMessage) else ():
-            if call["id"]:
-                missing = ToolMessage(_UNANSWERED, name=call["name"], tool_call_id=call["id"], status="error")
-                yield results.get(call["id"], missing)
+def _first_state(graph: Graph, given: Any, history: list[BaseMessage], text: str) -> Any:
+    messages = [*history, HumanMessage(text)]
+    if "__root__" in graph.channels:  # The whole state is one list.
+        return messages
+    rest = given(text) if callable(given) else given
+    if not isinstance(rest, Mapping):
+        return rest
+    return {"messages": messages, **rest}
+
+
+def _survey(agent: Graph, roles: Roles) -> list[str]:
+    """Tells `roles` which tools exist. Returns a warning for each that it names, but that nothing watches."""
+    warnings = []
+    for graph in graphs_in(agent):
+        nodes = [node.bound for node in graph.nodes.values() if isinstance(node.bound, ToolNode)]
+        tools = {name: tool for node in nodes for name, tool in node.tools_by_name.items()}
+        roles.note_tools(tools)
+        if _has_middleware(graph):
+            continue
+        for name, tool in tools.items():
+            terms = terms_of(function_of(tool))
+            if roles.is_effect(name) and not (terms and terms.effect):
+                warnings.append(f"cannot guard the effect {name}, which may run twice; {_HOW_TO_BE_SEEN}(effect=...)")
+            elif name in roles and not (terms and (terms.effect or terms.source)):
+                warnings.append(f"cannot watch what {name} reads; {_HOW_TO_BE_SEEN}(source=...)")
+    return warnings

@@ -1,0 +1,160 @@
+"""One attempt at running a compiled graph, followed through its stream of steps.
+
+A graph returns its state however it has ended. So the steps are also read for the endings that are no success: a stop
+for a person, a middleware that jumps to the end, and a reply that was cut off or made up in place of an error.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langgraph.pregel import Pregel
+
+from relevo import ToolError
+from relevo.adapters._langgraph_history import Conversation, Namespace, as_message
+from relevo.adapters._langgraph_replies import check_reply
+from relevo.adapters._langgraph_tools import as_langchain_tool
+from relevo.adapters._shared.calls import Calls
+from relevo.adapters._shared.context_tools import ContextTool
+from relevo.agents.runtime import set_answer, warn
+
+Graph = Pregel[Any, Any, Any, Any]
+
+
+class GraphRun:
+    """What one attempt knows of its graph. The middleware adds what only it can see."""
+
+    def __init__(self, graph: Graph, calls: Calls, tools: Mapping[str, ContextTool]) -> None:
+        self.calls = calls
+        self.conversation = Conversation(calls.ctx)
+        self.tools = {name: as_langchain_tool(calls, tool) for name, tool in tools.items()}
+        self.failed_request: Exception | None = None
+        """The error of the last model request, which a middleware may have swallowed."""
+        self.unguarded: set[str] = set()
+        """The tools in `sources` or `effects` that a synchronous agent has run."""
+        self._graph = graph
+        self._state: Any = None
+        self._is_interrupted = False
+        self._ended_by: str | None = None
+        """The middleware that has ended an agent, if no model has replied since."""
+        self._ended_early: dict[Namespace, str] = {}
+        """The same for each agent in the graph."""
+
+    async def follow(self, start: Any, config: Any, options: Mapping[str, Any]) -> Any:
+        """Runs the graph, and returns its final state."""
+        terms = {**options, "stream_mode": ["updates", "values"], "subgraphs": any(self._graph.get_subgraphs())}
+        output_keys = terms.pop("output_keys", None) or self._graph.output_channels  # It would filter the steps too.
+        stream: Any = self._graph.astream(start, config, **terms)
+        async with aclosing(stream):
+            async for step in stream:
+                namespace, mode, data = _unpacked(step)
+                if mode == "values":
+                    self._take_state(namespace, data)
+                elif isinstance(data, dict):
+                    self._take_updates(namespace, data)
+        output = self._select(output_keys)
+        self._check_ending(output)
+        return output
+
+    def _select(self, keys: str | Sequence[str]) -> Any:
+        """The part of the final state that `ainvoke` would return."""
+        if not isinstance(self._state, dict) or isinstance(self._graph.stream_channels_asis, str):
+            return self._state
+        if isinstance(keys, str):
+            return self._state.get(keys)
+        return {key: self._state[key] for key in keys if key in self._state}
+
+    def _take_state(self, namespace: Namespace, state: Any) -> None:
+        if not namespace:
+            self._state = state
+        messages = _messages(state)
+        if not messages or not _shares_messages(self._graph, namespace):
+            return
+        last = messages[-1]
+        if isinstance(last, AIMessage) and last.tool_calls:
+            check_reply(last)  # Or a tool would run on the first half of its arguments.
+        self.conversation.update(namespace, messages)
+
+    def _take_updates(self, namespace: Namespace, updates: dict[str, Any]) -> None:
+        if "__interrupt__" in updates and not namespace:
+            self._is_interrupted = True
+        for node, update in updates.items():
+            if not isinstance(update, dict):
+                continue
+            if self._ends_early(namespace, node, update):
+                self._ended_by = self._ended_early[namespace] = node.rpartition(".")[0]
+            elif node == "model" or (self._ended_by and _last_message(update).response_metadata):
+                self._ended_by = None
+                self._ended_early.pop(namespace, None)
+
+    def _ends_early(self, namespace: Namespace, node: str, update: dict[str, Any]) -> bool:
+        """Whether a middleware's hook ends its agent before the model has given an answer."""
+        hook = node.partition(".")[2]
+        if hook not in ("before_agent", "before_model", "after_model"):
+            return False
+        if namespace:  # A subgraph's steps do not show `jump_to`, only the reply that the hook has made up.
+            last = _last_message(update)
+            return isinstance(last, AIMessage) and not (last.tool_calls or last.response_metadata)
+        has_answered = hook == "after_model" and not getattr(_last_message(self._state), "tool_calls", None)
+        return update.get("jump_to") == "end" and not has_answered
+
+    def _check_ending(self, output: Any) -> None:
+        if self._is_interrupted:
+            raise ToolError("denied", "the agent stopped to wait for a person's answer")
+        last = _last_message(self._state)
+        if self._ended_by:
+            raise ToolError("incomplete", f"{self._ended_by} ended the run before the model had finished: {last.text}")
+        for middleware in self._ended_early.values():
+            warn(self.calls.ctx, f"went on after {middleware} had ended one of its agents early; check the result")
+        if self.failed_request and isinstance(last, AIMessage) and not last.response_metadata:
+            raise self.failed_request
+        set_answer(self.calls.ctx, _answer(output, last))
+        if isinstance(last, AIMessage):
+            check_reply(last)
+            if last.invalid_tool_calls:
+                raise ToolError("malformed", "the agent ended on a tool call whose arguments are not JSON")
+
+
+def graphs_in(graph: Graph) -> Iterator[Graph]:
+    """The graph, and the subgraphs that LangGraph can find in it."""
+    yield graph
+    for _, inner in graph.get_subgraphs(recurse=True):
+        if isinstance(inner, Pregel):
+            yield inner
+
+
+def _unpacked(step: Any) -> tuple[Namespace, str, Any]:
+    if isinstance(step, dict):  # The user has asked for version="v2".
+        return step["ns"], step["type"], step["data"]
+    *namespace, mode, data = step
+    return namespace[0] if namespace else (), mode, data
+
+
+def _messages(state: Any) -> list[Any]:
+    messages = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", state)
+    return messages if isinstance(messages, list) else []
+
+
+def _last_message(state: Any) -> BaseMessage:
+    messages = _messages(state)
+    return as_message(messages[-1]) if messages else HumanMessage("")
+
+
+def _shares_messages(graph: Any, namespace: Namespace) -> bool:
+    """Whether each graph on a path is itself a node of the one above, and hands its `messages` back."""
+    for part in namespace:
+        graph = getattr(graph.nodes.get(part.partition(":")[0]), "bound", None)
+        if not isinstance(graph, Pregel) or "messages" not in graph.output_channels:
+            return False
+    return True
+
+
+def _answer(state: Any, last: BaseMessage) -> object:
+    if isinstance(state, dict) and state.get("structured_response") is not None:
+        return state["structured_response"]
+    if not isinstance(last, HumanMessage):
+        return str(last.text) or None
+    if isinstance(state, dict):
+        return {key: value for key, value in state.items() if key != "messages"} or None
+    return state

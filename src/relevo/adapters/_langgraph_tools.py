@@ -1,0 +1,126 @@
+"""Making each run of a LangChain tool a call, known by the arguments that its function really gets."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
+from langchain_core.utils.pydantic import get_fields
+from langgraph.types import Command
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
+
+from relevo.adapters._shared.calls import Calls, Repeat
+from relevo.adapters._shared.context_tools import ContextTool
+from relevo.agents.runtime import terms_of
+
+
+def watched(calls: Calls, tool: BaseTool, asked: dict[str, Any]) -> BaseTool:
+    """A copy of `tool` whose every run is a call, even under middleware further in that retries or rewrites it."""
+
+    async def ainvoke(call: ToolCall, config: Any = None) -> Any:
+        run = partial(tool.ainvoke, call, config)
+        missing = _missing(tool, call["args"])
+        if missing:
+            text = f"Error: {tool.name} needs these arguments: {', '.join(missing)}"
+            return ToolMessage(text, name=tool.name, tool_call_id=call["id"], status="error")
+        try:
+            arguments = _validated(tool, call)
+        except ValueError:
+            return await run()  # It refuses them too, in the way that the user has set up. No call has begun.
+        released = _as_released(tool, call["args"], asked) if tool.name in calls.roles else None
+        terms = {"function": function_of(tool), "is_blocking": _is_blocking(tool), "released_arguments": released}
+        return await use(calls, {**call, "name": tool.name, "args": arguments}, run, **terms)
+
+    return tool.model_copy(update={"ainvoke": ainvoke})
+
+
+async def use(calls: Calls, call: ToolCall, run: Callable[[], Awaitable[Any]], **terms: Any) -> Any:
+    """Gives what `run` gives, or a message that says that the effect has run before."""
+    name = call["name"]
+    result = await calls.use(name, call["args"], run, shown=_shown, failure=_error, **terms)
+    if isinstance(result, Repeat):
+        return ToolMessage(str(result), name=name, tool_call_id=call["id"])
+    return result
+
+
+def as_langchain_tool(calls: Calls, tool: ContextTool) -> BaseTool:
+    async def run(**arguments: Any) -> str:
+        reply = await calls.turn.run(tool, arguments)
+        if reply.is_error:
+            raise ToolException(reply.text)
+        return reply.text
+
+    return StructuredTool(
+        name=tool.name, description=tool.description, args_schema=tool.schema, coroutine=run, handle_tool_error=True
+    )
+
+
+def function_of(tool: BaseTool) -> object:
+    return getattr(tool, "coroutine", None) or getattr(tool, "func", None) or tool._arun
+
+
+def messages_in(result: object) -> list[ToolMessage]:
+    """A tool gives a message, a `Command` that holds one, or a list of those."""
+    if isinstance(result, ToolMessage):
+        return [result]
+    if isinstance(result, list):
+        return [message for part in result for message in messages_in(part)]
+    if isinstance(result, Command) and isinstance(result.update, dict):
+        return messages_in(result.update.get("messages"))[-1:]  # A handoff passes on the whole history before it.
+    return []
+
+
+def _shown(result: object) -> object:
+    messages = messages_in(result)
+    return messages[-1].content if messages else result
+
+
+def _error(result: object) -> str | None:
+    return next((str(message.text) for message in messages_in(result) if message.status == "error"), None)
+
+
+def _is_blocking(tool: BaseTool) -> bool:
+    if isinstance(tool, StructuredTool | Tool):
+        return tool.coroutine is None
+    return type(tool)._arun is BaseTool._arun
+
+
+def _missing(tool: BaseTool, sent: dict[str, Any]) -> list[str]:
+    """LangChain does not check a JSON schema, which is what an MCP tool has."""
+    required = tool.args_schema.get("required", ()) if isinstance(tool.args_schema, dict) else ()
+    return [name for name in required if name not in sent]
+
+
+def _validated(tool: BaseTool, call: ToolCall) -> dict[str, Any]:
+    """The model's arguments, with defaults, and without those that the framework injects."""
+    # The public `tool_call_schema` lacks the validators of the user's own schema.
+    parsed: Any = tool._parse_input(dict(call["args"]), call["id"])
+    schema = tool.tool_call_schema
+    if isinstance(schema, dict) or (isinstance(tool, Tool) and tool.args_schema is None):
+        arguments = tool._filter_injected_args(parsed)
+    elif tool.args_schema is None:
+        arguments = dict(schema.model_validate(parsed))  # type: ignore[union-attr]
+    else:
+        arguments = {name: parsed[name] for name in get_fields(schema) if name in parsed}
+    if terms_of(function_of(tool)):
+        return arguments  # Its templates are written for the values that it gets.
+    return {name: _as_data(value) for name, value in arguments.items()}
+
+
+def _as_data(value: object) -> object:
+    if isinstance(value, set | frozenset):
+        return value  # As a list, it would have another order in another process.
+    return to_jsonable_python(value, fallback=repr)
+
+
+def _as_released(tool: BaseTool, sent: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any] | None:
+    """The arguments that release 0.1 made an effect's key from."""
+    schema = tool.tool_call_schema
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        return asked
+    try:
+        return schema.model_validate(sent).model_dump(mode="json", fallback=repr)
+    except ValidationError:
+        return None
