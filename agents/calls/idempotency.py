@@ -19,6 +19,7 @@ from relevo.agents.calls.captures import Capture, capture, digests, first_differ
 from relevo.agents.calls.idempotency_key import Identity, Match
 from relevo.agents.calls.invocation import Invocation, Stage
 from relevo.agents.errors import ToolError
+from relevo.agents.session import MAX_ARGUMENT_CHARS, excerpt
 from relevo.agents.state import EffectState, Noted, RunBegan, Started, State, explain
 from relevo.agents.values import detached
 
@@ -131,7 +132,12 @@ class Idempotency(Stage):
         if call.tool != tool:
             self._warn(f"did not run {call.tool}, as {tool} has used its key {effect.key!r}; {_GIVE_TWO_KEYS}")
         elif call.identity is None:
-            return
+            first = self._state.observations.kept.get(effect.call)
+            is_same_attempt = (effect.call.task, effect.call.attempt) == (self._started.task, self._started.attempt)
+            if first and is_same_attempt and first.arguments != excerpt(call.arguments, MAX_ARGUMENT_CHARS):
+                self._warn(
+                    f"did not run {tool} with new arguments, as its key {effect.key!r} is used; {_GIVE_TWO_KEYS}"
+                )
         elif effect.status == "done" and effect.last_asked_in == self._started.attempt:
             self._warn(f"made two calls of the effect {tool} that look alike, so only one ran; {_GIVE_TWO_KEYS}")
         elif effect.call.captured:

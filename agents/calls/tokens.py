@@ -43,11 +43,11 @@ class Meter:
         """Counts a request after which its conversation has `size` tokens."""
         outer = request.inside if request.inside and request.inside.task == request.task else None
         before = self._sizes.get(outer, 0)
-        added = size - before if size >= before else size  # A smaller one is a new conversation.
+        added = size - before if size > before else size  # Otherwise it is a new conversation.
         if size:
             self._sizes[outer] = size
         growth = 0 if outer else max(0, size - self._session.tokens)
-        self._state.write(Spent(self._session.record, growth, apart=max(0, added - growth) or None))
+        self._state.write(Spent(self._session.record, growth, apart=max(0, added - growth) or None, used=size))
 
 
 class Budget(Stage):
@@ -59,7 +59,7 @@ class Budget(Stage):
         self._max_tokens = max_tokens
 
     async def admit(self, call: Invocation) -> None:
-        if self._state.sessions.tokens >= self._max_tokens and not call.is_inside_an_effect:
+        if self._state.sessions.tokens_used >= self._max_tokens and not call.is_inside_an_effect:
             self.has_refused = True
             await anyio.lowlevel.checkpoint()
             raise Halted

@@ -60,7 +60,7 @@ class Coordinator:
 
     @property
     def is_out_of_tokens(self) -> bool:
-        return self.max_tokens is not None and self.state.sessions.tokens >= self.max_tokens
+        return self.max_tokens is not None and self.state.sessions.tokens_used >= self.max_tokens
 
     def begin(self, tasks: Sequence[Task]) -> None:
         """Declares the top-level tasks."""
@@ -191,10 +191,17 @@ class Coordinator:
         """An answer is the only conclusion of a task that has recorded no claim, so it goes stale like one."""
         for path in self.state.observations.answers:
             task = self.state.tasks.by_path[path]
-            if task.is_complete and not task.claims and not task.is_on_lost_branch:
-                flag = self.state.observations.change_under_answer(path)
-                if flag:
-                    self._reopen(task, f"its answer {explain(flag, '')}")
+            if not task.is_complete or task.is_on_lost_branch:
+                continue
+            flag = self.state.observations.change_under_answer(path)
+            if flag and not task.claims:
+                self._reopen(task, f"its answer {explain(flag, '')}")
+                continue
+            if not flag and not task.claims:
+                flag = self.state.observations.change_since_answer(path)
+            if flag and not self.state.tasks.stale_claims(task):
+                fix = "to have it run again, also record the answer with ctx.confirm"
+                self._warn(task, f"gave an answer that may be out of date, as {explain(flag)}; {fix}")
 
     def _reopen_if_overtaken(self, task: TaskState, earlier: Iterable[TaskState]) -> None:
         """A task that ended as incomplete gets another chance when one before it has run since."""

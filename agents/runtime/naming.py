@@ -11,6 +11,8 @@ from relevo.schemas.text import encodable
 Naming = str | Callable[[Mapping[str, Any]], str | None]
 """A template such as "file:{path}", or a function of the arguments."""
 
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
+
 
 def check_naming(tool: str, naming: object, parameters: Collection[str] | None = None) -> None:
     """Refuses what is no template, and a field that is not among `parameters` if those are known."""
@@ -35,6 +37,20 @@ def fill(naming: Naming | None, tool: str, arguments: Mapping[str, Any]) -> str 
     if not isinstance(naming, str):
         name = naming(arguments)
         return None if name is None else encodable(name)
+    name = _format(naming, tool, arguments)
+    for field, value in arguments.items():
+        if f"{{{field}}}" not in naming or isinstance(value, str):
+            continue
+        if _ADDRESS.search(format(value)) or isinstance(value, set | frozenset):
+            fix = f"name a field of it, as in {{{field}.id}}, or give a function of the arguments"
+            raise InputError(f"{tool}: `{field}` does not print the same each time, so {naming!r} is no name; {fix}")
+        if naming.startswith("file:") and isinstance(value, list | tuple | dict):
+            fix = "call the tool once for each file, or name their folder"
+            raise InputError(f"{tool}: `{field}` is a {type(value).__name__}, so {naming!r} is no file; {fix}")
+    return name
+
+
+def _format(naming: str, tool: str, arguments: Mapping[str, Any]) -> str:
     try:
         return encodable(naming.format_map(arguments))
     except (LookupError, AttributeError, TypeError, ValueError):

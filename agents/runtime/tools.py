@@ -97,7 +97,7 @@ def terms_of(fn: object) -> Terms | None:
 
 def _wrap(fn: Any, signature: inspect.Signature, terms: Terms) -> Any:
     is_blocking = not is_async(fn)
-    owner = next((name for name in list(signature.parameters)[:1] if name in ("self", "cls")), None)
+    first = next(iter(signature.parameters), "")
 
     @wraps(fn)
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -114,7 +114,8 @@ def _wrap(fn: Any, signature: inspect.Signature, terms: Terms) -> Any:
         arguments = _named(signature, args, kwargs)
         call = Invocation(terms.name, run, source=fill(terms.source, terms.name, arguments))
         call.effect, call.timeout_s = terms.effect_for(arguments), terms.timeout_s
-        call.origin = MethodType(fn, arguments.pop(owner)) if owner else fn
+        is_method = first in ("self", "cls") or (args and getattr(type(args[0]), wrapper.__name__, None) is wrapper)
+        call.origin = MethodType(fn, arguments.pop(first)) if is_method else fn
         call.arguments = {name: value for name, value in arguments.items() if not _is_injected(signature, name, value)}
         call.args = (call.arguments,)
         call.is_metered = terms.name == MODEL

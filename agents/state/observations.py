@@ -6,10 +6,19 @@ repeats what those saw. So it is valid only while their sources are unchanged to
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from relevo.agents.state.ledger import Ledger, is_exempt
-from relevo.agents.state.records import MODEL, Call, Flag, Returned
+from relevo.agents.state.records import MODEL, Call, Ended, Flag, Returned, SessionOpened
 from relevo.agents.state.sessions import SessionState
+
+
+class Answer(NamedTuple):
+    """The record in which an attempt gave an answer, and the kept reads that its session had then."""
+
+    id: int
+    session: SessionOpened
+    reads: list[Call]
 
 
 class Observations:
@@ -18,8 +27,8 @@ class Observations:
     def __init__(self, ledger: Ledger) -> None:
         self.by_task: defaultdict[str, list[Call]] = defaultdict(list)
         self.kept: dict[Call, Returned] = {}
-        self.answers: dict[str, list[Call]] = {}
-        """For each task whose last attempt gave an answer, the kept reads that its session had then."""
+        self.answers: dict[str, Answer] = {}
+        """By path, the tasks whose last attempt gave an answer."""
         self._reads_inside: defaultdict[Call, list[Call]] = defaultdict(list)
         self._ledger = ledger
 
@@ -34,11 +43,17 @@ class Observations:
 
     def change_under_answer(self, path: str) -> Flag | None:
         """A change to something that a task's answer was drawn from."""
-        for call in self.answers.get(path, ()):
+        for call in self.answers[path].reads if path in self.answers else ():
             for flag in self._ledger.retractions.get(call, ()):
                 if flag.by != path and not is_exempt(call.session, flag):
                     return flag
         return None
+
+    def change_since_answer(self, path: str) -> Flag | None:
+        """A later flag on anything that the answer's session holds, such as a claim that it was handed."""
+        answer = self.answers[path]
+        flags = self._ledger.retractions.get(answer.session, ())
+        return next((flag for flag in flags if flag.id > answer.id and not is_exempt(answer.session, flag)), None)
 
     # The methods below are the steps of `State.apply`.
 
@@ -54,9 +69,9 @@ class Observations:
             self._reads_inside[outer].append(call)
             outer = outer.inside
 
-    def note_answer(self, path: str, answer: str | None, session: SessionState) -> None:
-        reads = [call for call in session.observations.values() if call in self.kept] if answer else []
-        if reads:
-            self.answers[path] = reads
+    def note_answer(self, ended: Ended, session: SessionState) -> None:
+        if ended.outcome.answer:
+            reads = [call for call in session.observations.values() if call in self.kept]
+            self.answers[ended.outcome.task] = Answer(ended.id, session.record, reads)
         else:
-            self.answers.pop(path, None)
+            self.answers.pop(ended.outcome.task, None)

@@ -157,6 +157,8 @@ class Spent(Record):
     tokens: int
     apart: int | None = None
     """More tokens, which went to another conversation than the session's own, as for an agent inside a tool."""
+    used: int | None = None
+    """The input and output tokens of the whole request, if its provider reported them."""
 
 
 @_record

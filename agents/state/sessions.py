@@ -65,6 +65,8 @@ class Sessions:
         self.by_name: dict[str, SessionState] = {}
         self.by_record: dict[SessionOpened, SessionState] = {}
         self.tokens = 0
+        self.tokens_used = 0
+        """What counts against a budget: each request in full, though most of it was sent before."""
         self.cost = 0.0
         self._ledger = ledger
         self._cache_lifetime_s, self._read_price, self._write_price = cache.lifetime, cache.read, cache.write
@@ -184,6 +186,7 @@ class Sessions:
         context_price = self._read_price if is_warm else self._write_price
         self.cost += session.tokens * context_price + spent.tokens * self._write_price
         self.tokens += spent.tokens
+        self.tokens_used += spent.tokens if spent.used is None else spent.used
         session.tokens += spent.tokens
         session.cached_at = session.active_at = spent.t
         if spent.apart:

@@ -113,7 +113,7 @@ class State:
                 started = self.tasks.end_attempt(record)
                 self.sessions.end_attempt(started, record)
                 session = self.sessions.by_record[started.session]
-                self.observations.note_answer(started.task, record.outcome.answer, session)
+                self.observations.note_answer(record, session)
             case records.Declared():
                 self.tasks.declare(record)
             case records.SessionOpened():

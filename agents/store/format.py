@@ -81,7 +81,7 @@ ADDED: dict[str, dict[str, _Codec | None]] = {
     "call": _fields("identity captured", inside=_REF),
     "constraint": _fields("withdrawn"),
     "session": _fields(carried=_REFS),
-    "tokens": _fields("apart"),
+    "tokens": _fields("apart used"),
     "return": _fields("never_ran altered may_have_run arguments excerpt"),
     "claim": _fields("by_default replaces"),
     "flag": _fields("version", edit=_REF),

@@ -75,3 +75,16 @@ def test_a_bad_limit_is_refused(limit, value):
 def test_jitter_spreads_retries_and_never_shortens_a_wait():
     added = {random_jitter(10) for _ in range(50)}
     assert len(added) > 40 and min(added) >= 0 and max(added) <= 5
+
+
+def test_a_budget_counts_each_request_in_full():
+    @relevo.tool(name="model")
+    async def classify(item):
+        return {"usage": {"input_tokens": 1000 + item, "output_tokens": 10}}
+
+    async def body(ctx):
+        for item in range(100):
+            await classify(item)
+
+    run = relevo.simulate([Task("t", body)], max_tokens=3000)
+    assert (run.stopped, run.metrics.tool_calls) == ("max_tokens", 3)

@@ -119,3 +119,39 @@ def test_the_example_loop_recovers_over_a_real_client_and_refunds_once(capsys):
         run = anyio.run(partial(relevo.coordinate, make_tasks(anthropic_client(api.url).messages.create)))
     assert (outcome(run, "support").error.kind, outcome(run, "support", 2).answer) == ("rate_limit", "Done.")
     assert capsys.readouterr().out.count("refunding") == 1 and run.metrics.tokens >= 900 and not api.rejected
+
+
+@pytest.mark.parametrize(
+    ("terms", "value"),
+    [({"effect": "pay:{x}"}, object()), ({"effect": "pay:{x}"}, {"a"}), ({"source": "file:{x}"}, ["a"])],
+)
+def test_an_argument_that_makes_no_name_is_refused_before_the_tool_runs(terms, value):
+    ran = []
+
+    async def body(ctx):
+        await relevo.tool(lambda x: ran.append(x), **terms)(value)
+
+    assert "`x`" in outcome(relevo.simulate([Task("t", body)]), "t").error.message and not ran
+
+
+def test_a_method_is_known_whatever_it_calls_its_object_and_a_key_used_twice_is_warned_of():
+    class Shop:
+        charges = 0
+
+        @relevo.tool(effect=True)
+        async def charge(shop, order):
+            shop.charges += 1
+
+        @relevo.tool(effect="refund:{order}")
+        async def refund(shop, order, cents):
+            pass
+
+    shop = Shop()
+
+    async def body(ctx):
+        await shop.charge("a")
+        await shop.refund("a", 5)
+        await shop.refund("a", 50)
+
+    run = relevo.simulate([Task("t", body)], faults=["t:rate_limit@refund"])
+    assert shop.charges == 1 and ["refund with new arguments" in each for each in run.warnings] == [True]

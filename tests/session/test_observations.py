@@ -94,3 +94,20 @@ def test_the_terminal_and_the_report_show_them_as_text(cli, tmp_path):
     assert "saw file:a\n" in shown and 'said "<i>said</i>"' in shown
     page = (tmp_path / "run.html").read_text()
     assert "&lt;b&gt;seen" in page and "&lt;i&gt;said" in page
+
+
+def test_an_answer_that_may_be_out_of_date_is_warned_of():
+    async def study(ctx):
+        ctx.confirm("a", await read("a"))
+
+    async def mixed(ctx):
+        ctx.confirm("b", await read("b"))
+        return await read("a")
+
+    async def report(ctx):
+        return ctx.get("a").text
+
+    tasks = [Task("study", study), Task("mixed", mixed), Task("report", report, after=["study"])]
+    assert relevo.simulate(tasks).warnings == []
+    run = relevo.simulate(tasks, events=[{"at": 5, "change": "file:a"}, {"after_round": 2, "pause": 10}])
+    assert sorted(each.partition(" gave an answer")[0] for each in run.warnings) == ["mixed", "report"]
