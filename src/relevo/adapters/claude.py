@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 
 from relevo import Context, InputError, ToolError
-from relevo.adapters._claude_calls import RemoteCalls
+from relevo.adapters._claude.calls import RemoteCalls
 from relevo.adapters._shared.calls import CLEAN_UP_S
 from relevo.adapters._shared.context_tools import ContextFunction, ContextTool, Reply, offered
 from relevo.adapters._shared.extras import missing_extra
@@ -21,9 +21,9 @@ from relevo.agents.runtime import warn
 try:
     import claude_agent_sdk as sdk
 
-    from relevo.adapters._claude_events import Listener
-    from relevo.adapters._claude_hooks import Hooks, refuse_bare_mode
-    from relevo.adapters._claude_tools import Tools
+    from relevo.adapters._claude.events import Listener
+    from relevo.adapters._claude.hooks import Hooks, refuse_bare_mode
+    from relevo.adapters._claude.tools import Tools
 except ImportError as error:
     raise missing_extra("claude", error) from None
 

@@ -26,9 +26,9 @@ try:
     from langgraph.pregel import Pregel
     from langgraph.types import GraphOutput
 
-    from relevo.adapters._langgraph_replies import check_reply
-    from relevo.adapters._langgraph_run import Graph, GraphRun, graphs_in
-    from relevo.adapters._langgraph_tools import function_of, messages_in, use, watched
+    from relevo.adapters._langgraph.replies import check_reply
+    from relevo.adapters._langgraph.run import Graph, GraphRun, graphs_in
+    from relevo.adapters._langgraph.tools import function_of, messages_in, use, watched
 except ImportError as error:
     raise missing_extra("langgraph", error) from None
 

@@ -19,7 +19,7 @@ try:
 
     from relevo.adapters._pydantic_ai.lead import LeadRecorder
     from relevo.adapters._pydantic_ai.origins import agents_used_by, functions_of
-    from relevo.adapters._pydantic_ai.recorder import Recorder
+    from relevo.adapters._pydantic_ai.watcher import Watcher
 except ImportError as error:
     raise missing_extra("pydantic-ai", error) from None
 
@@ -91,7 +91,7 @@ class RelevoCapability(AbstractCapability[Any]):
         calls, lead = Calls.current(), _lead.get()
         if calls is None or (lead and not lead.has_begun):
             return self
-        return Recorder(calls, ctx.agent.output_type if ctx.agent else None)
+        return Watcher(calls, ctx.agent.output_type if ctx.agent else None)
 
 
 def _inner_tools(functions: Iterable[Callable[..., Any]]) -> set[str]:

@@ -13,7 +13,7 @@ from pydantic_core import PydanticSerializationError, SchemaValidator, core_sche
 from pydantic_graph import End
 
 from relevo import ToolError
-from relevo.adapters._pydantic_ai.recorder import Recorder
+from relevo.adapters._pydantic_ai.watcher import Watcher
 from relevo.adapters._shared.calls import Calls
 from relevo.adapters._shared.context_tools import ContextTool, Turn
 from relevo.adapters._shared.history import Transcript
@@ -21,7 +21,7 @@ from relevo.adapters._shared.history import Transcript
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema(core_schema.str_schema()))
 
 
-class LeadRecorder(Recorder):
+class LeadRecorder(Watcher):
     """Serves one attempt. `inner_tools` names the tools of the agents that a function runs."""
 
     def __init__(

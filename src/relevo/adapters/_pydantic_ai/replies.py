@@ -52,7 +52,7 @@ class Replies:
                 raise ModelRetry("Your reply was cut off, so this call was not run. Send it again.")
 
 
-class RecordedModel(WrapperModel):
+class WatchedModel(WrapperModel):
     """Makes a call of each request that is not streamed. Every hook runs outside that call."""
 
     def __init__(self, wrapped: Model, replies: Replies) -> None:

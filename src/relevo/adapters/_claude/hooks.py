@@ -17,8 +17,8 @@ import anyio
 import claude_agent_sdk as sdk
 
 from relevo import InputError
-from relevo.adapters._claude_calls import ENDED, RemoteCalls
-from relevo.adapters._claude_tools import Tools, Use
+from relevo.adapters._claude.calls import ENDED, RemoteCalls
+from relevo.adapters._claude.tools import Tools, Use
 
 _BARE_VARIABLE = "CLAUDE_CODE_SIMPLE"
 _WHY_HOOKS = "without hooks Relevo cannot see tools or guard effects"

@@ -17,13 +17,13 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from relevo.adapters._pydantic_ai import arguments
 from relevo.adapters._pydantic_ai.origins import Origin, origin_of, output_functions
-from relevo.adapters._pydantic_ai.replies import RecordedModel, Replies
+from relevo.adapters._pydantic_ai.replies import Replies, WatchedModel
 from relevo.adapters._shared.calls import Calls, Repeat
 
 _NOT_RUN = (exceptions.ApprovalRequired, exceptions.CallDeferred, exceptions.SkipToolExecution)
 
 
-class Recorder(AbstractCapability[Any]):
+class Watcher(AbstractCapability[Any]):
     """Serves one run of one agent."""
 
     def __init__(self, calls: Calls, output_type: object) -> None:
@@ -40,10 +40,10 @@ class Recorder(AbstractCapability[Any]):
         return CapabilityOrdering(position="innermost")
 
     def get_wrapper_model(self, model: Model) -> Model | None:
-        return None if isinstance(model, RecordedModel) else RecordedModel(model, self.replies)
+        return None if isinstance(model, WatchedModel) else WatchedModel(model, self.replies)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
-        return None if isinstance(toolset, _RecordedToolset) else _RecordedToolset(toolset, self)
+        return None if isinstance(toolset, _WatchedToolset) else _WatchedToolset(toolset, self)
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         if isinstance(node, ModelRequestNode):
@@ -131,21 +131,21 @@ class Recorder(AbstractCapability[Any]):
 
 
 @dataclass
-class _RecordedToolset(WrapperToolset[Any]):
-    """Hands each use of a tool to the recorder."""
+class _WatchedToolset(WrapperToolset[Any]):
+    """Hands each use of a tool to the watcher."""
 
-    recorder: Recorder
+    watcher: Watcher
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         tools = await self.wrapped.get_tools(ctx)
-        self.recorder.origins = {name: origin_of(name, tool, self.wrapped) for name, tool in tools.items()}
+        self.watcher.origins = {name: origin_of(name, tool, self.wrapped) for name, tool in tools.items()}
         return tools
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         run = partial(self.wrapped.call_tool, name, tool_args, ctx, tool)
-        return await self.recorder.use_tool(name, tool_args, ctx, tool, run)
+        return await self.watcher.use_tool(name, tool_args, ctx, tool, run)
 
 
 def _shown(result: object) -> object:

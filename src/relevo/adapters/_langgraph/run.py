@@ -12,9 +12,9 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langgraph.pregel import Pregel
 
 from relevo import ToolError
-from relevo.adapters._langgraph_history import Conversation, Namespace, as_message
-from relevo.adapters._langgraph_replies import check_reply
-from relevo.adapters._langgraph_tools import as_langchain_tool
+from relevo.adapters._langgraph.history import Conversation, Namespace, as_message
+from relevo.adapters._langgraph.replies import check_reply
+from relevo.adapters._langgraph.tools import as_langchain_tool
 from relevo.adapters._shared.calls import Calls
 from relevo.adapters._shared.context_tools import ContextTool
 from relevo.agents.runtime import set_answer, warn

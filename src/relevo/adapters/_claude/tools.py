@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from relevo import Context, ToolError
-from relevo.adapters._claude_calls import RemoteCalls
-from relevo.adapters._claude_servers import Servers
+from relevo.adapters._claude.calls import RemoteCalls
+from relevo.adapters._claude.servers import Servers
 from relevo.adapters._shared.context_tools import Turn, as_text
 from relevo.adapters._shared.roles import Roles
 from relevo.agents.calls import Invocation

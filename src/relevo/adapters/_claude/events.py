@@ -19,8 +19,8 @@ from claude_agent_sdk import (
 )
 
 from relevo import Context, ToolError
-from relevo.adapters._claude_calls import RemoteCalls
-from relevo.adapters._claude_tools import Tools
+from relevo.adapters._claude.calls import RemoteCalls
+from relevo.adapters._claude.tools import Tools
 from relevo.adapters._shared.context_tools import as_text
 from relevo.agents.calls import Invocation
 from relevo.agents.errors import kind_of_status

@@ -6,7 +6,7 @@ from typing import Any
 
 import jsonschema
 
-from relevo.adapters._claude_calls import ENDED, RemoteCalls
+from relevo.adapters._claude.calls import ENDED, RemoteCalls
 from relevo.agents.calls import enclosing_call
 
 

@@ -1,0 +1,1 @@
+"""The parts of the Claude Agent SDK adapter."""
