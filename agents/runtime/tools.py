@@ -7,6 +7,7 @@ the tool is a call already. The adapter then takes over the tool's terms, and ma
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial, wraps
@@ -29,6 +30,9 @@ T = TypeVar("T")
 
 _INJECTED = ("Context", "RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime", "Runtime", "RunnableConfig")
 _INJECTORS = ("relevo", "pydantic_ai", "agents", "langgraph", "langchain", "langchain_core", "mcp", "fastmcp")
+
+reply_check: ContextVar[Callable[[Any], None] | None] = ContextVar("relevo_reply_check", default=None)
+"""An adapter's way to raise for a model's reply that is no success, for requests that the user has marked."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +122,8 @@ def _wrap(fn: Any, signature: inspect.Signature, terms: Terms) -> Any:
         call.origin = MethodType(fn, arguments.pop(first)) if is_method else fn
         call.arguments = {name: value for name, value in arguments.items() if not _is_injected(signature, name, value)}
         call.args = (call.arguments,)
-        call.is_metered = terms.name == MODEL
+        if terms.name == MODEL:
+            call.is_metered, call.check = True, reply_check.get()
         return await invoke(ctx, call)
 
     wrapper.__dict__["__relevo_terms__"] = terms

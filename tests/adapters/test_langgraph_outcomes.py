@@ -157,3 +157,68 @@ def test_commands_and_artifacts_survive_a_resume():
     assert run.status == "complete"
     assert [m["content"] for m in server.requests[-1]["messages"] if m["role"] == "tool"] == ["3 rows", "noted"]
     assert {seen.result for seen in outcome(run, "t").observations} == {"3 rows", "noted"}
+
+
+def test_a_run_that_ends_on_a_tools_error_has_failed():
+    @tool(return_direct=True)
+    async def pay() -> str:
+        """Pays."""
+        raise ToolException("bank down")
+
+    pay.handle_tool_error = True
+    error = outcome(play(use("pay"), tools=[pay])[0], "t").error
+    assert (error.where.tool, "bank down" in error.message) == ("pay", True)
+
+
+def test_prose_in_place_of_a_response_format_is_malformed():
+    from langchain.agents.structured_output import ToolStrategy
+
+    class Verdict(BaseModel):
+        late: bool
+
+    with MockProvider(say("It is late.")) as server:
+        model = langchain_model("chat", server.url)
+        agent = create_agent(model, response_format=ToolStrategy(Verdict), middleware=[RelevoMiddleware()])
+        run = asyncio.run(relevo.coordinate([relevo.Task("t", adapt(agent, "Work."), max_attempts=1)]))
+    assert outcome(run, "t").error.kind == "malformed"
+
+
+def test_a_cut_off_reply_fails_a_graph_that_has_no_messages():
+    from langgraph.graph import StateGraph
+
+    with MockProvider(say("half").but(stop="length")) as server:
+        ask = relevo.tool(langchain_model("chat", server.url).ainvoke, name="model")
+
+        async def write(state):
+            return {"joke": (await ask(state["topic"])).text}
+
+        graph = StateGraph(dict).add_node(write).set_entry_point("write").compile()
+        body = adapt(graph, "Cats", input=lambda prompt: {"topic": prompt})
+        run = asyncio.run(relevo.coordinate([relevo.Task("t", body, max_attempts=1)]))
+    assert (outcome(run, "t").error.kind, outcome(run, "t").answer) == ("incomplete", "half")
+
+
+def test_a_repeated_effect_updates_the_state_of_the_retry_once():
+    import operator
+
+    from langchain.agents import AgentState
+
+    class State(AgentState):
+        receipts: Annotated[list, operator.add]
+
+    paid, states = [], []
+
+    @tool
+    async def pay(call: Annotated[str, InjectedToolCallId]) -> Command:
+        """Pays."""
+        paid.append(call)
+        return Command(update={"receipts": ["R1"], "messages": [ToolMessage("ok", tool_call_id=call)]})
+
+    async def body(ctx):
+        states.append(await adapt(agent, "Work.", effects=["pay"])(ctx))
+
+    with MockProvider(use("pay"), fail(429, retry_after=0), use("pay"), use("pay")) as server:
+        model = langchain_model("chat", server.url)
+        agent = create_agent(model, [pay], state_schema=State, middleware=[RelevoMiddleware()])
+        asyncio.run(relevo.coordinate([relevo.Task("t", body)]))
+    assert (len(paid), states[0]["receipts"]) == (1, ["R1"])

@@ -203,3 +203,30 @@ def test_recording_a_finding_does_not_stop_an_agent_that_stops_on_its_first_tool
 def test_a_conversation_that_is_kept_elsewhere_is_refused():
     with pytest.raises(relevo.InputError, match="conversation_id: the conversation is the session's"):
         adapt(sdk.Agent("a"), "Work.", conversation_id="conv_1")
+
+
+def test_a_run_that_stops_on_a_tools_error_has_failed(api):
+    @sdk.function_tool
+    async def pay() -> str:
+        raise RuntimeError("bank down")
+
+    api.script(use("pay"))
+    agent = sdk.Agent("a", model=api.model, tools=[pay], tool_use_behavior="stop_on_first_tool")
+    assert outcome(go(adapt(agent, "Pay.")), "t").error.where.tool == "pay"
+
+
+def test_recording_a_finding_does_not_lift_a_forced_tool_choice(api):
+    api.script(use("relevo_confirm", key="late", text="It is late"), use("refund", order=7))
+    settings = sdk.ModelSettings(tool_choice="required")
+    go(adapt(sdk.Agent("a", model=api.model, tools=[refunder([])], model_settings=settings), "Refund."))
+    assert [request.get("tool_choice") for request in api.requests] == ["required", "required", None]
+
+
+def test_another_prompt_starts_with_the_agent_that_it_was_given(api):
+    triage = sdk.Agent("triage", model=api.model, handoffs=[sdk.Agent("billing", model=api.model)])
+
+    async def body(ctx):
+        return " ".join([(await adapt(triage, prompt)(ctx)).last_agent.name for prompt in ("One?", "Two?")])
+
+    api.script(use("transfer_to_billing"), say("Yes."), say("No."))
+    assert outcome(go(body), "t").answer == "billing triage"

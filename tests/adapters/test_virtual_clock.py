@@ -122,7 +122,7 @@ def test_an_agent_that_a_tool_runs_keeps_out_of_its_callers_history(langgraph):
         return len((await inner.ainvoke({"messages": ["INNER"]}))["messages"])
 
     agent = langgraph.agent([use("consult"), use("hang")], tools=[consult, hang])
-    assert langgraph.run([Task("t", agent)]).metrics.tool_calls == 4
+    assert langgraph.run([Task("t", agent)]).metrics.tool_calls == 5  # One is the inner request.
     assert "INNER" not in agent.model.requests[1] and "consult" in agent.model.requests[1]
 
 

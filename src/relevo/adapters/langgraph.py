@@ -17,6 +17,7 @@ from relevo.adapters._shared.extras import missing_extra
 from relevo.adapters._shared.prompt import check_prompt, opening
 from relevo.adapters._shared.roles import Effects, Roles, Sources, check_options
 from relevo.agents.runtime import has_made_calls, set_answer, terms_of, warn
+from relevo.agents.runtime.tools import reply_check
 
 try:
     from langchain.agents.middleware import AgentMiddleware, ModelResponse
@@ -85,6 +86,7 @@ def adapt(
         async def follow() -> Any:
             _run.set(run)
             _is_in_a_tool.set(False)
+            reply_check.set(partial(_check_marked_reply, ctx))
             state = await run.follow(start, threaded, options)
             return GraphOutput(state) if options.get("version") == "v2" else state
 
@@ -129,6 +131,8 @@ class RelevoMiddleware(AgentMiddleware[Any, Any, Any]):
             return await calls.request(partial(handler, request), shown=_reply, check=_check)
 
         def check(response: ModelResponse[Any]) -> None:
+            is_final = not getattr(_reply(response), "tool_calls", None)
+            run.ignored_its_schema = bool(is_final and request.response_format and response.structured_response is None)
             try:
                 _check(response)
             except Exception:
@@ -181,6 +185,15 @@ def _check(response: ModelResponse[Any]) -> None:
         check_reply(reply)
 
 
+def _check_marked_reply(ctx: Context, reply: object) -> None:
+    if isinstance(reply, AIMessage):
+        try:
+            check_reply(reply)
+        except Exception:
+            set_answer(ctx, str(reply.text) or None)
+            raise
+
+
 def _has_middleware(graph: Graph) -> bool:
     return f"{RelevoMiddleware.__name__}.before_agent" in graph.nodes
 
@@ -191,9 +204,9 @@ def _takes_messages(graph: Graph) -> bool:
 
 def _first_state(graph: Graph, given: Any, history: list[BaseMessage], text: str) -> Any:
     messages = [*history, HumanMessage(text)]
-    if "__root__" in graph.channels:  # The whole state is one list.
-        return messages
     rest = given(text) if callable(given) else given
+    if "__root__" in graph.channels and graph.channels["__root__"].ValueType is not dict:
+        return messages  # The whole state is one list.
     if not isinstance(rest, Mapping):
         return rest
     return {"messages": messages, **rest}

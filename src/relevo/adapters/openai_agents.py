@@ -60,7 +60,7 @@ def adapt(
         calls = Calls(ctx, roles)
         roles.note_tools(tool_names(reachable(agent, through_tools=True)))
         copies = Copies([as_function_tool(tool, calls) for tool in tools.values()])
-        conversation = Conversation(ctx, agent, copies, options.get("hooks"), input_filter)
+        conversation = Conversation(ctx, agent, prompt, copies, options.get("hooks"), input_filter)
         # The SDK runs the input guardrails of the agent that it starts with, and a resume must not get round them.
         copies.of(conversation.active).input_guardrails = agent.input_guardrails
         run_config = copy.copy(config)

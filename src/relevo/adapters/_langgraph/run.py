@@ -31,6 +31,8 @@ class GraphRun:
         self.tools = {name: as_langchain_tool(calls, tool) for name, tool in tools.items()}
         self.failed_request: Exception | None = None
         """The error of the last model request, which a middleware may have swallowed."""
+        self.ignored_its_schema = False
+        """Whether the last reply was prose, though its agent has a `response_format`."""
         self.unguarded: set[str] = set()
         """The tools in `sources` or `effects` that a synchronous agent has run."""
         self._graph = graph
@@ -114,6 +116,8 @@ class GraphRun:
             check_reply(last)
             if last.invalid_tool_calls:
                 raise ToolError("malformed", "the agent ended on a tool call whose arguments are not JSON")
+        if self.ignored_its_schema:
+            raise ToolError("malformed", "the model answered in prose, and not in its response_format")
 
 
 def graphs_in(graph: Graph) -> Iterator[Graph]:

@@ -1,6 +1,7 @@
 """Making each run of a LangChain tool a call, known by the arguments that its function really gets."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from relevo.adapters._shared.calls import Calls, Repeat
-from relevo.adapters._shared.context_tools import ContextTool
+from relevo.adapters._shared.context_tools import ContextTool, as_text
 from relevo.agents.runtime import terms_of
 
 
@@ -39,10 +40,23 @@ def watched(calls: Calls, tool: BaseTool, asked: dict[str, Any]) -> BaseTool:
 async def use(calls: Calls, call: ToolCall, run: Callable[[], Awaitable[Any]], **terms: Any) -> Any:
     """Gives what `run` gives, or a message that says that the effect has run before."""
     name = call["name"]
-    result = await calls.use(name, call["args"], run, shown=_shown, failure=_error, **terms)
-    if isinstance(result, Repeat):
+    result = await calls.use(name, call["args"], run, shown=_shown, failure=_error, stored_as=_stored, **terms)
+    if not isinstance(result, Repeat):
+        return result
+    command = result.result
+    if not isinstance(command, Command):
         return ToolMessage(str(result), name=name, tool_call_id=call["id"])
-    return result
+    update = dict(command.update or {})
+    message = ToolMessage(str(Repeat(update["messages"])), name=name, tool_call_id=call["id"])
+    return replace(command, update=update | {"messages": [message]}) if result.is_new_to_the_run else message
+
+
+def _stored(result: object) -> object:
+    """A retry starts with only the messages, so it needs the rest of a `Command` again."""
+    text = as_text(_shown(result))
+    if isinstance(result, Command) and isinstance(result.update, dict) and result.graph is None:
+        return replace(result, update=result.update | {"messages": text})
+    return text
 
 
 def as_langchain_tool(calls: Calls, tool: ContextTool) -> BaseTool:

@@ -1,6 +1,7 @@
 """A run's input items and its active agent, kept in the session's history as they come."""
 
 import inspect
+import zlib
 from typing import Any
 
 from agents.agent import Agent
@@ -12,6 +13,7 @@ from agents.run_internal.items import drop_orphan_function_calls
 from relevo import Context
 from relevo.adapters._openai_agents.runner import Copies, reachable
 from relevo.adapters._shared.history import Transcript, remembered
+from relevo.schemas.text import encodable
 
 _ITEMS = "openai-agents"
 _ACTIVE = "openai-agents/active"
@@ -21,16 +23,19 @@ _CUT_OFF = "This call was cut off before it returned. It may or may not have run
 class Conversation(RunHooks[Any]):
     """The conversation of one attempt. These hooks are given to the outer run alone, and pass each event on."""
 
-    def __init__(self, ctx: Context, first: Agent[Any], copies: Copies, hooks: Any, input_filter: Any) -> None:
+    def __init__(
+        self, ctx: Context, first: Agent[Any], prompt: str, copies: Copies, hooks: Any, input_filter: Any
+    ) -> None:
         self._ctx = ctx
+        self._work = f"{ctx.task} {zlib.crc32(encodable(prompt).encode())}"
         self._copies = copies
         self._hooks = hooks or RunHooks()
         self._input_filter = input_filter
         self._transcript = Transcript(ctx, _ITEMS)
         self._final_items: list[Any] = []
         self._agents = _by_label(reachable(first))
-        # Another task in the session has work of its own, and begins with the agent that it was given.
-        labels = [item["agent"] for item in remembered(ctx, _ACTIVE) if item["task"] == ctx.task]
+        # Another task or prompt in the session is other work, and begins with the agent that it was given.
+        labels = [item["agent"] for item in remembered(ctx, _ACTIVE) if item["work"] == self._work]
         self.active = self._agents.get(labels[-1], first) if labels else first
         for name in vars(RunHooksBase):
             if name.startswith("on_") and name not in vars(Conversation):
@@ -58,6 +63,9 @@ class Conversation(RunHooks[Any]):
         return await filtered if inspect.isawaitable(filtered) else filtered
 
     async def on_llm_end(self, context: Any, agent: Agent[Any], response: ModelResponse) -> None:
+        for item in response.output:
+            if item.type.endswith("_call"):
+                self._copies.note_use(agent, getattr(item, "name", None))
         if any(item.type == "function_call" for item in response.output):
             self._add(response.to_input_items())
         else:
@@ -81,7 +89,7 @@ class Conversation(RunHooks[Any]):
         if agent is not self.active:
             self.active = agent
             label = next((label for label, each in self._agents.items() if each is agent), agent.name)
-            self._ctx.remember({"adapter": _ACTIVE, "task": self._ctx.task, "agent": label})
+            self._ctx.remember({"adapter": _ACTIVE, "work": self._work, "agent": label})
 
 
 def _by_label(agents: list[Agent[Any]]) -> dict[str, Agent[Any]]:

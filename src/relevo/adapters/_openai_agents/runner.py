@@ -61,7 +61,14 @@ class Copies:
         made.handoffs = [self._handoff(each) if isinstance(each, Handoff) else self.of(each) for each in agent.handoffs]
         if agent.tool_use_behavior == "stop_on_first_tool":
             made.tool_use_behavior = self._stop_on_first_own_tool
+        if self._more_tools:
+            made.reset_tool_choice = False  # Until `note_use`, as recording a finding must not lift a forced choice.
         return made
+
+    def note_use(self, made: Agent[Any], tool: str | None) -> None:
+        original = self.original(made)
+        if original and all(each.name != tool for each in self._more_tools):
+            made.reset_tool_choice = original.reset_tool_choice
 
     def original(self, made: Agent[Any]) -> Agent[Any] | None:
         return self._originals.get(id(made))

@@ -83,7 +83,7 @@ class Watcher(AbstractCapability[Any]):
         given = arguments.of_output_function(function, output) if function else {"output": output}
         definition = definition or ToolDefinition(name=names[0])
         run = partial(handler, output)
-        result = await self._use(names, definition, given, run, None, function=function, keeps_value=True)
+        result = await self._use(names, definition, given, run, None, function=function, stored_as=lambda value: value)
         return result.result if isinstance(result, Repeat) else result
 
     async def after_run(self, ctx: RunContext[Any], *, result: AgentRunResult[Any]) -> AgentRunResult[Any]:

@@ -21,6 +21,7 @@ from relevo.adapters._shared.roles import Roles
 from relevo.agents.calls import Invocation, enclosing_call
 from relevo.agents.runtime import fill, has_effect, invoke, terms_of, warn
 from relevo.agents.state import MODEL
+from relevo.agents.values import detached
 
 T = TypeVar("T")
 
@@ -33,6 +34,8 @@ class Repeat(NamedTuple):
     """An effect that had run before, and so did not run now."""
 
     result: object
+    is_new_to_the_run: bool = False
+    """This run of the agent has not had the result yet."""
 
     def __str__(self) -> str:
         return f"This was done before, and has not been done again. It returned: {as_text(self.result)}"
@@ -52,6 +55,9 @@ class Calls:
         self._callers: list[asyncio.Task[Any]] = []
         self._fatal: BaseException | None = None
         self._ended = anyio.Event()
+        self._effects_used: set[str | None] = set()
+        self._unread_error: ToolError | None = None
+        """A tool's error that was made into text for the model, if no request has followed."""
 
     @classmethod
     def current(cls) -> "Calls | None":
@@ -81,6 +87,8 @@ class Calls:
         if self._fatal:
             raise self._fatal
         result = task.result()
+        if self._unread_error:
+            raise self._unread_error
         for message in self.roles.unmatched():
             warn(self.ctx, message)
         return result
@@ -97,6 +105,7 @@ class Calls:
         `shown` picks the part of the reply that has its usage. `check` raises a `ToolError` for a reply that is no
         success, such as one that was cut short.
         """
+        self._unread_error = None
         outer = enclosing_call.get()
         if outer is None or outer.record.task != self.ctx.task:
             self.turn.begin()
@@ -117,7 +126,7 @@ class Calls:
         is_blocking: bool = False,
         released_arguments: Mapping[str, Any] | None = None,
         json_arguments: Mapping[str, Any] | None = None,
-        keeps_value: bool = False,
+        stored_as: Callable[[T], object] | None = None,
     ) -> T | Repeat:
         """Uses a tool on `arguments`, which are validated already. `run` runs it.
 
@@ -125,8 +134,8 @@ class Calls:
         framework has handled. `not_run` are the exceptions that put a tool off before it has done anything. `aliases`
         are its other names, such as the one before a prefix. `function` is the user's own, which `relevo.tool` may have
         decorated. `released_arguments` are the arguments as release 0.1 took them, to find its effects in a store.
-        `json_arguments` are `arguments` in the shape of the tool's schema, which `adapt`'s templates try first. With
-        `keeps_value`, a repeat gets the result itself, and not its text.
+        `json_arguments` are `arguments` in the shape of the tool's schema, which `adapt`'s templates try first.
+        `stored_as` picks what a repeat gets, if not the text of what is shown.
         """
 
         async def run_tool(_identity: object) -> T:
@@ -142,17 +151,19 @@ class Calls:
                 raise _HandledError("crash", message)
 
         call = Invocation(tool, run_tool, (arguments,), arguments=arguments, not_run=not_run, check=check)
-        call.shown = call.stored_as = lambda result: as_text(shown(result))
-        if keeps_value:
-            call.stored_as = None
+        call.shown = lambda result: as_text(shown(result))
+        call.stored_as = (lambda result: detached(stored_as(result))) if stored_as else call.shown
         self._set_roles(call, self.roles.name_among([tool, *aliases]), json_arguments, released_arguments)
         self._set_terms(call, function)
         try:
             await self._invoke(call)
-        except _HandledError:
+        except _HandledError as error:
             if call.result is None:
                 raise
-        return Repeat(call.result) if call.is_repeat else call.result
+            self._unread_error = error
+        is_new = call.effect_key not in self._effects_used
+        self._effects_used.add(call.effect_key)
+        return Repeat(call.result, is_new) if call.is_repeat else call.result
 
     def _set_roles(
         self, call: Invocation, name: str, as_json: Mapping[str, Any] | None, released: Mapping[str, Any] | None
