@@ -205,7 +205,7 @@ def _takes_messages(graph: Graph) -> bool:
 def _first_state(graph: Graph, given: Any, history: list[BaseMessage], text: str) -> Any:
     messages = [*history, HumanMessage(text)]
     rest = given(text) if callable(given) else given
-    if "__root__" in graph.channels and graph.channels["__root__"].ValueType is not dict:
+    if getattr(graph.channels.get("__root__"), "ValueType", dict) is not dict:
         return messages  # The whole state is one list.
     if not isinstance(rest, Mapping):
         return rest
