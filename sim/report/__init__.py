@@ -1,6 +1,6 @@
 """Reports: one offline HTML file for a run, or for a comparison. They hold no script and fetch nothing."""
 
 from relevo.sim.report.comparison import write_comparison_report
-from relevo.sim.report.run import write_run_report
+from relevo.sim.report.run import write_real_report, write_run_report
 
-__all__ = ["write_comparison_report", "write_run_report"]
+__all__ = ["write_comparison_report", "write_real_report", "write_run_report"]

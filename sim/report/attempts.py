@@ -15,6 +15,7 @@ class CallView:
     error: str | None = None
     fault: str | None = None
     """The kind of fault that was injected into it."""
+    has_ended: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -31,10 +32,12 @@ class AttemptView:
     calls: list[CallView] = field(default_factory=list)
     verdict: str = ""
     """For a branch's last attempt, that it won or why it lost."""
+    is_implied: bool = False
+    """The journal has its calls, but not yet its start."""
 
     @property
     def status(self) -> str:
-        return self.outcome.status if self.outcome else "failed"
+        return self.outcome.status if self.outcome else "open"
 
     @property
     def is_routine(self) -> bool:
@@ -43,7 +46,10 @@ class AttemptView:
 
 
 def attempts_in(journal: Journal) -> list[AttemptView]:
-    """Every attempt, in the order begun."""
+    """Every attempt, in the order begun.
+
+    A `Session` writes an attempt's start only when it ends, so its attempt is taken to begin with its first call.
+    """
     end = journal.records[-1].t
     attempts: list[AttemptView] = []
     latest: dict[str, AttemptView] = {}
@@ -53,11 +59,16 @@ def attempts_in(journal: Journal) -> list[AttemptView]:
     for record in journal.of_any(RoundBegan, Decided, Started, Call, Returned, Noted, Ended, Settled):
         match record:
             case Call(replayed=False):
+                if record.task not in latest or latest[record.task].outcome:
+                    latest[record.task] = AttemptView(_implied_start(record), round_number, end, is_implied=True)
+                    attempts.append(latest[record.task])
                 calls[record] = CallView(record, end)
                 latest[record.task].calls.append(calls[record])
             case Returned() if record.call in calls:
                 view = calls.pop(record.call)
-                view.end, view.error = record.t, record.error
+                view.end, view.error, view.has_ended = record.t, record.error, True
+            case Started() if record.task in latest and latest[record.task].is_implied and not record.action:
+                latest[record.task].is_implied = False
             case Started():
                 decided, number = decisions.pop(record.task, (None, 0))
                 latest[record.task] = AttemptView(record, round_number, end, decided, number)
@@ -76,3 +87,9 @@ def attempts_in(journal: Journal) -> list[AttemptView]:
                     if path in latest:
                         latest[path].verdict = verdict
     return attempts
+
+
+def _implied_start(call: Call) -> Started:
+    started = Started(call.task, call.attempt + 1, call.session)
+    started.id, started.t = call.id, call.t
+    return started

@@ -1,4 +1,4 @@
-"""The report of one simulated run, with its tree of sessions and its tree of outcomes.
+"""The report of one run, with its tree of sessions and its tree of outcomes.
 
 A run can be far larger than a page. Each section has a limit, and keeps first what a reader most needs: failures,
 decisions other than a resume, and the flags that retracted most.
@@ -7,15 +7,16 @@ decisions other than a resume, and the flags that retracted most.
 import os
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from relevo.agents.state import Ended, Entry, Flag, Journal, RoundBegan
 from relevo.schemas.outcome import Outcome
-from relevo.schemas.run import Round
+from relevo.schemas.run import Round, Run
 from relevo.sim.explore import failed_without_fault
 from relevo.sim.report.attempts import AttemptView, attempts_in
-from relevo.sim.report.counterfactuals import replay_choices
+from relevo.sim.report.counterfactuals import Counterfactuals, replay_choices
 from relevo.sim.report.page import write_page
 from relevo.sim.report.retractions import incidents_in
 from relevo.sim.report.timeline import draw_timeline
@@ -32,30 +33,68 @@ _MAX_IN_DECLARED_ORDER = 8
 def write_run_report(path: str | os.PathLike[str], plan: Plan, options: Options, simulated: Simulated) -> None:
     """Writes the page for what `run_plan(plan, options)` returned. A scenario is run again to price other choices."""
     run, journal, retractions = simulated
+    values = _describe(run, journal, retractions)
+    write_page(
+        path,
+        "run.html",
+        **values,
+        is_judged=True,
+        progress="ended",
+        lede=plan.settings.description or plan.settings.goal,
+        failed=failed_without_fault(journal, plan.settings),
+        counterfactuals=replay_choices(plan, options, simulated, values["decided"][:_MAX_DECISIONS]),
+    )
+
+
+def write_real_report(
+    path: str | os.PathLike[str],
+    run: Run,
+    journal: Journal,
+    retractions: Mapping[Entry, tuple[Flag, ...]],
+    progress: Literal["ended", "running", "cut_off", "sessions"] = "ended",
+) -> None:
+    """Writes the page for a run that has no plan and no ground truth: a real one, or any that comes from a store."""
+    write_page(
+        path,
+        "run.html",
+        **_describe(run, journal, retractions),
+        is_judged=False,
+        progress=progress,
+        lede=run.summary.goal,
+        failed=[],
+        counterfactuals=Counterfactuals({}, ""),
+    )
+
+
+def _describe(run: Run, journal: Journal, retractions: Mapping[Entry, tuple[Flag, ...]]) -> dict[str, Any]:
+    """The template's values that follow from the journal alone."""
     attempts = attempts_in(journal)
     decided = sorted((a for a in attempts if a.decided), key=lambda attempt: attempt.started.action == "resume")
     shown = decided[:_MAX_DECISIONS]
     incidents = incidents_in(journal, retractions)
     most_harmful = sorted(incidents, key=lambda incident: -len(incident.losses))[:_MAX_INCIDENTS]
-    write_page(
-        path,
-        "run.html",
-        run=run,
-        settings=plan.settings,
-        failed=failed_without_fault(journal, plan.settings),
-        attempts=attempts,
-        faults=sum(bool(call.fault) for attempt in attempts for call in attempt.calls),
-        errors=Counter(a.outcome.error.kind for a in attempts if a.outcome and a.outcome.error).most_common(),
-        timeline=draw_timeline(journal, attempts, incidents),
-        decided=decided,
-        shown=set(shown),
-        lineage=_trace_lineage(attempts, shown),
-        counterfactuals=replay_choices(plan, options, simulated, shown),
-        incidents=sorted(most_harmful, key=lambda incident: incident.t),
-        all_incidents=len(incidents),
-        rounds=_prune_outcomes(run.rounds),
-        quoted=shlex.quote,
-    )
+    return {
+        "run": run,
+        "is_real": run.seed is None,
+        "attempts": attempts,
+        "faults": sum(bool(call.fault) for attempt in attempts for call in attempt.calls),
+        "errors": Counter(a.outcome.error.kind for a in attempts if a.outcome and a.outcome.error).most_common(),
+        "timeline": draw_timeline(journal, attempts, incidents),
+        "decided": decided,
+        "shown": set(shown),
+        "lineage": _trace_lineage(attempts, shown),
+        "incidents": sorted(most_harmful, key=lambda incident: incident.t),
+        "all_incidents": len(incidents),
+        "rounds": _prune_outcomes(run.rounds),
+        "outside_rounds": _outside_rounds(run, journal),
+        "quoted": shlex.quote,
+    }
+
+
+def _outside_rounds(run: Run, journal: Journal) -> list["OutcomeNode"]:
+    """The outcomes that a `Session` gave before any coordinator began a round."""
+    first_round = journal.of(RoundBegan)[0].id if run.rounds else len(journal.records)
+    return [OutcomeNode(ended.outcome, []) for ended in journal.of(Ended) if ended.id < first_round]
 
 
 @dataclass

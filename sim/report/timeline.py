@@ -181,7 +181,7 @@ def draw_timeline(journal: Journal, attempts: Sequence[AttemptView], incidents: 
     marks = sum(1 + len(attempt.calls) for path in paths for attempt in by_task[path])
 
     def tree_order(lane: Lane) -> list[int]:
-        return [by_task[path][0].started.id for path in ancestry(lane.path)]
+        return [by_task[path][0].started.id for path in ancestry(lane.path) if path in by_task]
 
     ends = {attempt.round: attempt.end for attempt in sorted(attempts, key=lambda attempt: attempt.end)}
     rounds = [(began, ends.get(began.number, began.t)) for began in journal.of(RoundBegan)]
