@@ -1,6 +1,7 @@
 """A failure to inject, and its one-line form: TASK:KIND[@AT][,key=value]..."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
@@ -63,6 +64,18 @@ class Fault(Strict):
         options = self.model_dump(include=set(_OPTIONS), exclude_defaults=True)
         suffixes = [f",{key}={str(value).removesuffix('.0')}" for key, value in options.items()]
         return f"{self.task}:{self.kind}@{self.at}" + "".join(suffixes)
+
+
+def parse_faults(specs: Iterable[str | Fault]) -> tuple[Fault, ...]:
+    """The faults that a user has given as `faults=`. One may stand alone."""
+    if isinstance(specs, str | Fault) or not isinstance(specs, Iterable):
+        specs = [specs]
+    faults = []
+    for spec in specs:
+        if not isinstance(spec, str | Fault):
+            raise InputError(f'`faults` has a {type(spec).__name__}; give a list of text, such as ["logs:hang@3"]')
+        faults.append(Fault.parse(spec) if isinstance(spec, str) else spec)
+    return tuple(faults)
 
 
 def _fields(spec: str) -> dict[str, Any]:

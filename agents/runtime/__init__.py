@@ -13,6 +13,7 @@ from relevo.agents.runtime.bridge import (
     warn,
 )
 from relevo.agents.runtime.coordinator import MAX_DEPTH, MAX_REOPENINGS
+from relevo.agents.runtime.fault_targets import check_faults, task_paths
 from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.naming import Naming, check_naming, fill
 from relevo.agents.runtime.run import ActiveRun, coordinate, open_run
@@ -31,6 +32,7 @@ __all__ = [
     "Task",
     "begin_call",
     "came_from_a_call",
+    "check_faults",
     "check_naming",
     "check_order",
     "check_tasks",
@@ -44,6 +46,7 @@ __all__ = [
     "may_answer_anew",
     "open_run",
     "set_answer",
+    "task_paths",
     "terms_of",
     "tool",
     "warn",

@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
 
+from relevo.agents.calls import FaultInjector, StageFactory
 from relevo.agents.runtime.api import Task, check_tasks
 from relevo.agents.runtime.coordinator import Coordinator
+from relevo.agents.runtime.fault_targets import task_paths
 from relevo.agents.runtime.host import Host, random_jitter, start_real_clock
 from relevo.agents.runtime.result import build_run
 from relevo.agents.runtime.working_folder import check_working_folder
@@ -29,10 +31,12 @@ from relevo.agents.state import Noted, RunBegan, State
 from relevo.agents.tracing import TraceTarget, tracing
 from relevo.schemas.decision import Limits, Policy
 from relevo.schemas.errors import InputError
+from relevo.schemas.fault import Fault, parse_faults
 from relevo.schemas.run import Run
 from relevo.schemas.settings import DEFAULT_MAX_ROUNDS, Settings
 from relevo.schemas.text import encodable
 from relevo.schemas.validation import explained
+from relevo.sim.scenario import check_faults
 
 if TYPE_CHECKING:
     from relevo.agents.store import StoreWriter
@@ -50,12 +54,14 @@ async def coordinate(
     versions: Versions = file_version,
     max_concurrency: int | None = None,
     max_tokens: int | None = None,
+    faults: Iterable[str | Fault] = (),
 ) -> Run:
     """Runs tasks in rounds, under asyncio or trio, until each is complete or has given up.
 
     `store` is a file that keeps the run, so that the same call goes on from where an earlier process stopped.
     `versions` gives a source's version now, or None if it has none. By default `file:` sources are hashed from disk.
     `max_concurrency` limits the attempts that run at once, and `max_tokens` stops the run when it has used so many.
+    `faults` are injected as in `simulate`, and take real time.
     """
     tasks = check_tasks(tasks)
     if versions is not None and not callable(versions):
@@ -67,18 +73,24 @@ async def coordinate(
             max_rounds=max_rounds,
             max_concurrency=max_concurrency,
             max_tokens=max_tokens,
+            faults=parse_faults(faults),
         )
+    check_faults(settings.faults, dict(task_paths(tasks)))
     if versions is file_version:
         versions = FileVersions([store, trace, getattr(trace, "name", None)])
     decide = resolve_policy(policy, settings.policy)
+    injector = FaultInjector(settings.faults)
+    stages: list[StageFactory] = [injector] if settings.faults else []
     host = Host(
-        start_real_clock, lambda _, signals: ask(decide, signals), policy_name(policy), versions, jitter=random_jitter
+        start_real_clock, lambda _, signals: ask(decide, signals), policy_name(policy), versions, stages, random_jitter
     )
     with open_run(host, settings, trace, store) as active:
         coordinator = active.coordinator
         coordinator.begin(tasks)
         while await coordinator.prepare_round():
             await coordinator.run_round()
+        for message in injector.warnings(active.state.journal):
+            active.state.write(Noted("warning", {"message": message}))
         return active.finish(active.result(coordinator.stopped))
 
 

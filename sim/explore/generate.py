@@ -24,7 +24,8 @@ from relevo.sim.explore.trial import Trial
 
 _MAX_MOMENTS = 500
 _MAX_GLOB_CHARS = 400
-FAULT_KINDS: tuple[FaultKind, ...] = get_args(FaultKind)
+# Only the user knows which wrong result is plausible, so `returns` is left out.
+FAULT_KINDS: tuple[FaultKind, ...] = tuple(kind for kind in get_args(FaultKind) if kind != "returns")
 
 _DAY_S = 86400
 _ENABLED_SHARES = (0.15, 0.4, 0.8)

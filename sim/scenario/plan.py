@@ -9,16 +9,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from relevo.agents.runtime import Task, check_tasks
+from relevo.agents.runtime import Task, check_faults, check_tasks, task_paths
 from relevo.agents.user_code import blamed, is_reference, load_object
 from relevo.schemas.errors import InputError, NestedInputError, unknown
-from relevo.schemas.fault import Fault
+from relevo.schemas.fault import Fault, parse_faults
 from relevo.schemas.files import read_text
 from relevo.schemas.scenario import Scenario, Script
 from relevo.schemas.settings import Event, Settings
 from relevo.schemas.text import encodable
 from relevo.schemas.validation import explained
-from relevo.sim.scenario.fault_targets import check_faults
 from relevo.sim.scenario.validate import check_scripts, walk
 from relevo.sim.scenario.yaml_loader import Document
 
@@ -42,7 +41,7 @@ class Plan:
             return None
         tasks = self.make_tasks()
         if self.settings.faults:
-            check_faults(self.settings.faults, dict(_paths(tasks)))
+            check_faults(self.settings.faults, dict(task_paths(tasks)))
         return tasks
 
     def with_settings(self, changes: Mapping[str, object]) -> "Plan":
@@ -62,11 +61,10 @@ class Plan:
 
     def adding(self, faults: Iterable[str | Fault] = (), events: Iterable[Mapping[str, Any] | Event] = ()) -> "Plan":
         """A plan with more faults and events."""
-        specs = [faults] if isinstance(faults, str) else faults
         events = [events] if isinstance(events, Mapping) else events
         with explained(Event):
             more = {
-                "faults": self.settings.faults + tuple(Fault.parse(f) if isinstance(f, str) else f for f in specs),
+                "faults": self.settings.faults + parse_faults(faults),
                 "events": self.settings.events + tuple(map(Event.model_validate, events)),
             }
         return replace(self, settings=self.settings.model_copy(update=more))._checked()
@@ -146,9 +144,3 @@ def _with_value(fields: Mapping[str, Any], path: list[str], value: object) -> di
     if rest:
         value = _with_value(dict(inner) if isinstance(inner, BaseModel | dict) else {}, rest, value)
     return {**fields, key: value}
-
-
-def _paths(tasks: Iterable[Task], prefix: str = "") -> Iterator[tuple[str, bool]]:
-    for task in tasks:
-        yield prefix + task.id, task.body is not None
-        yield from _paths(task.alternatives, f"{prefix}{task.id}/")

@@ -1,8 +1,9 @@
 """Checking that each fault is aimed at a task that may exist."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from relevo.agents.calls import glob
+from relevo.agents.runtime.api import Task
 from relevo.schemas.errors import NestedInputError, unknown
 from relevo.schemas.fault import Fault
 
@@ -21,3 +22,10 @@ def check_faults(faults: Iterable[Fault], paths: dict[str, bool]) -> None:
         )
         if not could_match:
             raise NestedInputError(f"in fault {str(fault)!r}, {unknown('task', fault.task, paths)}", ("faults", place))
+
+
+def task_paths(tasks: Iterable[Task], prefix: str = "") -> Iterator[tuple[str, bool]]:
+    """The path of each Python task, and whether it has a body, which may delegate."""
+    for task in tasks:
+        yield prefix + task.id, task.body is not None
+        yield from task_paths(task.alternatives, f"{prefix}{task.id}/")
