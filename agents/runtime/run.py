@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from relevo.agents.calls import FaultInjector, StageFactory
 from relevo.agents.runtime.api import Task, check_tasks
 from relevo.agents.runtime.coordinator import Coordinator
-from relevo.agents.runtime.fault_targets import task_paths
+from relevo.agents.runtime.fault_targets import check_faults, task_paths
 from relevo.agents.runtime.host import Host, random_jitter, start_real_clock
 from relevo.agents.runtime.result import build_run
 from relevo.agents.runtime.working_folder import check_working_folder
@@ -36,7 +36,6 @@ from relevo.schemas.run import Run
 from relevo.schemas.settings import DEFAULT_MAX_ROUNDS, Settings
 from relevo.schemas.text import encodable
 from relevo.schemas.validation import explained
-from relevo.sim.scenario import check_faults
 
 if TYPE_CHECKING:
     from relevo.agents.store import StoreWriter

@@ -15,6 +15,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, Literal, TypeVar
 
+from relevo.agents.runtime import check_faults
 from relevo.agents.session import policy_name
 from relevo.agents.state import Declared
 from relevo.schemas.decision import Policy
@@ -31,7 +32,7 @@ from relevo.sim.explore.shrink import REPEATS, Finding, Findings
 from relevo.sim.explore.trial import Trial, TrialRunner, format_event
 from relevo.sim.parallel import anchored, check_workers, portable_plan, portable_policy, run_batches, run_here
 from relevo.sim.run import Options, Simulated, run_plan
-from relevo.sim.scenario import Target, check_faults, load_plan
+from relevo.sim.scenario import Target, load_plan
 
 _REPLAY_KEYS = ("faults", "events", "shuffle")
 B = TypeVar("B")

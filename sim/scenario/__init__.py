@@ -1,8 +1,7 @@
 """Reading and checking what to simulate."""
 
-from relevo.sim.scenario.fault_targets import check_faults
 from relevo.sim.scenario.plan import Plan, Target, bundled, load_plan
 from relevo.sim.scenario.validate import walk
 from relevo.sim.scenario.yaml_loader import Document
 
-__all__ = ["Document", "Plan", "Target", "bundled", "check_faults", "load_plan", "walk"]
+__all__ = ["Document", "Plan", "Target", "bundled", "load_plan", "walk"]
