@@ -35,6 +35,11 @@ def load_object(reference: str) -> Any:
     return getattr(module, name)
 
 
+def is_script(module: str) -> bool:
+    """Whether a module is a file that was run by its path, by Python or by `load_object`."""
+    return module == "__main__" or module.startswith(_MODULE_PREFIX)
+
+
 def forget_loaded_files() -> None:
     """Has each file run again when it is next named."""
     for name in [name for name in list(sys.modules) if name.startswith(_MODULE_PREFIX)]:

@@ -16,6 +16,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path, PurePath
+from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
@@ -45,6 +46,7 @@ _TAGS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "decimal": (Decimal, str, Decimal),
     "uuid": (UUID, str, UUID),
     "path": (PurePath, str, Path),
+    "namespace": (SimpleNamespace, vars, lambda fields: SimpleNamespace(**fields)),
 }
 
 
@@ -56,32 +58,37 @@ def detached(value: Any) -> Any:
     return value
 
 
-def dump(value: object, lost: set[str], above: tuple[int, ...] = ()) -> Any:
-    """`value` as JSON data. A part that cannot be kept becomes its repr, and its type's name is added to `lost`."""
+def dump(
+    value: object, lost: set[str], above: tuple[int, ...] = (), *, describe: Callable[[object], str] = repr
+) -> Any:
+    """`value` as JSON data. A part that cannot be kept is described instead, and its type's name is added to `lost`."""
     if _is_plain(value):
         return value
     if len(above) < _MAX_DEPTH and id(value) not in above:
         with suppress(Exception):  # Whatever a user's object does when it is read, its effect has happened.
-            return _take_apart(value, lambda part: dump(part, lost, (*above, id(value))))
+            return _take_apart(value, lambda part: dump(part, lost, (*above, id(value)), describe=describe))
     lost.add(type(value).__qualname__)
     with suppress(Exception):
-        return one_line(repr(value), _MAX_REPR_CHARS)
+        return one_line(describe(value), _MAX_REPR_CHARS)
     return f"<{type(value).__qualname__}>"
 
 
-def load(data: Any) -> Any:
+def load(data: Any, find_class: Callable[[str], Any] | None = None) -> Any:
+    """With `find_class`, an object that cannot be put together raises `LookupError`, and does not become a dict."""
     if isinstance(data, list):
-        return [load(part) for part in data]
+        return [load(part, find_class) for part in data]
     if not isinstance(data, dict):
         return data
     if "$" not in data:
-        return {key: load(part) for key, part in data.items()}
-    content = load(data["is"])
+        return {key: load(part, find_class) for key, part in data.items()}
+    content = load(data["is"], find_class)
     with suppress(Exception):  # Its class has gone, or has changed since.
         if "class" in data:
-            return _rebuild(_loaded(data["class"]), content)
+            return _rebuild((find_class or loaded_class)(data["class"]), content)
         _, _, restore = _TAGS[data["$"]]
         return restore(content)
+    if find_class:
+        raise LookupError(data.get("class", data["$"]))
     return content
 
 
@@ -120,7 +127,7 @@ def _fields(value: Any) -> dict[str, Any] | None:
     return None
 
 
-def _loaded(name: str) -> Any:
+def loaded_class(name: str) -> Any:
     module, _, path = name.partition(":")
     found = sys.modules[module]
     for part in path.split("."):

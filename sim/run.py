@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 import anyio
 
 from relevo.agents.calls import FaultInjector
+from relevo.agents.recording import Replay
 from relevo.agents.runtime import ActiveRun, Host, Task, open_run
 from relevo.agents.session import abandon, ask, names, policy_name, resolve_policy, standing_claims
 from relevo.agents.state import Ended, Entry, Flag, Journal, Noted, RunBegan
@@ -23,7 +24,7 @@ from relevo.schemas.fault import Fault
 from relevo.schemas.run import Run, Violation
 from relevo.schemas.text import count, encodable
 from relevo.sim.checks import check_invariants, score, unmet
-from relevo.sim.clock import Stuck, VirtualLoop, rarer_collections
+from relevo.sim.clock import Stuck, VirtualLoop, offline, rarer_collections
 from relevo.sim.scenario import Plan, Target, load_plan
 from relevo.sim.world import World, scripted_tasks
 
@@ -71,13 +72,14 @@ def simulate(
     shuffle: bool = False,
     max_concurrency: int | None = None,
     max_tokens: int | None = None,
+    recording: str | os.PathLike[str] | None = None,
 ) -> Run:
     """Runs tasks or a scenario on the virtual clock, injects faults, and checks the invariants.
 
     `target` is a list of tasks, a function that returns one, or a scenario: its name, its path or its content as a
     dict. `faults`, `events` and `constraints` add to a scenario's own. `settings` changes any other part of it, by
     dotted keys such as `model.trust_stale`. `store` is a file that keeps the run, to go on from later. The tools of
-    Python tasks really run.
+    Python tasks really run, unless a `recording` that `coordinate` made answers for them.
     """
     if not isinstance(seed, Integral):
         raise InputError(f"the seed is {seed!r}; give a whole number")
@@ -92,7 +94,7 @@ def simulate(
     added = names(constraints)
     if added:
         changes["constraints"] = plan.settings.constraints + added
-    plan = plan.with_settings(changes).adding(faults, events)
+    plan = plan.with_settings(changes).adding(faults, events).with_recording(recording)
     with rarer_collections():
         return run_plan(plan, Options(int(seed), policy, shuffle, trace=trace, store=store)).run
 
@@ -110,6 +112,7 @@ class _Simulation:
         self._loop = VirtualLoop(random.Random(options.seed) if options.shuffle else None)
         self._world = World(self._loop, plan.settings, options.seed)
         self._injector = FaultInjector(plan.settings.faults)
+        self._replay = Replay(plan.recording) if plan.recording else None
         self._forced = dict(options.forced)
         """The forced decisions that have not been made yet."""
         self._violations: list[Violation] = []
@@ -125,14 +128,15 @@ class _Simulation:
             self._start_clock,
             self._decide,
             policy_name(options.policy),
-            stages=[self._injector],
+            versions=self._replay.version if self._replay else None,
+            stages=[self._injector, self._replay] if self._replay else [self._injector],
             seed=options.seed,
             may_use_threads=not self._is_scripted,
         )
         try:
             with rarer_collections(), open_run(host, self._plan.settings, options.trace, options.store) as active:
                 stored_rounds = active.state.round
-                stopped = self._play(active)
+                stopped = self._play_offline(active, self._replay) if self._replay else self._play(active)
                 for message in self._warnings(active, stored_rounds):
                     active.state.write(Noted("warning", {"message": message}))
                 run = active.finish(self._judge(active, active.result(stopped)))
@@ -150,6 +154,13 @@ class _Simulation:
         if action:
             return Decision(action=action, reasons=[Reason(code="forced", detail="the policy was overruled")])
         return ask(self._policy, signals)
+
+    def _play_offline(self, active: ActiveRun, replay: Replay) -> Literal["max_rounds", "max_tokens", "stuck"] | None:
+        with offline() as guard:
+            stopped = self._play(active)
+        if guard.has_refused:
+            replay.note_connection(active.state)
+        return stopped
 
     def _play(self, active: ActiveRun) -> Literal["max_rounds", "max_tokens", "stuck"] | None:
         state = active.state
@@ -185,6 +196,7 @@ class _Simulation:
         journal, name = active.state.journal, self._plan.settings.name
         found = [*self._injector.warnings(journal), *self._world.warnings(is_scripted=self._is_scripted)]
         found += self._loop.warnings
+        found += self._replay.warnings if self._replay else ()
         for task, number in self._forced:
             if not 0 < number <= stored_rounds:
                 found.append(f"no decision was made for {task} in round {number}, so none was forced")

@@ -2,11 +2,12 @@
 
 from relevo.agents.calls.disk import Disk
 from relevo.agents.calls.faults import FaultInjector, glob, strike
+from relevo.agents.calls.fingerprint import bound_arguments, short_hash
 from relevo.agents.calls.idempotency import Idempotency, SharedEffects
 from relevo.agents.calls.invocation import Invocation, Stage, StageFactory, enclosing_call
 from relevo.agents.calls.pipeline import Pipeline
 from relevo.agents.calls.scope import AttemptScope, EventLoop
-from relevo.agents.calls.sources import SourceWatcher
+from relevo.agents.calls.sources import OnVersion, SourceWatcher
 from relevo.agents.calls.tokens import Budget, usage_of
 
 __all__ = [
@@ -17,13 +18,16 @@ __all__ = [
     "FaultInjector",
     "Idempotency",
     "Invocation",
+    "OnVersion",
     "Pipeline",
     "SharedEffects",
     "SourceWatcher",
     "Stage",
     "StageFactory",
+    "bound_arguments",
     "enclosing_call",
     "glob",
+    "short_hash",
     "strike",
     "usage_of",
 ]

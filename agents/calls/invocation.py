@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from relevo.agents.session import Failure
 from relevo.agents.state import Call, Entry, Started, State
 
 
@@ -34,6 +35,8 @@ class Invocation:
     """The exceptions that put the tool off before it has done anything."""
     is_metered: bool = False
     """It is a model request whose tokens are to be read from its result."""
+    request: Any = None
+    """For an adapter's model request, the instructions and messages that it sends."""
     origin: object = None
     """The user's own function, if `fn` only wraps it."""
     covers: object = None
@@ -59,6 +62,7 @@ class Invocation:
     is_held_back: bool = False
     """It is an effect that may not run yet, as its start is not on disk."""
     result: Any = None
+    error: BaseException | None = None
     may_have_run: bool = False
     late_error: Exception | None = None
     """What the agent is told of an effect that finished, but not in time."""
@@ -93,6 +97,9 @@ enclosing_call: ContextVar[Invocation | None] = ContextVar("relevo_enclosing_cal
 
 class Stage:
     """One concern of the pipeline, such as effects or faults. It overrides the steps that it has a part in."""
+
+    failure: Failure | None = None
+    """Why the stage has ended its attempt. This stands even if the agent catches what was raised."""
 
     async def admit(self, call: Invocation) -> None:
         """Before the call is recorded. If this raises, the call never began."""

@@ -269,7 +269,9 @@ class Pipeline:
                 kind = "timeout"
         else:
             self.failed_calls.append((error, call.record))
+        call.error = error
         self._close(call, kind)
+        call.error = None  # Its traceback holds the call.
 
     def _close(self, call: Invocation, error: ErrorKind | None) -> None:
         self._driven.pop(call, None)

@@ -16,13 +16,18 @@ from relevo.agents.session import FileVersions, Versions, check_version, version
 from relevo.agents.state import Noted, State
 from relevo.schemas.errors import InputError
 
+OnVersion = Callable[[str, str | None], None]
+
 _HASHING_THREADS = 2
 
 
 class SourceWatcher:
     """Watches the sources of one run. A failure of the user's `versions` is no agent's fault, so it goes to `halt`."""
 
-    def __init__(self, state: State, versions: Versions, halt: Callable[[BaseException], None]) -> None:
+    def __init__(
+        self, state: State, versions: Versions, halt: Callable[[BaseException], None], on_version: OnVersion | None
+    ) -> None:
+        self._on_version = on_version
         self._state = state
         self._versions = versions
         self._files = versions if isinstance(versions, FileVersions) else None
@@ -89,8 +94,12 @@ class SourceWatcher:
 
     async def _version(self, source: str) -> str | None:
         if self._files and not self._files.is_quick(source):
-            return await anyio.to_thread.run_sync(self._files, source, abandon_on_cancel=True, limiter=self._threads)
-        return version_of(self._versions, source)
+            version = await anyio.to_thread.run_sync(self._files, source, abandon_on_cancel=True, limiter=self._threads)
+        else:
+            version = version_of(self._versions, source)
+        if self._on_version:
+            self._on_version(source, version)
+        return version
 
     def _known(self, source: str) -> str | None:
         known = self._state.ledger.sources.get(source)

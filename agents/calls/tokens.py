@@ -6,6 +6,7 @@ import anyio.lowlevel
 
 from relevo.agents.calls.invocation import Invocation, Stage
 from relevo.agents.errors import Halted
+from relevo.agents.session import Failure
 from relevo.agents.state import Call, Spent, Started, State
 
 _INPUT = ("input_tokens", "prompt_tokens", "prompt_token_count")
@@ -54,12 +55,11 @@ class Budget(Stage):
     """Refuses each new call of an attempt once the run has used `max_tokens`. An effect under way may finish."""
 
     def __init__(self, state: State, max_tokens: int) -> None:
-        self.has_refused = False
         self._state = state
         self._max_tokens = max_tokens
 
     async def admit(self, call: Invocation) -> None:
         if self._state.sessions.tokens_used >= self._max_tokens and not call.is_inside_an_effect:
-            self.has_refused = True
+            self.failure = Failure("cancelled", f"the run has used its budget of {self._max_tokens:,} tokens")
             await anyio.lowlevel.checkpoint()
             raise Halted

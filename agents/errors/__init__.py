@@ -1,7 +1,7 @@
 """Relevo's exceptions, and telling what kind of failure any exception is."""
 
 from relevo.agents.errors.diagnosis import Diagnosis, classify
-from relevo.agents.errors.exceptions import EarlyReturn, Halted, ToolError, is_cancellation, is_pause, leaves
+from relevo.agents.errors.exceptions import EarlyReturn, Halted, ToolError, attribute, is_cancellation, is_pause, leaves
 from relevo.agents.errors.statuses import kind_of_status
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "EarlyReturn",
     "Halted",
     "ToolError",
+    "attribute",
     "classify",
     "is_cancellation",
     "is_pause",

@@ -63,10 +63,10 @@ class Attempt:
     """One try at a task. A subtask's attempt has a `parent`, and is handed the claims in `handed_down`."""
 
     __slots__ = (
-        "_budget",
         "_delegations",
         "_effects",
         "_has_slot",
+        "_stages",
         "_supervisor",
         "answer",
         "children",
@@ -178,9 +178,9 @@ class Attempt:
         self.started = started = supervisor.start(self)
         self._effects = Idempotency(state, started, supervisor.effects)
         stages = list(filter(None, [make_stage(state, started) for make_stage in host.stages]))
-        self._budget = Budget(state, supervisor.max_tokens) if supervisor.max_tokens else None
-        if self._budget:
-            stages.insert(0, self._budget)
+        if supervisor.max_tokens:
+            stages.insert(0, Budget(state, supervisor.max_tokens))
+        self._stages = stages
         if self.parent is None:
             enclosing_call.set(None)  # The whole run may be inside a tool of another run.
         self.pipeline = Pipeline(state, started, self.scope, supervisor.sources, self._effects, stages, host.disk)
@@ -236,8 +236,9 @@ class Attempt:
     def _failure(self, raised: BaseException | None) -> Failure | None:
         if self._effects.stale_effect:
             return diagnose(self._effects.stale_effect, self.pipeline.failed_calls)
-        if self._budget and self._budget.has_refused:
-            return Failure("cancelled", f"the run has used its budget of {self._supervisor.max_tokens:,} tokens")
+        for stage in self._stages:
+            if stage.failure:
+                return stage.failure
         failure = diagnose(raised, self.pipeline.failed_calls) if raised else None
         if failure is None:
             return self._overrun()

@@ -66,7 +66,7 @@ class Coordinator:
         """Declares the top-level tasks."""
         self.loop = EventLoop.running()
         if self.host.versions:
-            self.sources = SourceWatcher(self.state, self.host.versions, self.halt)
+            self.sources = SourceWatcher(self.state, self.host.versions, self.halt, self.host.on_version)
         self.tasks = by_state = {self._declare(task, None): task for task in tasks}
         needs_attempt, by_path = self.state.tasks.needs_attempt, self.state.tasks.by_path
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from relevo.agents.calls import Disk, StageFactory
+from relevo.agents.calls import Disk, OnVersion, StageFactory
 from relevo.agents.session import Versions
 from relevo.schemas.decision import Decision, Signals
 
@@ -30,6 +30,8 @@ class Host:
     """Says how the session of the task at a path goes on."""
     policy_name: str
     versions: Versions | None = None
+    on_version: OnVersion | None = None
+    """Is told each version that is seen."""
     stages: Sequence[StageFactory] = ()
     jitter: Callable[[float], float] | None = None
     """Gives what to add to a wait before a retry, so that tasks which failed together do not retry together."""

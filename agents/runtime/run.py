@@ -10,6 +10,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
 
 from relevo.agents.calls import FaultInjector, StageFactory
+from relevo.agents.recording import Recorder
 from relevo.agents.runtime.api import Task, check_tasks
 from relevo.agents.runtime.coordinator import Coordinator
 from relevo.agents.runtime.fault_targets import check_faults, task_paths
@@ -54,13 +55,14 @@ async def coordinate(
     max_concurrency: int | None = None,
     max_tokens: int | None = None,
     faults: Iterable[str | Fault] = (),
+    record: str | os.PathLike[str] | None = None,
 ) -> Run:
     """Runs tasks in rounds, under asyncio or trio, until each is complete or has given up.
 
     `store` is a file that keeps the run, so that the same call goes on from where an earlier process stopped.
     `versions` gives a source's version now, or None if it has none. By default `file:` sources are hashed from disk.
     `max_concurrency` limits the attempts that run at once, and `max_tokens` stops the run when it has used so many.
-    `faults` are injected as in `simulate`, and take real time.
+    `faults` are injected as in `simulate`, and take real time. `record` is a file for every call, to replay later.
     """
     tasks = check_tasks(tasks)
     if versions is not None and not callable(versions):
@@ -76,19 +78,28 @@ async def coordinate(
         )
     check_faults(settings.faults, dict(task_paths(tasks)))
     if versions is file_version:
-        versions = FileVersions([store, trace, getattr(trace, "name", None)])
+        versions = FileVersions([store, record, trace, getattr(trace, "name", None)])
     decide = resolve_policy(policy, settings.policy)
     injector = FaultInjector(settings.faults)
+    recorder = None if record is None else Recorder(record)
     stages: list[StageFactory] = [injector] if settings.faults else []
     host = Host(
-        start_real_clock, lambda _, signals: ask(decide, signals), policy_name(policy), versions, stages, random_jitter
+        start_real_clock,
+        lambda _, signals: ask(decide, signals),
+        policy_name(policy),
+        versions,
+        on_version=recorder.note_version if recorder else None,
+        stages=[*stages, recorder] if recorder else stages,
+        jitter=random_jitter,
     )
-    with open_run(host, settings, trace, store) as active:
+    with open_run(host, settings, trace, store) as active, ExitStack() as stack:
+        if recorder:
+            stack.enter_context(recorder.writing(active.state, [task.id for task in tasks]))
         coordinator = active.coordinator
         coordinator.begin(tasks)
         while await coordinator.prepare_round():
             await coordinator.run_round()
-        for message in injector.warnings(active.state.journal):
+        for message in (*injector.warnings(active.state.journal), *(recorder.warnings if recorder else ())):
             active.state.write(Noted("warning", {"message": message}))
         return active.finish(active.result(coordinator.stopped))
 

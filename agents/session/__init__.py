@@ -17,7 +17,7 @@ from relevo.agents.session.sources import (
 )
 from relevo.agents.session.standalone import StandaloneSession
 from relevo.agents.session.summary import public, standing_claims, summarize_run, summarize_session
-from relevo.agents.session.summary_text import with_text
+from relevo.agents.session.summary_text import is_summary_line, with_text
 
 __all__ = [
     "MAX_ANSWER_CHARS",
@@ -44,6 +44,7 @@ __all__ = [
     "file_version",
     "hand_up",
     "is_file_version",
+    "is_summary_line",
     "latest_outcome",
     "names",
     "oldest_innermost",

@@ -16,6 +16,14 @@ _EFFECT_WORDS = {
     "running": "Under way, do not repeat",
     "unknown": "Unknown whether done, do not repeat",
 }
+_LINE_STARTS = (
+    *(f"{label} [" for label in (*_LABELS.values(), "Discarded", "Pending", "Seen")),
+    *(f"{label}: " for label in (*_EFFECT_WORDS.values(), "Goal", "Constraint", "Last error", "Not shown")),
+)
+
+
+def is_summary_line(line: str) -> bool:
+    return line.startswith(_LINE_STARTS)
 
 
 def with_text(summary: Summary, notes: Sequence[str] = ()) -> Summary:

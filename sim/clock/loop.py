@@ -30,6 +30,7 @@ from relevo.agents.user_code import describe
 from relevo.sim.clock import ordering
 from relevo.sim.clock.generators import Generators
 from relevo.sim.clock.handles import Handle, TimerHandle
+from relevo.sim.clock.network import LOOP_IO
 from relevo.sim.clock.stacks import coroutines_of_as_completed, future_being_wrapped
 from relevo.sim.clock.threads import Threads
 
@@ -371,7 +372,10 @@ class VirtualLoop(_EventLoop):  # type: ignore[misc]
         raise RuntimeError("an agent cannot stop the event loop, which the whole run shares; return or raise instead")
 
     def _refuse_io(self, *args: object, **kwargs: object) -> NoReturn:
-        raise RuntimeError("sockets and subprocesses need the real clock; use relevo.coordinate, or a fake tool")
+        sys.audit(LOOP_IO)
+        raise RuntimeError(
+            "sockets and subprocesses need the real clock; use relevo.coordinate, a recording or a fake tool"
+        )
 
     add_reader = add_writer = remove_reader = remove_writer = getaddrinfo = getnameinfo = _refuse_io
     create_connection = create_datagram_endpoint = create_server = connect_accepted_socket = _refuse_io

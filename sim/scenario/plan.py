@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from relevo.agents.recording import Recording, load_recording
 from relevo.agents.runtime import Task, check_faults, check_tasks, task_paths
 from relevo.agents.user_code import blamed, is_reference, load_object
 from relevo.schemas.errors import InputError, NestedInputError, unknown
@@ -34,6 +35,7 @@ class Plan:
     settings: Settings
     scripts: Sequence[Script] = ()
     make_tasks: Callable[[], Sequence[Task]] | None = None
+    recording: Recording | None = None
 
     def python_tasks(self) -> Sequence[Task] | None:
         """The tasks for one run, or None if the plan has scripts."""
@@ -42,7 +44,17 @@ class Plan:
         tasks = self.make_tasks()
         if self.settings.faults:
             check_faults(self.settings.faults, dict(task_paths(tasks)))
+        if self.recording:
+            self.recording.check_tasks(task.id for task in tasks)
         return tasks
+
+    def with_recording(self, path: str | os.PathLike[str] | None) -> "Plan":
+        """A plan whose calls are answered from a recording, if one is given."""
+        if path is None:
+            return self
+        if self.make_tasks is None:
+            raise InputError(f"{path}: a scenario's steps are not replayed; give the Python tasks that were recorded")
+        return replace(self, recording=load_recording(path))
 
     def with_settings(self, changes: Mapping[str, object]) -> "Plan":
         """A plan with some settings changed, each named by a dotted key such as `model.trust_stale`."""

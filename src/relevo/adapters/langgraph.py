@@ -125,10 +125,10 @@ class RelevoMiddleware(AgentMiddleware[Any, Any, Any]):
         if calls is None:
             return await handler(request)
         names = [tool.name for tool in request.tools if isinstance(tool, BaseTool)]
-        run = _own_run(calls)
+        run, sent = _own_run(calls), [request.system_message, request.messages]
         if run is None:
             calls.roles.note_tools(names)
-            return await calls.request(partial(handler, request), shown=_reply, check=_check)
+            return await calls.request(partial(handler, request), sent, shown=_reply, check=_check)
 
         def check(response: ModelResponse[Any]) -> None:
             is_final = not getattr(_reply(response), "tool_calls", None)
@@ -143,7 +143,7 @@ class RelevoMiddleware(AgentMiddleware[Any, Any, Any]):
         send = partial(handler, request.override(tools=[*request.tools, *run.tools.values()]))
         run.failed_request = None
         try:
-            return await calls.request(send, shown=_reply, check=check)
+            return await calls.request(send, sent, shown=_reply, check=check)
         except Exception as error:
             run.failed_request = error
             raise

@@ -42,6 +42,9 @@ async def use(calls: Calls, call: ToolCall, run: Callable[[], Awaitable[Any]], *
     name = call["name"]
     result = await calls.use(name, call["args"], run, shown=_shown, failure=_error, stored_as=_stored, **terms)
     if not isinstance(result, Repeat):
+        messages = messages_in(result)
+        if messages and all(message.tool_call_id != call["id"] for message in messages):
+            messages[-1].tool_call_id = str(call["id"])  # A recorded result names the call that it answered then.
         return result
     command = result.result
     if not isinstance(command, Command):

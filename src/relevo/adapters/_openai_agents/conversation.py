@@ -13,11 +13,11 @@ from agents.run_internal.items import drop_orphan_function_calls
 from relevo import Context
 from relevo.adapters._openai_agents.runner import Copies, reachable
 from relevo.adapters._shared.history import Transcript, remembered
+from relevo.agents.recording import CUT_OFF
 from relevo.schemas.text import encodable
 
 _ITEMS = "openai-agents"
 _ACTIVE = "openai-agents/active"
-_CUT_OFF = "This call was cut off before it returned. It may or may not have run."
 
 
 class Conversation(RunHooks[Any]):
@@ -46,7 +46,7 @@ class Conversation(RunHooks[Any]):
         items = self._transcript.messages
         answered = {item["call_id"] for item in items if item.get("type") == "function_call_output"}
         notes: list[Any] = [
-            {"type": "function_call_output", "call_id": item["call_id"], "output": _CUT_OFF}
+            {"type": "function_call_output", "call_id": item["call_id"], "output": CUT_OFF}
             for item in items
             if item.get("type") == "function_call" and item["call_id"] not in answered
         ]

@@ -67,7 +67,7 @@ class CallingModel(Base):  # type: ignore[misc]
                 set_answer(calls.ctx, "".join(ItemHelpers.extract_text(item) or "" for item in output) or None)
             raise error
 
-        reply = await calls.request(send, shown=lambda reply: reply.response, check=check)
+        reply = await calls.request(send, _sent(*args, **kwargs), shown=lambda reply: reply.response, check=check)
         return reply.response
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
@@ -93,7 +93,10 @@ class CallingModel(Base):  # type: ignore[misc]
             if error := _failure(reply.stop, reply.response.output):
                 raise error
 
-        reply = await (calls.request(send, shown=lambda reply: reply.response, check=check) if calls else send())
+        if calls:
+            reply = await calls.request(send, _sent(*args, **kwargs), shown=lambda reply: reply.response, check=check)
+        else:
+            reply = await send()
         for event in reply.events:
             yield event
 
@@ -104,6 +107,10 @@ class CallingModel(Base):  # type: ignore[misc]
             return raw[0], view(raw[1], _WatchedStream)
         _note_stop(raw)
         return raw
+
+
+def _sent(system_instructions: str | None, input: object, *_: Any, **__: Any) -> list[object]:
+    return [system_instructions, input]
 
 
 class _WatchedStream(Base):  # type: ignore[misc]

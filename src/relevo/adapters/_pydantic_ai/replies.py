@@ -30,7 +30,9 @@ class Replies:
     def forget(self) -> None:
         self.last = self.error = None
 
-    async def request(self, send: Callable[[], Awaitable[ModelResponse]], *, is_streamed: bool) -> ModelResponse:
+    async def request(
+        self, send: Callable[[], Awaitable[ModelResponse]], messages: list[Any], *, is_streamed: bool
+    ) -> ModelResponse:
         def check(reply: ModelResponse) -> None:
             self.last, self.error = reply, _error_in(reply, is_streamed)
             if self.error:
@@ -38,7 +40,7 @@ class Replies:
 
         self.forget()
         try:
-            return await self._calls.request(send, check=check)
+            return await self._calls.request(send, messages, check=check)
         except ToolError as error:
             if error is not self.error or self.last is None:
                 raise
@@ -59,8 +61,9 @@ class WatchedModel(WrapperModel):
         super().__init__(wrapped)
         self._replies = replies
 
-    async def request(self, *args: Any, **kwargs: Any) -> ModelResponse:
-        return await self._replies.request(partial(self.wrapped.request, *args, **kwargs), is_streamed=False)
+    async def request(self, messages: list[Any], *args: Any, **kwargs: Any) -> ModelResponse:
+        send = partial(self.wrapped.request, messages, *args, **kwargs)
+        return await self._replies.request(send, messages, is_streamed=False)
 
 
 def _error_in(reply: ModelResponse, is_streamed: bool) -> ToolError | None:

@@ -56,7 +56,8 @@ class Watcher(AbstractCapability[Any]):
         names = [tool.name for tool in (*parameters.function_tools, *parameters.output_tools)]
         self.note_tools([*names, *(name for origin in self.origins.values() for name in origin.names)])
         if request_context.streaming:  # Only here is a whole stream one awaitable.
-            return await self.replies.request(partial(handler, request_context), is_streamed=True)
+            send = partial(handler, request_context)
+            return await self.replies.request(send, request_context.messages, is_streamed=True)
         response: ModelResponse = await handler(request_context)
         return response
 

@@ -8,7 +8,7 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
@@ -96,12 +96,14 @@ class Calls:
     async def request(
         self,
         send: Callable[[], Awaitable[T]],
+        conversation: Sequence[object],
         *,
         shown: Callable[[T], object] | None = None,
         check: Callable[[T], None] | None = None,
     ) -> T:
         """Makes a model request, and counts its tokens.
 
+        `conversation` is the instructions and messages that it sends, by which a replay knows it.
         `shown` picks the part of the reply that has its usage. `check` raises a `ToolError` for a reply that is no
         success, such as one that was cut short.
         """
@@ -109,7 +111,9 @@ class Calls:
         outer = enclosing_call.get()
         if outer is None or outer.record.task != self.ctx.task:
             self.turn.begin()
-        reply: T = await self._invoke(Invocation(MODEL, send, shown=shown, check=check, is_metered=True))
+        reply: T = await self._invoke(
+            Invocation(MODEL, send, request=[conversation], shown=shown, check=check, is_metered=True)
+        )
         return reply
 
     async def use(

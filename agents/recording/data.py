@@ -1,0 +1,89 @@
+"""Arguments and results as a recording holds them: in the store's codec, less all headers and credentials."""
+
+import json
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from relevo.agents import values
+from relevo.agents.user_code import is_script
+
+_SECRET = re.compile(
+    r"(?:.*[_-])?(?:auth|authorization|cookies?|credentials?|passwd|password|secret|api[_-]?key"
+    r"|(?:access|secret|private)[_-]?key|(?:access|api|auth|bearer|refresh|session)[_-]?token)|token",
+    re.IGNORECASE,
+)
+
+
+def is_secret(name: object) -> bool:
+    return isinstance(name, str) and (_is_headers(name) or bool(_SECRET.fullmatch(name)))
+
+
+def plain(value: object) -> Any:
+    """An argument as JSON that is the same in every process. An object that is not data counts by its type alone."""
+
+    def canonical(fields: dict[str, Any]) -> Any:
+        if fields.get("$") == "object":
+            return fields["is"]
+        if fields.get("$") in ("set", "frozenset"):
+            return sorted(fields["is"], key=json.dumps)
+        return {name: None if is_secret(name) else part for name, part in fields.items()}
+
+    return rewritten(values.dump(value, set(), describe=_type_name), canonical)
+
+
+def freeze(value: object, lost: set[str]) -> Any:
+    """A result as JSON. The types of the parts that cannot be kept are added to `lost`."""
+
+    def kept(fields: dict[str, Any]) -> dict[str, Any]:
+        if fields.get("$") == "object":
+            return fields | {"class": portable(fields["class"])}
+        return {name: {} if _is_headers(name) and _is_mapping(part) else part for name, part in fields.items()}
+
+    return rewritten(values.dump(value, lost, describe=_type_name), kept)
+
+
+def thaw(data: Any) -> Any:
+    """Raises `LookupError` with a class's name, if that class is not loaded or has changed."""
+    return values.load(data, find_class)
+
+
+def portable(class_name: str) -> str:
+    """A script's module has another name in each way of running it, so its classes go by the file's name."""
+    module, _, path = class_name.partition(":")
+    return f"{_file_stem(module)}:{path}" if is_script(module) else class_name
+
+
+def find_class(name: str) -> Any:
+    module, _, path = name.partition(":")
+    if module not in sys.modules:
+        module = next((each for each in list(sys.modules) if is_script(each) and _file_stem(each) == module), module)
+    return values.loaded_class(f"{module}:{path.partition('[')[0]}")  # A generic class stands for its instances.
+
+
+def rewritten(data: Any, change: Callable[[dict[str, Any]], Any]) -> Any:
+    """A copy of JSON data, with `change` applied to each object, the innermost first."""
+    if isinstance(data, list):
+        return [rewritten(part, change) for part in data]
+    if isinstance(data, dict):
+        return change({name: rewritten(part, change) for name, part in data.items()})
+    return data
+
+
+def _is_headers(name: str) -> bool:
+    return name.lower().endswith("headers")
+
+
+def _is_mapping(data: object) -> bool:
+    """The headers of a table are a list, and are no secret."""
+    return isinstance(data, dict) and data.get("$", "dict") == "dict"
+
+
+def _type_name(value: object) -> str:
+    return f"<{type(value).__qualname__}>"
+
+
+def _file_stem(module: str) -> str:
+    return Path(getattr(sys.modules.get(module), "__file__", None) or module).stem

@@ -1,0 +1,67 @@
+"""A tool's exception, written down and raised again. An agent's `except` clauses must see what they saw before."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from relevo.agents.errors import ToolError, classify
+from relevo.agents.recording.data import find_class, freeze, is_secret, portable, thaw
+from relevo.agents.recording.format import Raised
+from relevo.agents.user_code import describe
+
+_KEY = re.compile(r"\bsk-[\w*-]{6,}|(?<=key=)[\w-]{16,}|(?<=Bearer )[\w.-]{8,}")
+"""A provider's error may quote the key, and a client's the URL."""
+
+
+def freeze_error(error: BaseException) -> Raised:
+    diagnosis = classify(error)
+    message = _without_keys(error.message if isinstance(error, ToolError) else describe(error))
+    raised = Raised(kind=diagnosis.kind, message=message, retry_after=diagnosis.retry_after)
+    if type(error) is ToolError or not isinstance(error, Exception) or isinstance(error, ExceptionGroup):
+        return raised
+    bases = [base for base in type(error).__mro__ if issubclass(base, Exception)]
+    raised.classes = [portable(f"{base.__module__}:{base.__qualname__}") for base in bases]
+    raised.args = [_data(part) for part in error.args]
+    raised.attributes = {name: _data(value) for name, value in vars(error).items() if not is_secret(name)}
+    return raised
+
+
+def thaw_error(raised: Raised) -> Exception:
+    """An exception of the recorded class if that is loaded, and always of the recorded kind."""
+    stand_in = ToolError(raised.kind, raised.message, raised.retry_after)
+    for name in raised.classes:
+        with suppress(Exception):
+            error = _rebuilt(find_class(name), raised)
+            if classify(error)[:2] != (raised.kind, raised.retry_after):
+                error.__cause__ = stand_in  # Its response, which was not kept, had said what kind it is.
+            if classify(error).kind == raised.kind:
+                return error
+    return stand_in
+
+
+def _rebuilt(kind: Any, raised: Raised) -> Exception:
+    """No constructor runs but Python's own."""
+    builtin = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    if not issubclass(builtin, Exception):
+        raise TypeError(kind)
+    args = thaw(raised.args)
+    error: Exception = builtin.__new__(kind, *args)
+    builtin.__init__(error, *args)
+    vars(error).update(thaw(raised.attributes))
+    str(error)  # It may need an attribute that was not kept.
+    return error
+
+
+def _data(value: object) -> Any:
+    """None for a value that is not all data, such as a response."""
+    lost: set[str] = set()
+    data = freeze(value, lost)
+    return None if lost else _without_keys(data)
+
+
+def _without_keys(data: Any) -> Any:
+    if isinstance(data, list):
+        return [_without_keys(part) for part in data]
+    if isinstance(data, dict):
+        return {name: _without_keys(part) for name, part in data.items()}
+    return _KEY.sub("...", data) if isinstance(data, str) else data

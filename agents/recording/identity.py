@@ -1,0 +1,54 @@
+"""What tells one call from another, in a recording and in its replay."""
+
+import inspect
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import PurePath
+
+from relevo.agents.calls import Invocation, bound_arguments, short_hash
+from relevo.agents.recording.data import is_secret, plain
+
+
+def arguments_of(call: Invocation) -> object:
+    if isinstance(call.arguments, dict):
+        return call.arguments
+    return [*bound_arguments(call.fn), *call.args]
+
+
+def digest(source: str | None, arguments: object) -> str:
+    return short_hash(json.dumps([source, arguments], sort_keys=True))
+
+
+def variant_of(call: Invocation) -> str | None:
+    """A digest of the strings and numbers that a call takes from its closure or object, as in `lambda: read(path)`.
+
+    It also has the `repr` of each argument that is not data.
+    """
+    arguments = arguments_of(call)
+    given = list(arguments.values()) if isinstance(arguments, dict) else call.args
+    found = []
+    for holder in (call.origin or call.fn, *filter(callable, given)):
+        with suppress(Exception):
+            found += [f"{name}={value!r}" for name, value in _held_by(holder) if _is_telling(name, value)]
+    for value in given:
+        with suppress(Exception):
+            if plain(value) == f"<{type(value).__qualname__}>" and " at 0x" not in repr(value):
+                found.append(repr(value))
+    return short_hash(*found) if found else None
+
+
+def _held_by(fn: object) -> Iterator[tuple[str, object]]:
+    while isinstance(fn, partial):
+        fn = fn.func
+    if inspect.ismethod(fn):
+        owner = fn.__self__
+        yield from [("path", owner)] if isinstance(owner, PurePath) else getattr(owner, "__dict__", {}).items()
+    elif inspect.isfunction(fn) and not fn.__module__.startswith("relevo."):
+        yield from zip(fn.__code__.co_freevars, (cell.cell_contents for cell in fn.__closure__ or ()), strict=True)
+        yield from (("default", value) for value in fn.__defaults__ or ())
+
+
+def _is_telling(name: str, value: object) -> bool:
+    return isinstance(value, str | int | PurePath) and not is_secret(name)

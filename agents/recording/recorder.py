@@ -1,0 +1,177 @@
+"""The stage that writes each call to a recording as it ends.
+
+It comes after the faults and the effects, so it sees only what a tool really did.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from pydantic import BaseModel
+
+from relevo.agents.calls import Invocation, Stage, enclosing_call
+from relevo.agents.errors import is_cancellation
+from relevo.agents.recording.conversation import Conversation
+from relevo.agents.recording.data import freeze, plain
+from relevo.agents.recording.exceptions import freeze_error
+from relevo.agents.recording.format import (
+    FORMAT,
+    Header,
+    Recorded,
+    Request,
+    Version,
+    as_ranges,
+    encode,
+    is_recording,
+)
+from relevo.agents.recording.identity import arguments_of, variant_of
+from relevo.agents.state import MODEL, ClaimRecord, Flag, Record, Started, State
+from relevo.schemas.errors import InputError
+
+
+@dataclass
+class _Running:
+    """A call whose tool has begun. Its arguments are read first, as the tool may change them."""
+
+    line: Recorded
+    conversation: Conversation | None
+    began_at: float
+    has_made_claims: bool = False
+
+
+class _ClaimWatcher:
+    """A sink that notes the claims and flags which a tool makes itself. A replay, where it does not run, lacks them."""
+
+    def __init__(self, running: dict[Invocation, _Running]) -> None:
+        self._running = running
+
+    def write(self, record: Record) -> None:
+        call = enclosing_call.get()
+        is_agents_own = isinstance(record, ClaimRecord) or (isinstance(record, Flag) and record.by)
+        if is_agents_own and call and call in self._running:
+            self._running[call].has_made_claims = True
+
+    def commit(self) -> None:
+        pass
+
+    def abort(self, error: BaseException) -> None:
+        pass
+
+
+class Recorder(Stage):
+    """One run's recording. It is the same stage for every attempt, since a call may be inside another task's."""
+
+    _state: State
+    _file: BinaryIO | None = None
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"`record` is a {type(path).__name__}; give a file's path")
+        self.warnings: dict[str, None] = {}
+        self._path = os.fspath(path)
+        self._running: dict[Invocation, _Running] = {}
+        self._parts: dict[str, int] = {}
+        self._versions: dict[str, str | None] = {}
+
+    def __call__(self, state: State, started: Started) -> Stage:
+        return self
+
+    @contextmanager
+    def writing(self, state: State, tasks: Iterable[str]) -> Iterator[None]:
+        """Replaces an old recording, or adds to it if the run goes on from a store."""
+        path = self._path
+        try:
+            if os.path.isfile(path) and os.path.getsize(path) and not is_recording(path):
+                raise InputError(f"{path}: this is not a recording, and recording would replace it; name another file")
+            file = open(path, "a+b", buffering=0)  # noqa: SIM115
+        except OSError as error:
+            raise InputError(f"{path}: cannot write it ({error.strerror}); check the path") from None
+        with file:
+            if os.path.isfile(path):
+                file.seek(0)
+                file.truncate(file.read().rfind(b"\n") + 1 if state.round else 0)
+            self._state, self._file = state, file
+            state.sinks.append(_ClaimWatcher(self._running))
+            self._write(Header(recording=FORMAT, tasks=list(tasks)))
+            try:
+                yield
+            finally:
+                self._file = None
+
+    def note_version(self, source: str, version: str | None) -> None:
+        if self._versions.get(source) != version:
+            self._versions[source] = version
+            self._write(Version(source=source, version=version))
+
+    async def admit(self, call: Invocation) -> None:
+        if call.outer in self._running:
+            self._running[call.outer].line.nested = True
+
+    async def before(self, call: Invocation) -> None:
+        if call.fn is None:
+            self._warn(call.record.task, "its tools run in another process")
+            return
+        line = Recorded(task=call.record.task, tool=call.tool, source=call.source, variant=variant_of(call), seconds=0)
+        conversation = None
+        if call.tool == MODEL:
+            conversation = Conversation(call.request or arguments_of(call))
+            line.inside = call.outer.tool if call.outer else None
+        else:
+            line.arguments = plain(arguments_of(call))
+        self._running[call] = _Running(line, conversation, self._state.now())
+
+    async def after(self, call: Invocation) -> None:
+        self._finish(call)
+
+    def close(self, call: Invocation) -> None:
+        self._finish(call)
+
+    def _finish(self, call: Invocation) -> None:
+        running = self._running.pop(call, None)
+        if running is None:
+            return
+        line = running.line
+        line.seconds = round(max(0, self._state.now() - running.began_at), 3)
+        if line.variant != variant_of(call):
+            line.variant = None  # The tool itself changes those values, and in a replay it does not run.
+        if running.conversation:
+            line.request = self._request(running.conversation)
+        if not line.nested:
+            _note_ending(line, call)
+            if line.lost:
+                self._warn(line.task, f"{call.tool} returned a {line.lost[0]}; have it return data, such as its text")
+            if running.has_made_claims:
+                self._warn(line.task, f"{call.tool} records a claim or a flag itself; do that after it has returned")
+        self._write(line)
+
+    def _request(self, conversation: Conversation) -> Request:
+        adds = [part for part in conversation.parts if part not in self._parts]
+        for part in adds:
+            self._parts[part] = len(self._parts)
+        holds = as_ranges(self._parts[part] for part in conversation.parts)
+        return Request(adds=adds, holds=holds, prompt=conversation.prompt)
+
+    def _write(self, line: BaseModel) -> None:
+        data = encode(line)
+        try:
+            while self._file and data:
+                data = data[self._file.write(data) :]
+        except OSError as error:  # The run is real, and matters more than its recording.
+            self._file = None
+            self.warnings[f"{self._path}: the recording stops short, as it cannot be written ({error.strerror})"] = None
+
+    def _warn(self, task: str, why: str) -> None:
+        self.warnings[f"{task} cannot be replayed in full, as {why}"] = None
+
+
+def _note_ending(line: Recorded, call: Invocation) -> None:
+    if call.error is None:
+        lost: set[str] = set()
+        line.result = freeze(call.result, lost)
+        line.lost = sorted(lost)
+    elif call.was_cancelled or is_cancellation(call.error):
+        line.cancelled = True
+    else:
+        line.error = freeze_error(call.error)
