@@ -7,6 +7,9 @@ from pydantic import BaseModel, ConfigDict
 from relevo.schemas.fault import FaultKind
 from relevo.schemas.text import count, one_line
 
+RERUN_ADVICE = "If such a tool changes the world, mark it as an effect. If it only reads, a rerun does no harm."
+Stopped = Literal["interrupted", "stuck", "time_limit", "off_recording"]
+
 
 class Failure(BaseModel):
     """The simplest run that was found to break something, standing for all that are like it."""
@@ -44,6 +47,44 @@ class Failure(BaseModel):
         return "\n".join(map(one_line, [*lines, f"  replay: {self.replay}"]))
 
 
+class Rerun(BaseModel):
+    """A tool, not marked as an effect, that a fault made run again with the same arguments after it had finished."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    tool: str
+    faults: list[str]
+    """The simplest faults that were found to cause it."""
+    replay: str
+    """A shell command or a line of Python that shows it again."""
+
+    def __str__(self) -> str:
+        lines = [f"{self.tool} ran again", f"  by: {'; '.join(self.faults)}", f"  replay: {self.replay}"]
+        return "\n".join(map(one_line, lines))
+
+
+class Untried(BaseModel):
+    """The runs that were planned and not made."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    single_faults: dict[FaultKind, int] = {}
+    """For each kind that was not tried at every call of the clean run, the number of calls left."""
+    seeded_runs: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.single_faults or self.seeded_runs)
+
+    def __str__(self) -> str:
+        kinds: dict[int, list[str]] = {}
+        for kind, calls in self.single_faults.items():
+            kinds.setdefault(calls, []).append(kind)
+        parts = [f"{', '.join(names)} at {count(calls, 'call')}" for calls, names in sorted(kinds.items())]
+        if self.seeded_runs:
+            parts.append(count(self.seeded_runs, "seeded run"))
+        return "; ".join(parts)
+
+
 class CallSite(BaseModel):
     """A tool that a task was seen to call, and the kinds of fault that struck it there."""
 
@@ -77,22 +118,32 @@ class Exploration(BaseModel):
     """The clean run, the single faults and the seeded runs. Those made to shrink or confirm a failure are extra."""
     single_faults: int
     seeded_runs: int
-    stopped: Literal["interrupted", "stuck"] | None
-    """Why it ended early: Ctrl-C, or too many runs that never end."""
+    stopped: Stopped | None
+    """Why it ended early: Ctrl-C, too many runs that never end, the time limit, or a clean run off the recording."""
     checked: list[str]
     """What was judged beside the invariants."""
     failures: list[Failure]
     coverage: Coverage
     warnings: list[str]
+    untried: Untried = Untried()
+    off_recording: int = 0
+    """How many runs made a call that the recording cannot answer. Only the invariants are checked in those."""
+    reruns: list[Rerun] = []
+    """Found only with a recording. They are not failures."""
 
     @property
     def ok(self) -> bool:
-        """Whether it ran to its end and found nothing."""
+        """Whether it ran to its end and found no failure."""
         return not self.failures and not self.stopped
 
     def __str__(self) -> str:
         head = f"{count(len(self.failures), 'failure')} in {count(self.runs, 'run')} with seed {self.seed}"
         if self.stopped:
             head += f", and then it stopped ({self.stopped})"
-        warnings = [f"warning: {one_line(warning)}" for warning in self.warnings]
-        return "\n\n".join([head, *map(str, self.failures), *warnings])
+        if self.untried:
+            head += f"\nnot tried: {self.untried}"
+        parts = [head, *map(str, self.failures), *map(str, self.reruns)]
+        if self.reruns:
+            parts.append(RERUN_ADVICE)
+        parts += [f"warning: {one_line(warning)}" for warning in self.warnings]
+        return "\n\n".join(parts)

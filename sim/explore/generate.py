@@ -11,7 +11,7 @@ changing it changes what every seed means.
 import random
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple, get_args
@@ -27,6 +27,8 @@ _MAX_GLOB_CHARS = 400
 # Only the user knows which wrong result is plausible, so `returns` is left out.
 FAULT_KINDS: tuple[FaultKind, ...] = tuple(kind for kind in get_args(FaultKind) if kind != "returns")
 
+_TRIED_FIRST = ("lost_reply", "overflow", "hang", "silent", "rate_limit", "denied", "cancel", "slow")
+"""Each of these ends a call in its own way. The other kinds are plain errors, which are much alike."""
 _DAY_S = 86400
 _ENABLED_SHARES = (0.15, 0.4, 0.8)
 _SIZES = (1, 2, 2, 2, 3, 3, 4, 6)
@@ -104,9 +106,26 @@ def _is_parseable(task: str, tool: str) -> bool:
     return (fault.task, fault.at) == (task, tool) and tool.isprintable() and len(task + tool) < _MAX_GLOB_CHARS
 
 
-def single_faults(sites: Collection[Site], seed: int) -> Iterator[Trial]:
-    """Every kind at every site. Ordered by kind, so that an interrupted search has still visited every site."""
-    return (Trial(seed, (site.fault(kind=kind),)) for kind in FAULT_KINDS for site in sites)
+class SingleFaults(NamedTuple):
+    """A batch of trials, each with one fault of the same kind."""
+
+    start: int
+    """The number of its first trial, in a list of all single faults that is in the order of `FAULT_KINDS`."""
+    kind: FaultKind
+    trials: list[Trial]
+
+
+def single_faults(sites: Collection[Site], seed: int, batch_size: int) -> list[SingleFaults]:
+    """Every kind at every site. Ordered by kind, so that a search which stops early has still visited every site."""
+    batches = []
+    for index, kind in enumerate(FAULT_KINDS):
+        for place, site in enumerate(sites):
+            number = index * len(sites) + place
+            if place == 0 or number % batch_size == 0:
+                batches.append(SingleFaults(number, kind, []))
+            batches[-1].trials.append(Trial(seed, (site.fault(kind=kind),)))
+    order = [*_TRIED_FIRST, *FAULT_KINDS]
+    return sorted(batches, key=lambda batch: order.index(batch.kind))
 
 
 class Combinations:

@@ -21,6 +21,7 @@ class Request:
     policy: str | Policy = "default"
     checks: Sequence[str | Check] = ()
     settings: Mapping[str, object] = field(default_factory=dict)
+    recording: str | os.PathLike[str] | None = None
 
     def replay(self, trial: Trial, is_plain: bool) -> str:
         """Returns a shell command if the target, policy and checks all have names there, or else a Python call.
@@ -44,6 +45,8 @@ class Request:
             words = ["relevo", "explore", target, "--replay"]
             for check in self.checks:
                 words += ["--check", str(check)]
+        if self.recording is not None:
+            words += ["--recording", os.fspath(self.recording)]
         if self.policy != "default":
             words += ["--policy", str(self.policy)]
         for key, value in self.settings.items():
@@ -65,6 +68,8 @@ class Request:
         }
         added = {key: value for key, value in added.items() if value}
         arguments = [_name(self.target, "scenario" if isinstance(self.target, Mapping) else "tasks")]
+        if self.recording is not None:
+            arguments.append(f"recording={os.fspath(self.recording)!r}")
         if self.policy != "default":
             arguments.append(f"policy={_name(self.policy, 'policy')}")
         if self.settings:

@@ -39,9 +39,13 @@ class Finding:
 class Findings:
     """The findings of one search. Iteration gives the smallest trials first."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, must_stop: Callable[[], bool]) -> None:
+        """Once `must_stop` is true, no more runs are made, and a finding stays as simple as it has become."""
         self._seed = seed
+        self._must_stop = must_stop
         self._groups: dict[str, list[tuple[frozenset[object], Finding]]] = {}
+        self.reruns: dict[str, Trial] = {}
+        """For each tool that ran again, the simplest trial that was found to cause it."""
 
     def __iter__(self) -> Iterator[Finding]:
         findings = (finding for groups in self._groups.values() for _, finding in groups)
@@ -62,6 +66,15 @@ class Findings:
             groups.append((needed, finding))
         groups[-1][1].count += 1
 
+    def add_rerun(self, runner: TrialRunner, trial: Trial, tool: str) -> None:
+        def still_reruns(trial: Trial) -> bool:
+            return not self._must_stop() and tool in runner.judge(trial).reruns
+
+        if tool not in self.reruns:
+            trial = shrink(trial, still_reruns, self._seed, _MAX_TRIES)
+            if trial.faults:  # Otherwise the seed or the shuffle is the cause.
+                self.reruns[tool] = trial
+
     def _shrunk(self, runner: TrialRunner, finding: Finding) -> Finding:
         """Shrinks the finding's trial, and then confirms that the result fails every time."""
         invariant, trial = finding.invariant, finding.trial
@@ -77,8 +90,8 @@ class Findings:
             return invariant in broken
 
         if trial.size:
-            trial = shrink(trial, still_fails, self._seed, max_tries)
-        if invariant == "repeatable" or all(still_fails(trial) for _ in range(confirmations)):
+            trial = shrink(trial, lambda each: not self._must_stop() and still_fails(each), self._seed, max_tries)
+        if invariant == "repeatable" or all(self._must_stop() or still_fails(trial) for _ in range(confirmations)):
             return Finding(invariant, details[trial], trial)
         return Finding(invariant, finding.detail, finding.trial, is_repeatable=False)
 

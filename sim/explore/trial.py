@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from relevo.agents.state import Journal, Noted
 from relevo.agents.user_code import describe
 from relevo.schemas.decision import Policy
 from relevo.schemas.errors import InputError, NestedInputError
@@ -16,6 +17,7 @@ from relevo.schemas.run import Violation
 from relevo.schemas.settings import Event, Expect
 from relevo.sim.explore.clean_run import failed_without_fault
 from relevo.sim.explore.properties import Check, Recovery, failed_checks, first_divergence, load_checks
+from relevo.sim.explore.reruns import Work
 from relevo.sim.run import Options, Simulated, run_plan
 from relevo.sim.scenario import Plan
 
@@ -59,6 +61,10 @@ class Verdict(NamedTuple):
     """For each violated invariant or property, the detail of its first violation."""
     simulated: Simulated | None
     """None if the run raised."""
+    off_recording: str | None = None
+    """How the run left the recording, if it did."""
+    reruns: Sequence[str] = ()
+    """The tools that ran again."""
 
     @property
     def is_stuck(self) -> bool:
@@ -73,6 +79,8 @@ class TrialRunner:
     policy: str | Policy
     given_checks: Sequence[str | Check]
     recovery: Recovery | None = None
+    clean_work: Work | None = None
+    """What the clean run did, if it is the replay of a recording."""
 
     @cached_property
     def checks(self) -> dict[str, Check]:
@@ -80,7 +88,7 @@ class TrialRunner:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Leaves out the loaded checks: a worker loads them again from their files.
-        return TrialRunner, (self.plan, self.policy, self.given_checks, self.recovery)
+        return TrialRunner, (self.plan, self.policy, self.given_checks, self.recovery, self.clean_work)
 
     def simulate(self, trial: Trial) -> Simulated:
         """Keeps the scenario's own faults and events. Drops its `expect`, which holds only with nothing added."""
@@ -95,6 +103,25 @@ class TrialRunner:
             simulated = self.simulate(trial)
         except Exception as error:
             return Verdict(_raised(error), None)
+        found = list(simulated.run.violations)
+        off_recording = _off_recording(simulated.journal)
+        if not off_recording:
+            found = self._violations(trial, simulated, repeats)
+        elif not trial.size:
+            detail = f"the run left the recording with no fault added; {off_recording}"
+            found.append(Violation(invariant="clean_run", detail=detail))
+        broken: dict[str, str] = {}
+        for violation in found:
+            broken.setdefault(violation.invariant, violation.detail)
+        return Verdict(broken, simulated, off_recording, self._reruns(trial, simulated))
+
+    def _reruns(self, trial: Trial, simulated: Simulated) -> list[str]:
+        if self.clean_work is None or trial.events:
+            return []
+        return Work.of(simulated.journal).reruns(self.clean_work)
+
+    def _violations(self, trial: Trial, simulated: Simulated, repeats: int) -> list[Violation]:
+        """Of the invariants and all other properties. A run that left the recording would break those unfairly."""
         run, journal, _ = simulated
         found = list(run.violations)
         if not trial.size:
@@ -106,10 +133,7 @@ class TrialRunner:
             found += failed_checks(self.checks, run)
             if divergence := self._repeat(trial, simulated, repeats):
                 found.append(Violation(invariant="repeatable", detail=divergence))
-        broken: dict[str, str] = {}
-        for violation in found:
-            broken.setdefault(violation.invariant, violation.detail)
-        return Verdict(broken, simulated)
+        return found
 
     def _repeat(self, trial: Trial, first: Simulated, repeats: int) -> str | None:
         """Runs the trial again until a run differs from `first`, and describes how."""
@@ -120,6 +144,13 @@ class TrialRunner:
         except Exception as error:
             return f"the same run once ended and once raised {describe(error)}"
         return None
+
+
+def _off_recording(journal: Journal) -> str | None:
+    for note in journal.of(Noted):
+        if note.event == "replay.off_recording":
+            return f"in {note.fields['task'] or 'some task'}, {note.fields['message']}"
+    return None
 
 
 def _as_violation(failed: Outcome) -> Violation:

@@ -33,6 +33,7 @@ def explore(request: pytest.FixtureRequest) -> Callable[..., Exploration]:
 
     def explore_or_fail(target: Target, **options: Any) -> Exploration:
         __tracebackhide__ = True
+        from relevo.schemas.exploration import RERUN_ADVICE
         from relevo.sim.explore import explore
 
         result = explore(target, **{**options, **({} if "replay" in options else overrides)})
@@ -42,6 +43,8 @@ def explore(request: pytest.FixtureRequest) -> Callable[..., Exploration]:
             pytest.fail(f"{result}\n\nRepeat this exploration with: {again}", pytrace=False)
         for warning in result.warnings:  # Or a test would pass in silence, though little was judged.
             warnings.warn(warning, stacklevel=2)
+        if result.reruns:
+            warnings.warn("\n".join([*map(str, result.reruns), RERUN_ADVICE]), stacklevel=2)
         return result
 
     return explore_or_fail

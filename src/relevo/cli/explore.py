@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     show_default=True,
     help="Seeded runs to make after the single faults.",
 )
+@click.option("--time-limit", metavar="DURATION", help="Stop after this long, such as 5m, and say what is left.")
+@click.option("--recording", metavar="FILE", help="Answer every call from this recording, so that no tool runs.")
 @options.seed
 @options.policy
 @options.changes
@@ -38,6 +40,8 @@ if TYPE_CHECKING:
 def explore(
     target: str,
     runs: int,
+    time_limit: str | None,
+    recording: str | None,
     seed: int,
     policy: str,
     changes: tuple[str, ...],
@@ -53,7 +57,7 @@ def explore(
     """Find which failures break a scenario or your own agents.
 
     It tries every single fault at every call, then seeded combinations of faults, changes and refutations. Each
-    failure comes shrunk, with a line that replays it. The exit status is 1 if there is any.
+    failure comes shrunk, with a line that replays it. The exit status is 1 if there is any, or if it stops early.
     """
     from relevo.cli.render.terminal import progress
     from relevo.sim.explore import Request, Search
@@ -64,12 +68,14 @@ def explore(
             "To explore on top of a fault, write --set 'faults=[\"logs:hang@3\"]'."
         )
     with options.user_output_on_stderr():
-        search = Search(Request(target, seed, policy, checks, dict(map(options.parse_change, changes))))
+        settings = dict(map(options.parse_change, changes))
+        search = Search(Request(target, seed, policy, checks, settings, recording), time_limit)
     if replay:
         result = _replay(search, target, faults, events, shuffle, as_json)
     else:
+        label = f"Exploring for up to {time_limit}" if time_limit else "Exploring"
         try:
-            with progress(search.single_faults + runs, "Exploring") as advance, options.user_output_on_stderr():
+            with progress(search.single_faults + runs, label) as advance, options.user_output_on_stderr():
                 search.run(runs, jobs, scheduler, advance)
         except KeyboardInterrupt:
             _show(search.result(), as_json)

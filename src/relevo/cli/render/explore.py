@@ -1,7 +1,7 @@
 """Prints an exploration: what it covered, and then what broke."""
 
 from relevo.cli.render.terminal import Span, echo, say
-from relevo.schemas.exploration import Coverage, Exploration, Failure
+from relevo.schemas.exploration import RERUN_ADVICE, Coverage, Exploration, Failure, Rerun
 from relevo.schemas.text import count, one_line
 
 _MAX_TASKS_LISTED = 12
@@ -10,6 +10,8 @@ _MAX_DETAIL_CHARS = 600
 _STOPPED = {
     "interrupted": "interrupted before the end",
     "stuck": "stopped early, as runs that never end are costly; fix those and explore again",
+    "time_limit": "stopped at the time limit",
+    "off_recording": "stopped, as the recording does not fit these tasks; record them again",
 }
 
 
@@ -18,15 +20,29 @@ def show_exploration(result: Exploration) -> None:
     echo()
     tried = f"the clean run, {count(result.single_faults, 'single fault')}, {count(result.seeded_runs, 'seeded run')}"
     say(tried, prefix=("Tried    ", "bold"))
+    if result.untried:
+        say((str(result.untried), "yellow"), prefix=("Untried  ", "bold"))
     _show_coverage(result.coverage)
     say(", ".join(["the invariants", *result.checked]), prefix=("Checked  ", "bold"))
+    for rerun in result.reruns:
+        echo()
+        _show_rerun(rerun)
+    if result.reruns:
+        echo()
+        say(RERUN_ADVICE, prefix=" " * 9)
     for failure in result.failures:
         echo()
         _show_failure(failure)
     echo()
     found: Span = (count(len(result.failures), "failure"), "red") if result.failures else ("no failures", "green")
-    stopped = f"; {_STOPPED[result.stopped]}" if result.stopped else ""
-    say(found, f" in {count(result.runs, 'run')}", (stopped, "yellow"), prefix=("Result   ", "bold"))
+    notes = ""
+    if result.reruns:
+        notes += f"; {count(len(result.reruns), 'tool')} ran again"
+    if result.off_recording:
+        notes += f"; {count(result.off_recording, 'run')} left the recording"
+    if result.stopped:
+        notes += f"; {_STOPPED[result.stopped]}"
+    say(found, f" in {count(result.runs, 'run')}", (notes, "yellow"), prefix=("Result   ", "bold"))
 
 
 def _show_coverage(coverage: Coverage) -> None:
@@ -47,11 +63,21 @@ def _show_coverage(coverage: Coverage) -> None:
         say(listing or "none", prefix=(label, "bold"))
 
 
+def _show_causes(causes: list[str]) -> None:
+    for place, cause in enumerate(causes):
+        say(cause, prefix=("  and    " if place else "  by     ", "dim"))
+
+
+def _show_rerun(rerun: Rerun) -> None:
+    say((rerun.tool, "yellow"), " ran again with the same arguments", prefix=("Rerun    ", "bold"))
+    _show_causes(rerun.faults)
+    echo(f"  replay {one_line(rerun.replay)}")
+
+
 def _show_failure(failure: Failure) -> None:
     say((failure.invariant, "red"), (f"  in {count(failure.count, 'run')}", "dim"), prefix=("Broken   ", "bold"))
     say(one_line(failure.detail, _MAX_DETAIL_CHARS), prefix=" " * 9)
-    for place, cause in enumerate(failure.cause or ["nothing: it needs no fault"]):
-        say(cause, prefix=("  and    " if place else "  by     ", "dim"))
+    _show_causes(failure.cause or ["nothing: it needs no fault"])
     if not failure.repeatable:
         say(("Your agents are not repeatable: this run does not always fail.", "yellow"), prefix=" " * 9)
     echo(f"  replay {one_line(failure.replay)}")  # Unwrapped, so that it can be pasted.

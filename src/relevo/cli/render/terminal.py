@@ -146,6 +146,11 @@ def progress(total: int | None, label: str) -> Iterator[Callable[[int], None]]:
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+    # By default the estimate uses only the last 30 seconds, in which a slow agent may finish no batch.
+    bar = Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, speed_estimate_period=3600
+    )
+    with bar:
         task = bar.add_task(one_line(label, 30), total=total)
+        bar.advance(task, 0)  # An estimate needs two samples.
         yield lambda done: bar.advance(task, done)
