@@ -1,16 +1,17 @@
 """A failure to inject, and its one-line form: TASK:KIND[@AT][,key=value]..."""
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from relevo.schemas.duration import Duration
 from relevo.schemas.errors import InputError, unknown
 from relevo.schemas.validation import Strict, explained
 
-FaultKind = Literal[
+FailureKind = Literal[
     "hang",
     "timeout",
     "lost_reply",
@@ -23,8 +24,11 @@ FaultKind = Literal[
     "cancel",
     "silent",
 ]
+"""The kinds that Relevo may choose by itself. Only the user knows which wrong result is plausible."""
+FaultKind = Literal[FailureKind, "returns"]
 
 _SPEC = re.compile(r"(?P<task>.+?):\s*(?P<kind>[\w-]+)\s*(?:@(?P<at>.+?))?(?P<options>(?:,\s*\w+\s*=[^,]*)*)")
+_VALUE = re.compile(r",\s*value\s*=")
 _OPTIONS = ("times", "attempt", "delay", "retry_after")
 _MAX_SPEC_CHARS = 1000
 
@@ -44,6 +48,28 @@ class Fault(Strict):
     delay: Duration = 60
     """How much longer a `slow` call takes."""
     retry_after: Duration | None = None
+    value: str | None = None
+    """What a `returns` call gives, as JSON text."""
+
+    @field_validator("value", mode="before")
+    @classmethod
+    def _as_json(cls, value: object) -> str | None:
+        """One spelling for each value, on one line. Data that is not text is taken as it is."""
+        if value is None:
+            return None
+        try:
+            data = json.loads(value) if isinstance(value, str) else value
+            return json.dumps(data, separators=(",", ":"), allow_nan=False)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InputError(f"it is not JSON ({error}); put text in double quotes, and `value` last") from None
+
+    @model_validator(mode="after")
+    def _only_returns_has_a_value(self) -> Self:
+        if self.kind == "returns" and self.value is None:
+            raise InputError('`returns` needs a value in JSON; add one, such as value=[], value="ok" or value=null')
+        if self.kind != "returns" and self.value is not None:
+            raise InputError(f"`{self.kind}` takes no value; leave it out, or use the kind `returns`")
+        return self
 
     @model_validator(mode="after")
     def _counts_from_one(self) -> Self:
@@ -63,6 +89,8 @@ class Fault(Strict):
     def __str__(self) -> str:
         options = self.model_dump(include=set(_OPTIONS), exclude_defaults=True)
         suffixes = [f",{key}={str(value).removesuffix('.0')}" for key, value in options.items()]
+        if self.value is not None:
+            suffixes.append(f",value={self.value}")
         return f"{self.task}:{self.kind}@{self.at}" + "".join(suffixes)
 
 
@@ -79,6 +107,7 @@ def parse_faults(specs: Iterable[str | Fault]) -> tuple[Fault, ...]:
 
 
 def _fields(spec: str) -> dict[str, Any]:
+    spec, *rest = _VALUE.split(spec, maxsplit=1)
     match = _SPEC.fullmatch(spec.strip()) if len(spec) <= _MAX_SPEC_CHARS else None
     if match is None:
         raise InputError("the form is TASK:KIND[@AT][,key=value], such as logs:hang@3")
@@ -88,14 +117,20 @@ def _fields(spec: str) -> dict[str, Any]:
     for option in match["options"].split(",")[1:]:
         key, value = map(str.strip, option.split("=", 1))
         if key not in _OPTIONS:
-            raise InputError(unknown("option", key, _OPTIONS))
+            raise InputError(unknown("option", key, (*_OPTIONS, "value")))
         fields[key] = value
+    if rest:
+        fields["value"] = rest[0]
     return fields
 
 
-FaultSpec = Annotated[
-    Fault,
-    BeforeValidator(
-        lambda value: Fault.parse(value) if isinstance(value, str) else value, json_schema_input_type=str | Fault
-    ),
-]
+def _from_scenario(fault: object) -> object:
+    if isinstance(fault, str):
+        return Fault.parse(fault)
+    if isinstance(fault, Mapping) and not isinstance(fault.get("value", ""), str):
+        # A scenario file's scalars are all read as text, so [1] would become ["1"].
+        raise InputError("a fault's value is JSON text; put it in quotes, as in value: '[1, 2]' or value: 'null'")
+    return fault
+
+
+FaultSpec = Annotated[Fault, BeforeValidator(_from_scenario, json_schema_input_type=str | Fault)]

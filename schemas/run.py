@@ -5,8 +5,13 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from relevo.schemas.decision import Decision
+from relevo.schemas.duration import format_duration
 from relevo.schemas.outcome import Outcome, Status
 from relevo.schemas.summary import Summary
+from relevo.schemas.text import count, one_line
+
+_MAX_LISTED = 10
+_MAX_LINE_CHARS = 240
 
 
 class Round(BaseModel):
@@ -73,3 +78,35 @@ class Run(BaseModel):
     def ok(self) -> bool:
         """Whether the invariants and expectations held. Tasks may still have failed: see `status`."""
         return not self.violations and not self.unmet
+
+    def __str__(self) -> str:
+        """How it ended, each top-level task's last outcome with the unfinished first, and any warnings."""
+        head = f"{self.name or 'Run'}: {self.status} after {count(len(self.rounds), 'round')}"
+        head += f" and {format_duration(self.metrics.seconds)}"
+        if self.stopped:
+            head += f" (stopped: {self.stopped})"
+        latest = {outcome.task: outcome for each in self.rounds for outcome in each.outcomes}
+        outcomes = sorted(latest.values(), key=lambda outcome: outcome.status == "complete")
+        lines = [
+            head,
+            *_first([_describe(outcome) for outcome in outcomes], "task"),
+            *_first([f"Broken: {each.invariant}: {each.detail}" for each in self.violations], "violation"),
+            *_first([f"Unmet: {problem}" for problem in self.unmet], "unmet expectation"),
+            *_first([f"Warning: {warning}" for warning in self.warnings], "warning"),
+        ]
+        return "\n  ".join(one_line(line, _MAX_LINE_CHARS) for line in lines)
+
+
+def _describe(outcome: Outcome) -> str:
+    line = f"{outcome.task}: {outcome.status}"
+    if outcome.attempt > 1:
+        line += f" in attempt {outcome.attempt}"
+    if outcome.error:
+        line += f"; {outcome.error.kind}: {outcome.error.message}"
+    return line
+
+
+def _first(lines: list[str], noun: str) -> list[str]:
+    if len(lines) <= _MAX_LISTED:
+        return lines
+    return [*lines[:_MAX_LISTED], f"and {count(len(lines) - _MAX_LISTED, f'more {noun}')}"]

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_
 from relevo.schemas.decision import DEFAULT_CACHE, Cache, Factor
 from relevo.schemas.duration import Duration, format_duration, parse_duration
 from relevo.schemas.errors import InputError
-from relevo.schemas.fault import FaultKind
+from relevo.schemas.fault import FailureKind
 from relevo.schemas.validation import Strict
 
 Probability = Annotated[float, Field(ge=0, le=1)]
@@ -57,7 +57,7 @@ class Failures(Strict):
     after_failure: Probability | None = None
     """The rate for a task's next call after one that failed. Above `rate`, errors come in bursts."""
     kinds: Annotated[
-        tuple[FaultKind, ...],
+        tuple[FailureKind, ...],
         BeforeValidator(lambda value: (value,) if isinstance(value, str) else value),
         Field(min_length=1),
     ] = ("timeout", "crash", "rate_limit", "malformed")

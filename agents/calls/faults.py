@@ -1,6 +1,7 @@
 """The stage that makes a call fail in the way that a fault describes."""
 
 import asyncio
+import json
 import math
 import re
 from collections import defaultdict
@@ -12,7 +13,9 @@ from relevo.agents.calls.invocation import Invocation, Stage
 from relevo.agents.errors import EarlyReturn, ToolError
 from relevo.agents.state import Journal, Noted, Started, State
 from relevo.schemas.fault import Fault
+from relevo.schemas.text import one_line
 
+_MAX_SHOWN_CHARS = 200
 _MESSAGES = {
     "rate_limit": "too many requests",
     "denied": "permission denied",
@@ -43,9 +46,9 @@ class FaultInjector:
 
     def warnings(self, journal: Journal) -> Iterator[str]:
         struck = {note.fields["fault"] for note in journal.of(Noted) if note.event == "fault.injected"}
-        for spec in map(str, self._order):
-            if spec not in struck:
-                yield f"the fault {spec} never struck; check that its task makes that call in that attempt"
+        for fault in self._order:
+            if str(fault) not in struck:
+                yield f"{_named(fault)} never struck; check that its task makes that call in that attempt"
 
 
 class _Faults(Stage):
@@ -62,14 +65,34 @@ class _Faults(Stage):
         if fault is None:
             return
         self._waiting.remove(fault)
+        self._refuse_if_impossible(fault, call)
         self._struck[call] = fault
         where = {"task": record.task, "attempt": record.attempt, "call": record.number, "tool": record.tool}
         self._state.write(Noted("fault.injected", {**where, "kind": fault.kind, "fault": str(fault)}))
         await _before_tool(fault, call.tool)
+        if fault.value is not None:
+            value = json.loads(fault.value)  # Parsed at each strike, as the agent may change what it gets.
+            call.answer(call.from_value(value) if call.from_value else value)
+            if call.effect:
+                self._warn(call, f"the effect {call.tool} did not run, but counts as done: {_named(fault)} answered it")
 
     async def after(self, call: Invocation) -> None:
         if call in self._struck:
             _after_tool(self._struck.pop(call), call.tool)
+
+    def _refuse_if_impossible(self, fault: Fault, call: Invocation) -> None:
+        why = call.why_not_fault(fault) if call.why_not_fault else None
+        if why:
+            message = f"cannot inject {_named(fault)}: {why}"
+            self._warn(call, message)  # The agent may catch the error.
+            raise ToolError("denied", message)  # This kind is not retried, and leaves no effect in doubt.
+
+    def _warn(self, call: Invocation, message: str) -> None:
+        self._state.write(Noted("warning", {"task": call.record.task, "message": message}))
+
+
+def _named(fault: Fault) -> str:
+    return f"the fault {one_line(str(fault), _MAX_SHOWN_CHARS)}"
 
 
 async def strike(fault: Fault, tool: str) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from relevo.agents.session import Failure
 from relevo.agents.state import Call, Entry, Started, State
+from relevo.schemas.fault import Fault
 
 
 @dataclass(slots=True, eq=False)
@@ -31,6 +32,10 @@ class Invocation:
     """Turns an effect's result into what a repeat gets."""
     check: Callable[[Any], None] | None = None
     """Raises if the result says that the call has failed."""
+    from_value: Callable[[Any], Any] | None = None
+    """Puts the value of a `returns` fault into the shape that the caller expects of a result."""
+    why_not_fault: Callable[[Fault], str | None] | None = None
+    """Says why a fault cannot be injected into this call, if it cannot."""
     not_run: tuple[type[BaseException], ...] = ()
     """The exceptions that put the tool off before it has done anything."""
     is_metered: bool = False

@@ -16,7 +16,7 @@ from relevo.agents.runtime.coordinator import MAX_DEPTH, MAX_REOPENINGS
 from relevo.agents.runtime.fault_targets import check_faults, task_paths
 from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.naming import Naming, check_naming, fill
-from relevo.agents.runtime.run import ActiveRun, coordinate, open_run
+from relevo.agents.runtime.run import ActiveRun, coordinate, open_run, run_on_real_clock
 from relevo.agents.runtime.scheduler import check_order
 from relevo.agents.runtime.session import Session
 from relevo.agents.runtime.tools import terms_of, tool
@@ -45,6 +45,7 @@ __all__ = [
     "invoke",
     "may_answer_anew",
     "open_run",
+    "run_on_real_clock",
     "set_answer",
     "task_paths",
     "terms_of",

@@ -76,6 +76,20 @@ async def coordinate(
             max_tokens=max_tokens,
             faults=parse_faults(faults),
         )
+    run, _ = await run_on_real_clock(tasks, settings, policy, trace, store, record, versions)
+    return run
+
+
+async def run_on_real_clock(
+    tasks: Sequence[Task],
+    settings: Settings,
+    policy: str | Policy,
+    trace: TraceTarget | None,
+    store: str | os.PathLike[str] | None,
+    record: str | os.PathLike[str] | None,
+    versions: Versions = file_version,
+) -> tuple[Run, State]:
+    """`coordinate`, for a caller that has its settings already, and may want the run's records."""
     check_faults(settings.faults, dict(task_paths(tasks)))
     if versions is file_version:
         versions = FileVersions([store, record, trace, getattr(trace, "name", None)])
@@ -101,7 +115,7 @@ async def coordinate(
             await coordinator.run_round()
         for message in (*injector.warnings(active.state.journal), *(recorder.warnings if recorder else ())):
             active.state.write(Noted("warning", {"message": message}))
-        return active.finish(active.result(coordinator.stopped))
+        return active.finish(active.result(coordinator.stopped)), active.state
 
 
 @dataclass(frozen=True)

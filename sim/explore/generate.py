@@ -18,14 +18,13 @@ from typing import NamedTuple, get_args
 
 from relevo.agents.state import Call, ClaimRecord, Journal, Returned, RoundBegan
 from relevo.schemas.errors import InputError
-from relevo.schemas.fault import Fault, FaultKind
+from relevo.schemas.fault import FailureKind, Fault, FaultKind
 from relevo.schemas.settings import Event
 from relevo.sim.explore.trial import Trial
 
 _MAX_MOMENTS = 500
 _MAX_GLOB_CHARS = 400
-# Only the user knows which wrong result is plausible, so `returns` is left out.
-FAULT_KINDS: tuple[FaultKind, ...] = tuple(kind for kind in get_args(FaultKind) if kind != "returns")
+FAULT_KINDS: tuple[FaultKind, ...] = get_args(FailureKind)
 
 _TRIED_FIRST = ("lost_reply", "overflow", "hang", "silent", "rate_limit", "denied", "cancel", "slow")
 """Each of these ends a call in its own way. The other kinds are plain errors, which are much alike."""

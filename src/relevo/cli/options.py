@@ -98,10 +98,12 @@ def parse_force(text: str) -> tuple[tuple[str, int], Action]:
     return (match[1], int(match[2])), action
 
 
-def check_outputs(target: str, **outputs: str | None) -> None:
+def check_outputs(target: str, *, recording: str | None = None, **outputs: str | None) -> None:
     """Refuses to write over the input, two outputs to one file, or where no file can go, before any work is done."""
     inputs = filter(os.path.isfile, (target, target.rpartition(":")[0]))
     owners = {os.path.realpath(name): "the input" for name in inputs}
+    if recording:
+        owners[os.path.realpath(recording)] = "the recording"
     for option, path in outputs.items():
         if path is None:
             continue

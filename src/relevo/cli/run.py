@@ -1,10 +1,23 @@
 """`relevo run`."""
 
+from __future__ import annotations
+
 import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import click
+from click.core import ParameterSource
 
 from relevo.cli import options
+from relevo.schemas.errors import InputError
+
+if TYPE_CHECKING:
+    from relevo.schemas.run import Run
+    from relevo.sim.scenario import Plan
+
+_SIMULATED_OPTIONS = ("seed", "events", "force", "shuffle", "recording")
+_SIMULATED_SETTINGS = ("model", "events", "expect")
 
 
 @click.command()
@@ -19,6 +32,9 @@ from relevo.cli import options
 @click.option("--trace", metavar="FILE", help="Save every event as JSON Lines.")
 @click.option("--report", metavar="FILE", help="Save the run as one HTML page.")
 @click.option("--store", metavar="FILE", help="Keep the run in this file, and go on from what it holds.")
+@click.option("--real", is_flag=True, help="Run Python tasks on the real clock, with the network.")
+@click.option("--record", metavar="FILE", help="With --real, save every call, to replay later.")
+@click.option("--recording", metavar="FILE", help="Answer every call from this recording. No tool runs.")
 @options.as_json
 def run(
     target: str,
@@ -32,33 +48,79 @@ def run(
     trace: str | None,
     report: str | None,
     store: str | None,
+    real: bool,
+    record: str | None,
+    recording: str | None,
     as_json: bool,
 ) -> None:
     """Simulate a scenario or your own agents, and tell what happened.
 
     TARGET is a bundled scenario's name, a YAML or JSON file, or file.py:name. The exit status is 1 if an invariant or
-    an expectation did not hold.
+    an expectation did not hold or, with --real, if the run is not complete.
     """
     from relevo.cli.render.run import describe_failed, show_run
     from relevo.cli.render.terminal import print_json, warn
     from relevo.sim.explore import failed_without_fault
     from relevo.sim.run import Options, run_plan
 
-    options.check_outputs(target, store=store, trace=trace, report=report)
+    if real:
+        _refuse_what_is_simulated(changes)
+    elif record is not None:
+        raise InputError("--record: only a real run is recorded; add --real, or replay a file with --recording")
+    if recording is not None and store is not None:
+        raise InputError("--store: a replay runs no tool, so a store would hold work never done; leave it out")
+    options.check_outputs(target, recording=recording, store=store, record=record, trace=trace, report=report)
+    failed = []
     with options.user_output_on_stderr():
-        plan = options.load(target, changes, faults, events)
-        chosen = Options(seed, policy, shuffle, dict(map(options.parse_force, force)), trace, store)
-        result = run_plan(plan, chosen)
-        if report:
-            from relevo.sim.report import write_run_report
+        plan = options.load(target, changes, faults, events).with_recording(recording)
+        if real:
+            finished = _run_for_real(plan, policy, trace=trace, store=store, record=record, report=report)
+        else:
+            chosen = Options(seed, policy, shuffle, dict(map(options.parse_force, force)), trace, store)
+            result = run_plan(plan, chosen)
+            finished = result.run
+            failed = [outcome.task for outcome in failed_without_fault(result.journal, plan.settings)]
+            if report:
+                from relevo.sim.report import write_run_report
 
-            write_run_report(report, plan, chosen, result)
-    failed = [outcome.task for outcome in failed_without_fault(result.journal, plan.settings)]
+                write_run_report(report, plan, chosen, result)
     if as_json:
-        print_json(result.run)
+        print_json(finished)
         if failed:
             warn([describe_failed(failed)])
     else:
-        show_run(result.run, [str(fault) for fault in plan.settings.faults], failed)
-    warn(result.run.warnings)
-    sys.exit(0 if result.run.ok else 1)
+        show_run(finished, [str(fault) for fault in plan.settings.faults], failed)
+    warn(finished.warnings)
+    is_success = finished.status == "complete" if real else finished.ok
+    sys.exit(0 if is_success else 1)
+
+
+def _refuse_what_is_simulated(changes: Iterable[str]) -> None:
+    context = click.get_current_context()
+    given = [
+        option.opts[0]
+        for option in context.command.params
+        if option.name in _SIMULATED_OPTIONS and context.get_parameter_source(option.name) != ParameterSource.DEFAULT
+    ]
+    keys = [key for key, _ in map(options.parse_change, changes)]
+    given += [f"--set {key}" for key in keys if key.partition(".")[0] in _SIMULATED_SETTINGS]
+    if given:
+        raise InputError(f"{given[0]}: that applies only to a simulation; leave out either it or --real")
+
+
+def _run_for_real(
+    plan: Plan, policy: str, *, trace: str | None, store: str | None, record: str | None, report: str | None
+) -> Run:
+    import anyio
+
+    from relevo.agents.runtime import run_on_real_clock
+
+    tasks = plan.python_tasks()
+    if tasks is None:
+        raise InputError("--real: a scenario's steps are scripted, and call nothing; give Python tasks as file.py:name")
+    finished, state = anyio.run(run_on_real_clock, tasks, plan.settings, policy, trace, store, record)
+    if report:
+        from relevo.sim.report import write_real_report
+
+        write_real_report(report, finished, state.journal, state.ledger.retractions)
+    return finished

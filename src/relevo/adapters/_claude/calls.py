@@ -8,6 +8,7 @@ as soon as no effect is in flight.
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 import anyio
@@ -16,6 +17,8 @@ from relevo import Context, ToolError
 from relevo.adapters._shared.calls import Repeat
 from relevo.agents.calls import Invocation
 from relevo.agents.runtime import begin_call, end_call
+from relevo.agents.state import MODEL
+from relevo.schemas.fault import Fault
 
 T = TypeVar("T")
 
@@ -35,7 +38,13 @@ class RemoteCalls:
         """Begins a call. If its work must not be done, as when it repeats an effect, returns the reason."""
         if self.fatal or self._scope.cancel_called:
             return ENDED
-        await begin_call(self._ctx, call)
+        call.why_not_fault = partial(_why_not_fault, call.tool)
+        try:
+            await begin_call(self._ctx, call)
+        except BaseException as error:
+            if call.tool == MODEL:
+                self.fail(error)  # At once: the request has been sent, and the tools in its reply must not run.
+            raise
         if call.is_answered:
             return str(Repeat(call.result))
         self.open[id] = call
@@ -67,6 +76,14 @@ class RemoteCalls:
     def _stop_if_failed(self) -> None:
         if self.fatal and not any(call.effect and not call.is_held_back for call in self.open.values()):
             self._scope.cancel()
+
+
+def _why_not_fault(tool: str, fault: Fault) -> str | None:
+    if fault.kind == "returns":
+        return "Claude Code takes no result from outside for a call that it has not run; use another kind"
+    if tool == MODEL and fault.kind in ("hang", "slow", "lost_reply"):
+        return "Claude Code gets its model's reply and acts on it regardless; use timeout, or aim it at a tool"
+    return None
 
 
 def _is_unwinding(error: BaseException) -> bool:

@@ -40,6 +40,7 @@ def watched(calls: Calls, tool: BaseTool, asked: dict[str, Any]) -> BaseTool:
 async def use(calls: Calls, call: ToolCall, run: Callable[[], Awaitable[Any]], **terms: Any) -> Any:
     """Gives what `run` gives, or a message that says that the effect has run before."""
     name = call["name"]
+    terms["from_value"] = lambda value: ToolMessage(as_text(value), name=name, tool_call_id=call["id"])
     result = await calls.use(name, call["args"], run, shown=_shown, failure=_error, stored_as=_stored, **terms)
     if not isinstance(result, Repeat):
         messages = messages_in(result)

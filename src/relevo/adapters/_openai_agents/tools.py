@@ -134,6 +134,7 @@ class _CallingInvoker(OwnInvoker):
                 partial(self._run, calls, context, text),
                 shown=lambda result: _WITHHELD if tool.tool_output_guardrails else _shown(result.output),
                 failure=lambda result: as_text(_shown(result.output)) if result.is_error else None,
+                from_value=Result,
                 aliases=self._aliases,
                 function=self._function,
                 is_blocking=getattr(tool.on_invoke_tool, sdk._SYNC_FUNCTION_TOOL_MARKER, False),

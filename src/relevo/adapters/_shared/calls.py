@@ -22,6 +22,7 @@ from relevo.agents.calls import Invocation, enclosing_call
 from relevo.agents.runtime import fill, has_effect, invoke, terms_of, warn
 from relevo.agents.state import MODEL
 from relevo.agents.values import detached
+from relevo.schemas.fault import Fault
 
 T = TypeVar("T")
 
@@ -111,9 +112,9 @@ class Calls:
         outer = enclosing_call.get()
         if outer is None or outer.record.task != self.ctx.task:
             self.turn.begin()
-        reply: T = await self._invoke(
-            Invocation(MODEL, send, request=[conversation], shown=shown, check=check, is_metered=True)
-        )
+        call = Invocation(MODEL, send, request=[conversation], shown=shown, check=check, is_metered=True)
+        call.why_not_fault = _why_not_on_a_request
+        reply: T = await self._invoke(call)
         return reply
 
     async def use(
@@ -131,6 +132,7 @@ class Calls:
         released_arguments: Mapping[str, Any] | None = None,
         json_arguments: Mapping[str, Any] | None = None,
         stored_as: Callable[[T], object] | None = None,
+        from_value: Callable[[Any], T] | None = None,
     ) -> T | Repeat:
         """Uses a tool on `arguments`, which are validated already. `run` runs it.
 
@@ -139,7 +141,8 @@ class Calls:
         are its other names, such as the one before a prefix. `function` is the user's own, which `relevo.tool` may have
         decorated. `released_arguments` are the arguments as release 0.1 took them, to find its effects in a store.
         `json_arguments` are `arguments` in the shape of the tool's schema, which `adapt`'s templates try first.
-        `stored_as` picks what a repeat gets, if not the text of what is shown.
+        `stored_as` picks what a repeat gets, if not the text of what is shown. `from_value` makes a result of the
+        value of a `returns` fault.
         """
 
         async def run_tool(_identity: object) -> T:
@@ -157,6 +160,7 @@ class Calls:
         call = Invocation(tool, run_tool, (arguments,), arguments=arguments, not_run=not_run, check=check)
         call.shown = lambda result: as_text(shown(result))
         call.stored_as = (lambda result: detached(stored_as(result))) if stored_as else call.shown
+        call.from_value = from_value
         self._set_roles(call, self.roles.name_among([tool, *aliases]), json_arguments, released_arguments)
         self._set_terms(call, function)
         try:
@@ -226,3 +230,9 @@ class Calls:
             agent.exception()  # Or asyncio would log one that a cancellation has overtaken.
         # LangChain shields its bookkeeping in tasks of their own. A virtual clock fires no timer until they are done.
         await asyncio.wait([asyncio.get_running_loop().create_future()], timeout=0)
+
+
+def _why_not_on_a_request(fault: Fault) -> str | None:
+    if fault.kind == "returns":
+        return "a framework's model reply cannot be made from a JSON value; aim it at a tool, by its name"
+    return None

@@ -35,7 +35,9 @@ _SUMMARY_STYLES = {"Confirmed": "green", "Decided": "green", "Unverified": "yell
 
 def show_run(run: Run, faults: Sequence[str] = (), failed: Sequence[str] = ()) -> None:
     """`failed` names the tasks that failed with no fault injected."""
-    say((run.name or "run", "bold"), (f"  simulated, policy {run.policy}, seed {run.seed}", "dim"))
+    is_real = run.seed is None
+    how = f"real, policy {run.policy}" if is_real else f"simulated, policy {run.policy}, seed {run.seed}"
+    say((run.name or "run", "bold"), (f"  {how}", "dim"))
     if faults:
         say(("Injecting " + ", ".join(faults), "dim"))
     for each in run.rounds:
@@ -46,7 +48,8 @@ def show_run(run: Run, faults: Sequence[str] = (), failed: Sequence[str] = ()) -
     _show_summary(run.summary)
     echo()
     _show_result(run)
-    _show_checks(run, failed)
+    if not is_real:
+        _show_checks(run, failed)
 
 
 def describe_failed(tasks: Sequence[str]) -> str:
@@ -177,9 +180,11 @@ def _show_result(run: Run) -> None:
         None: "",
     }[run.stopped]
     time = f", in {format_duration(metrics.seconds)} and {count(len(run.rounds), 'round')}{stopped}"
-    say(coloured(run.status), correctness if run.status == "complete" else "", time, prefix=("Result  ", "bold"))
+    is_judged = run.status == "complete" and metrics.correct is not None
+    say(coloured(run.status), correctness if is_judged else "", time, prefix=("Result  ", "bold"))
     calls = count(metrics.tool_calls, "tool call")
-    calls += f" ({metrics.wasted_calls} wasted, {metrics.repeated_calls} repeated)"
+    wasted = "" if metrics.wasted_calls is None else f"{metrics.wasted_calls} wasted, "
+    calls += f" ({wasted}{metrics.repeated_calls} repeated)"
     cost = f"{metrics.cost:,.0f} input tokens' worth" if metrics.tokens else "no tokens were counted"
     say(f"{calls}; {cost}", prefix=("Cost    ", "bold"))
 
