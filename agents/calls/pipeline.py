@@ -23,7 +23,7 @@ from relevo.agents.calls.disk import Disk
 from relevo.agents.calls.invocation import Invocation, Stage, enclosing_call
 from relevo.agents.calls.scope import AttemptScope
 from relevo.agents.calls.sources import SourceWatcher
-from relevo.agents.calls.tokens import Meter, usage_of
+from relevo.agents.calls.tokens import Meter, note_usage, usage_of
 from relevo.agents.errors import ToolError, classify, is_cancellation, is_pause, leaves
 from relevo.agents.session import MAX_ARGUMENT_CHARS, MAX_RESULT_CHARS, excerpt
 from relevo.agents.state import MODEL, NEVER_RAN, Call, Flag, Returned, Started, State
@@ -286,6 +286,8 @@ class Pipeline:
                 self._state.write(Returned(call.record, error))
             else:
                 self._state.write(_with_excerpts(Returned(call.record, error), call))
+            if call.tool == MODEL and call.result is not None and not call.is_repeat:
+                note_usage(self._state, call.record, _shown(call))
             if call.is_metered and (error is None or call.result is not None):
                 self._meter = self._meter or Meter(self._state, self._started)
                 self._meter.count(call.record, sum(usage_of(_shown(call))))

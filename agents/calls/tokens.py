@@ -7,11 +7,14 @@ import anyio.lowlevel
 from relevo.agents.calls.invocation import Invocation, Stage
 from relevo.agents.errors import Halted
 from relevo.agents.session import Failure
-from relevo.agents.state import Call, Spent, Started, State
+from relevo.agents.state import Call, Noted, Spent, Started, State
+from relevo.schemas.text import encodable
 
 _INPUT = ("input_tokens", "prompt_tokens", "prompt_token_count")
 _CACHED_INPUT = ("cache_read_input_tokens", "cache_creation_input_tokens")  # Only Anthropic counts these apart.
 _OUTPUT = ("output_tokens", "completion_tokens", "candidates_token_count")
+_MODEL = ("model", "model_name", "model_version")
+_PROVIDER = ("provider_name", "model_provider")
 
 
 def usage_of(reply: object) -> tuple[int, int]:
@@ -22,6 +25,22 @@ def usage_of(reply: object) -> tuple[int, int]:
         return [value for name in names if isinstance(value := _field(usage, name), int) and value > 0]
 
     return max(counts(_INPUT), default=0) + sum(counts(_CACHED_INPUT)), max(counts(_OUTPUT), default=0)
+
+
+def note_usage(state: State, request: Call, reply: object) -> None:
+    """Notes, for the trace, what a reply says of its tokens and its model. It counts nothing: `Meter` does that."""
+    input_tokens, output_tokens = usage_of(reply)
+    if input_tokens or output_tokens:
+        where = {"task": request.task, "attempt": request.attempt, "call": request.number, "tool": request.tool}
+        tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+        labels = {"model": _label(reply, _MODEL), "provider": _label(reply, _PROVIDER)}
+        state.write(Noted("model.usage", {**where, **tokens, **labels}))
+
+
+def _label(reply: object, names: tuple[str, ...]) -> str | None:
+    holders = (reply, _field(reply, "response_metadata"))  # LangChain keeps the provider's fields there.
+    values = (_field(holder, name) for holder in holders for name in names)
+    return next((encodable(value) for value in values if isinstance(value, str) and value), None)
 
 
 def _field(holder: object, name: str) -> object:

@@ -16,6 +16,7 @@ from relevo.agents.runtime.coordinator import MAX_DEPTH, MAX_REOPENINGS
 from relevo.agents.runtime.fault_targets import check_faults, task_paths
 from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.naming import Naming, check_naming, fill
+from relevo.agents.runtime.result import build_run
 from relevo.agents.runtime.run import ActiveRun, coordinate, open_run, run_on_real_clock
 from relevo.agents.runtime.scheduler import check_order
 from relevo.agents.runtime.session import Session
@@ -31,6 +32,7 @@ __all__ = [
     "Session",
     "Task",
     "begin_call",
+    "build_run",
     "came_from_a_call",
     "check_faults",
     "check_naming",

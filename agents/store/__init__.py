@@ -2,7 +2,8 @@
 
 from relevo.agents.store.reader import StoreReader
 from relevo.agents.store.recovery import StoredRun
+from relevo.agents.store.tail import StoreTail
 from relevo.agents.store.views import detail, overview, raise_flags
 from relevo.agents.store.writer import StoreWriter, open_writer
 
-__all__ = ["StoreReader", "StoreWriter", "StoredRun", "detail", "open_writer", "overview", "raise_flags"]
+__all__ = ["StoreReader", "StoreTail", "StoreWriter", "StoredRun", "detail", "open_writer", "overview", "raise_flags"]

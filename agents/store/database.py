@@ -23,6 +23,7 @@ from relevo.agents.store import lock, redo_log
 from relevo.agents.store.format import VERSION
 from relevo.agents.store.redo_log import RedoLog, Row
 from relevo.schemas.errors import InputError
+from relevo.schemas.file_kinds import refuse_other_kinds
 
 StorePath = str | os.PathLike[str]
 
@@ -231,6 +232,7 @@ class Database:
         if header.startswith(_MAGIC) and len(header) < _HEADER_BYTES:
             raise self.damaged("it is cut short")
         if header[68:72] != _APPLICATION_ID:
+            refuse_other_kinds(self.name, "store")
             what = "a database of some other program" if header.startswith(_MAGIC) else "some other kind of file"
             raise self.error(f"this is not a Relevo store, but {what}; check the path, or choose a new one")
         version = int.from_bytes(header[60:64])

@@ -31,9 +31,12 @@ _OUTSIDER = "/outside"
 
 
 class StoreReader:
-    """The state that the next coordinator would start from. Only `request` changes the file."""
+    """The state that the next coordinator would start from. Only `request` changes the file.
 
-    def __init__(self, path: StorePath) -> None:
+    With `stop_clock`, no time has passed since the last record.
+    """
+
+    def __init__(self, path: StorePath, *, stop_clock: bool = False) -> None:
         self._database = database = Database(path)
         if not os.path.exists(database.path):
             raise database.error("there is no such store; check the path, or start a run with this store first")
@@ -45,7 +48,7 @@ class StoreReader:
         self.setup = setup
         self._hashing_setup = stored.hashing_setup
         self._seen = len(stored.tables.records)
-        now = stored.time_now()
+        now = stored.last_time if stop_clock else stored.time_now()
         self.state = state = State(lambda: now)
         stored.restore(state)
         if not self.is_running:

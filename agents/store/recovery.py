@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from relevo.agents.session import Lifecycle, hand_up
-from relevo.agents.state import Noted, Reopened, Resolved, State
+from relevo.agents.state import Noted, Record, Reopened, Resolved, State
 from relevo.agents.store.database import Database, Tables
 from relevo.agents.store.format import decode
 from relevo.agents.store.redo_log import Row
@@ -79,15 +79,21 @@ class StoredRun(NamedTuple):
 
     def restore(self, state: State) -> None:
         """Applies the records to a new state."""
-        for id, t, _, _, kind, data in self.tables.records:
-            try:
-                state.restore(decode(kind, data, state.journal.records), t)
-            except Exception as error:
-                raise self.database.damaged(f"record {id} does not fit those before it") from error
+        for row in self.tables.records:
+            self.restore_row(state, row)
         lifecycle = Lifecycle(state)
         for task in state.tasks.by_path.values():
             if task.running:  # A parent hears from its subtasks when it stops waiting, which a killed one never did.
                 hand_up(lifecycle, task.running, task.children)
+
+    def restore_row(self, state: State, row: Row) -> Record:
+        id, t, _, _, kind, data = row
+        try:
+            record = decode(kind, data, state.journal.records)
+            state.restore(record, t)
+        except Exception as error:
+            raise self.database.damaged(f"record {id} does not fit those before it") from error
+        return record
 
 
 def apply_request(state: State, request: Row) -> None:

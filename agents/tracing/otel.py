@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _SCOPE = "relevo"
 _SPANS_IN_A_LINE = 200  # Readers limit the length of a line.
 _KIND_INTERNAL = 1
+_KIND_CLIENT = 3
 _STATUS_ERROR = 2
 
 
@@ -41,13 +42,14 @@ def export_spans(
     for problem in problems:
         warn(problem, stacklevel=2)
     spans = spans_of(events)
-    origin_ns = round(start.timestamp() * 1e6) * 1000 if start else _origin_ns(trace, spans)
+    origin_ns = round(start.timestamp() * 1e6) * 1000 if start else _origin_ns(os.stat(trace).st_mtime_ns, spans)
     tracer = api.get_tracer(_SCOPE, tracer_provider=provider)
     made: dict[Span, api.Span] = {}
     for span in spans:
         context = api.set_span_in_context(made[span.parent]) if span.parent else None
+        kind = api.SpanKind.CLIENT if span.is_client else api.SpanKind.INTERNAL
         live = made[span] = tracer.start_span(
-            span.name, context, attributes=span.attributes, start_time=origin_ns + _ns(span.start)
+            span.name, context, kind, attributes=span.attributes, start_time=origin_ns + _ns(span.start)
         )
         for mark in span.marks:
             live.add_event(mark.name, mark.attributes, origin_ns + _ns(mark.t))
@@ -57,9 +59,9 @@ def export_spans(
     return len(spans)
 
 
-def write_otlp(path: str | os.PathLike[str], spans: Sequence[Span], trace: str | os.PathLike[str]) -> None:
-    """Saves the spans of the file `trace` in OpenTelemetry's file format: OTLP as JSON, one request a line."""
-    encoded = list(_encoded(spans, _origin_ns(trace, spans)))
+def write_otlp(path: str | os.PathLike[str], spans: Sequence[Span], ended_ns: int) -> None:
+    """Saves spans that ended at the wall time `ended_ns` in OpenTelemetry's file format: OTLP as JSON Lines."""
+    encoded = list(_encoded(spans, _origin_ns(ended_ns, spans)))
     resource = {"attributes": _pairs({"service.name": _SCOPE})}
     try:
         with open(path, "w", encoding="ascii", newline="\n") as file:
@@ -71,9 +73,9 @@ def write_otlp(path: str | os.PathLike[str], spans: Sequence[Span], trace: str |
         raise InputError(f"{os.fspath(path)}: cannot write the spans ({error.strerror}); choose another path") from None
 
 
-def _origin_ns(trace: str | os.PathLike[str], spans: Sequence[Span]) -> int:
+def _origin_ns(ended_ns: int, spans: Sequence[Span]) -> int:
     """Backends refuse or hide spans from the future, which is where a simulated fortnight would otherwise end."""
-    return max(0, os.stat(trace).st_mtime_ns - _ns(max(span.end for span in spans)))
+    return max(0, ended_ns - _ns(max(span.end for span in spans)))
 
 
 def _ns(seconds: float) -> int:
@@ -91,7 +93,7 @@ def _encoded(spans: Sequence[Span], origin_ns: int) -> Iterator[dict[str, Any]]:
             "spanId": ids[span][1],
             **({"parentSpanId": parent_id} if parent_id else {}),
             "name": span.name,
-            "kind": _KIND_INTERNAL,
+            "kind": _KIND_CLIENT if span.is_client else _KIND_INTERNAL,
             "startTimeUnixNano": str(origin_ns + _ns(span.start)),
             "endTimeUnixNano": str(origin_ns + _ns(span.end)),
             "attributes": _pairs(span.attributes),

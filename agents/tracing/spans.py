@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from relevo.agents.state import MODEL
 from relevo.agents.tracing.reader import Event
 from relevo.schemas.text import encodable
 
@@ -12,6 +13,12 @@ Value = str | bool | int | float | list[str]
 Attributes = dict[str, Value]
 
 _MAX_INT = 2**63
+_USAGE_ATTRIBUTES = {
+    "relevo.input_tokens": "gen_ai.usage.input_tokens",
+    "relevo.output_tokens": "gen_ai.usage.output_tokens",
+    "relevo.model": "gen_ai.response.model",
+    "relevo.provider": "gen_ai.provider.name",
+}
 
 
 class Mark(NamedTuple):
@@ -33,6 +40,8 @@ class Span:
     end: float = 0.0
     error: str | None = None
     marks: list[Mark] = field(default_factory=list)
+    is_client: bool = False
+    """It is a request to another service."""
 
     def fail(self, kind: object, message: object) -> None:
         self.attributes["error.type"] = encodable(kind)
@@ -55,6 +64,8 @@ class _Tree:
         self.spans: list[Span] = []
         self._open: dict[tuple[str, ...], Span] = {}
         """The run under (), an attempt under (task,), and a call under (task, number)."""
+        self._calls: dict[tuple[str, str], Span] = {}
+        """Ended calls too, as a request's usage comes after its result."""
         self._decisions: dict[str, Mark] = {}
         """A decision comes just before the attempt that it is for."""
         self._now = 0.0
@@ -67,7 +78,7 @@ class _Tree:
         self._now = max(self._now, event["t"]) if self._open else event["t"]
         if not self._open:
             about = event if name == "run.start" else {}
-            self._begin((), None, "invoke_workflow", "gen_ai.workflow.name", about.get("name") or "run", about)
+            self._begin((), None, "invoke_workflow", {"gen_ai.workflow.name": about.get("name") or "run"}, about)
         match name:
             case "run.start":
                 pass
@@ -76,11 +87,9 @@ class _Tree:
             case "subagent.start":
                 self._begin_attempt(task, event)
             case "tool.call":
-                span = self._begin(
-                    call, self._nearest(task), "execute_tool", "gen_ai.tool.name", event.get("tool"), event
-                )
-                span.attributes["gen_ai.tool.call.id"] = encodable(f"{task}#{event.get('attempt')}.{call[1]}")
-                span.attributes["gen_ai.tool.type"] = "function"
+                self._begin_call(call, event)
+            case "model.usage" if call in self._calls:
+                _add_usage(self._calls[call], event)
             case "tool.result" if call in self._open:
                 span = self._end(call, {})
                 if error := event.get("error"):
@@ -100,10 +109,23 @@ class _Tree:
 
     def _begin_attempt(self, task: str, event: Event) -> None:
         parent = self._nearest(task.rpartition("/")[0])
-        span = self._begin((task,), parent, "invoke_agent", "gen_ai.agent.name", task, event)
+        span = self._begin((task,), parent, "invoke_agent", {"gen_ai.agent.name": task}, event)
         span.attributes["gen_ai.conversation.id"] = encodable(event.get("session", task))
         if decision := self._decisions.pop(task, None):
             span.marks.append(decision._replace(t=span.start))
+
+    def _begin_call(self, key: tuple[str, str], event: Event) -> None:
+        task, number = key
+        parent = self._calls.get((task, str(event.get("inside")))) if "inside" in event else None
+        parent = parent or self._nearest(task)
+        if event.get("tool") == MODEL:
+            span = self._begin(key, parent, "chat", {}, event)
+            span.is_client = True
+        else:
+            span = self._begin(key, parent, "execute_tool", {"gen_ai.tool.name": event.get("tool")}, event)
+            span.attributes["gen_ai.tool.call.id"] = encodable(f"{task}#{event.get('attempt')}.{number}")
+            span.attributes["gen_ai.tool.type"] = "function"
+        self._calls[key] = span
 
     def _end_run(self, event: Event) -> None:
         run = self._end((), event)
@@ -114,12 +136,13 @@ class _Tree:
             run.fail(event.get("status"), f"the run ended {event.get('status')}")
 
     def _begin(
-        self, key: tuple[str, ...], parent: Span | None, operation: str, naming: str, name: object, event: Event
+        self, key: tuple[str, ...], parent: Span | None, operation: str, naming: dict[str, object], event: Event
     ) -> Span:
         if key in self._open:
             self._cut_off(key)
-        attributes: Attributes = {"gen_ai.operation.name": operation, naming: encodable(name), **_attributes(event)}
-        span = self._open[key] = Span(f"{operation} {encodable(name)}", parent, self._now, attributes)
+        names = {attribute: encodable(name) for attribute, name in naming.items()}
+        attributes: Attributes = {"gen_ai.operation.name": operation, **names, **_attributes(event)}
+        span = self._open[key] = Span(" ".join([operation, *names.values()]), parent, self._now, attributes)
         self.spans.append(span)
         return span
 
@@ -138,6 +161,13 @@ class _Tree:
 
     def _mark(self, event: Event) -> Mark:
         return Mark(encodable(event["event"]), self._now, _attributes(event))
+
+
+def _add_usage(span: Span, event: Event) -> None:
+    found = _attributes(event)
+    span.attributes |= {theirs: found[ours] for ours, theirs in _USAGE_ATTRIBUTES.items() if ours in found}
+    if span.is_client and "relevo.model" in found:
+        span.name = f"chat {found['relevo.model']}"
 
 
 def _attributes(event: Event) -> Attributes:

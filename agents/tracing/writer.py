@@ -1,6 +1,7 @@
 """The trace: a run's journal as structlog events, written as they happen."""
 
 import io
+import json
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -35,6 +36,7 @@ EVENTS = (
     "subagent.start",
     "tool.call",
     "tool.result",
+    "model.usage",
     "fault.injected",
     "effect.repeated",
     "effect.resolved",
@@ -76,6 +78,23 @@ def tracing(state: State, target: TraceTarget | None) -> Iterator[list[str]]:
         elif target is not None:
             raise InputError(f"cannot trace to {target!r}; give a path, an open text file or a structlog logger")
         yield warnings
+
+
+def collect_events(state: State) -> list[dict[str, Any]]:
+    """A list that grows by the events of each record that reaches the state's sinks."""
+    collector = _Collector()
+    state.sinks.append(_Tracer(state, collector))
+    return collector.events
+
+
+class _Collector:
+    """A logger that keeps events as they would be read back from a file."""
+
+    def __init__(self) -> None:
+        self.events: list[dict[str, Any]] = []
+
+    def info(self, event: str, /, **fields: Any) -> None:
+        self.events.append(json.loads(json.dumps({"event": event, **fields}, default=repr)))
 
 
 def _json_logger(file: Any) -> Logger:
@@ -120,7 +139,7 @@ class _Tracer:
         match record:
             case Call():
                 name = "effect.repeated" if record.replayed else "tool.call"
-                return name, {**_naming(record), "source": record.source, "effect": record.effect}
+                return name, {**_naming(record), "source": record.source, "effect": record.effect, **_nesting(record)}
             case Returned() if not record.call.replayed:
                 seconds = round(record.t - record.call.t, 6)
                 return "tool.result", {**_naming(record.call), "error": record.error, "seconds": seconds}
@@ -165,6 +184,14 @@ def _pick(record: object, *names: str) -> dict[str, Any]:
 
 def _naming(call: Call) -> dict[str, object]:
     return {"task": call.task, "attempt": call.attempt, "call": call.number, "tool": call.tool}
+
+
+def _nesting(call: Call) -> dict[str, object]:
+    """A call's number means something only within its own attempt."""
+    outer = call.inside
+    if outer and (outer.task, outer.attempt) == (call.task, call.attempt):
+        return {"inside": outer.number}
+    return {}
 
 
 class _TraceFile:

@@ -2,5 +2,6 @@
 
 from relevo.sim.report.comparison import write_comparison_report
 from relevo.sim.report.run import write_real_report, write_run_report
+from relevo.sim.report.stored import write_store_report
 
-__all__ = ["write_comparison_report", "write_real_report", "write_run_report"]
+__all__ = ["write_comparison_report", "write_real_report", "write_run_report", "write_store_report"]

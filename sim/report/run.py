@@ -23,6 +23,8 @@ from relevo.sim.report.timeline import draw_timeline
 from relevo.sim.run import Options, Simulated
 from relevo.sim.scenario import Plan
 
+Progress = Literal["ended", "running", "cut_off", "sessions"]
+
 _MAX_DECISIONS = 500
 _MAX_INCIDENTS = 200
 _MAX_UNDECIDED = 1000
@@ -51,7 +53,7 @@ def write_real_report(
     run: Run,
     journal: Journal,
     retractions: Mapping[Entry, tuple[Flag, ...]],
-    progress: Literal["ended", "running", "cut_off", "sessions"] = "ended",
+    progress: Progress = "ended",
 ) -> None:
     """Writes the page for a run that has no plan and no ground truth: a real one, or any that comes from a store."""
     write_page(

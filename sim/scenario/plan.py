@@ -14,6 +14,7 @@ from relevo.agents.runtime import Task, check_faults, check_tasks, task_paths
 from relevo.agents.user_code import blamed, is_reference, load_object
 from relevo.schemas.errors import InputError, NestedInputError, unknown
 from relevo.schemas.fault import Fault, parse_faults
+from relevo.schemas.file_kinds import refuse_other_kinds
 from relevo.schemas.files import read_text
 from relevo.schemas.scenario import Scenario, Script
 from relevo.schemas.settings import Event, Settings
@@ -115,6 +116,7 @@ def _load_named(name: str) -> Plan:
             ]
             raise InputError(f"{name}: {unknown('file', name, [*sorted(nearby), *scenarios])}")
         raise InputError(unknown("scenario", name, scenarios))
+    refuse_other_kinds(path, "scenario")
     document = Document(name, read_text(path, MAX_FILE_BYTES))
     with _located(document.place):
         return _from_data(document.data, encodable(path.stem))

@@ -13,6 +13,7 @@ _MODULES = {
     "run": "run",
     "decide": "decide",
     "trace": "trace",
+    "report": "report",
     "explore": "explore",
     "compare": "compare",
     "session": "session",

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from relevo.schemas.errors import InputError, unknown
+from relevo.schemas.file_kinds import kind_of
 
 if TYPE_CHECKING:
     from relevo.schemas.decision import Action
@@ -104,12 +105,16 @@ def check_outputs(target: str, *, recording: str | None = None, **outputs: str |
     owners = {os.path.realpath(name): "the input" for name in inputs}
     if recording:
         owners[os.path.realpath(recording)] = "the recording"
+    if kind_of(target) == "store":
+        owners |= {os.path.realpath(target) + suffix: "a part of the store" for suffix in ("-redo", "-journal")}
     for option, path in outputs.items():
         if path is None:
             continue
         real = os.path.realpath(path)
         if path and real in owners:
             raise InputError(f"--{option} {path}: that would overwrite {owners[real]}; choose another file")
+        if option != "store" and kind_of(path) == "store":
+            raise InputError(f"--{option} {path}: that would overwrite a store; choose another file")
         if problem := _why_unwritable(path):
             raise InputError(f"--{option} {path}: {problem}; choose another path")
         owners[real] = f"--{option}"

@@ -37,6 +37,9 @@ def _describe(event: dict[str, Any]) -> list[Span]:
         case "tool.result":
             ending: Span = (str(event["error"]), "red") if event["error"] else "ok"
             return [f"{event['tool']} ", ending, f" after {format_duration(event['seconds'])}"]
+        case "model.usage":
+            name = event["model"] or event["tool"]
+            return [f"{name} read {count(event['input_tokens'], 'token')} and wrote {event['output_tokens']:,}"]
         case "effect.repeated":
             return [f"{event['tool']} is not run again"]
         case "fault.injected":
