@@ -12,6 +12,7 @@ SHOWS = {
     "own_agent.py": "On the real clock: complete",
     "own_loop.py": "Answer: Order 7 was late",
     "own_policy.py": "cautious  fresh_summary",
+    "record_and_replay.py": "look_up ran again",
 }
 
 

@@ -18,13 +18,14 @@ from collections.abc import Mapping
 
 from relevo.agents.calls import short_hash
 from relevo.agents.errors import attribute
-from relevo.agents.recording.data import is_secret, plain
+from relevo.agents.recording.data import distinct, is_secret, plain
 from relevo.agents.session import is_summary_line
 
 CUT_OFF = "This call was cut off before it returned. It may or may not have run."
 """For an adapter to put in place of a result, where its provider has no way to mark an error."""
 
 TEXT = "text: "
+SAID = "said: "
 AGAIN = "_again"
 """Follows the id of a tool call that a replayed model asks for a second time, with a number."""
 
@@ -46,9 +47,9 @@ class Conversation:
         """The id of its last tool result, unless a prompt follows that."""
         self._counts: Counter[str] = Counter()
         self._is_prompt_beginning = False
-        for name, value in arguments.items() if isinstance(arguments, Mapping) else [("", arguments)]:
-            if not is_secret(name) and name != "timeout":
-                self._read(value, 0)
+        named = arguments if isinstance(arguments, Mapping) else {"": arguments}
+        for value in distinct(value for name, value in named.items() if not is_secret(name) and name != "timeout"):
+            self._read(value, 0)
 
     def _read(self, item: object, depth: int) -> None:
         if item is None or depth > _MAX_DEPTH:
@@ -61,7 +62,7 @@ class Conversation:
         elif _role(item) in _MODEL_ROLES:
             said = "".join(_texts(item, depth))
             if said:
-                self._add_step(f"said: {short_hash(said)}")
+                self._add_step(SAID + short_hash(said))
         elif id := _answered_call(item):
             self.last_result = re.sub(rf"{AGAIN}\d+$", "", id)
             self._is_prompt_beginning = False

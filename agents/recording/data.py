@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,11 @@ _SECRET = re.compile(
 
 def is_secret(name: object) -> bool:
     return isinstance(name, str) and (_is_headers(name) or bool(_SECRET.fullmatch(name)))
+
+
+def distinct(arguments: Iterable[object]) -> Iterable[object]:
+    """Each object once. A provider's method has dozens of arguments that all default to one placeholder."""
+    return {id(value): value for value in arguments}.values()
 
 
 def plain(value: object) -> Any:

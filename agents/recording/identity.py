@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import PurePath
 
 from relevo.agents.calls import Invocation, bound_arguments, short_hash
-from relevo.agents.recording.data import is_secret, plain
+from relevo.agents.recording.data import distinct, is_secret, plain
 
 
 def arguments_of(call: Invocation) -> object:
@@ -32,7 +32,7 @@ def variant_of(call: Invocation) -> str | None:
     for holder in (call.origin or call.fn, *filter(callable, given)):
         with suppress(Exception):
             found += [f"{name}={value!r}" for name, value in _held_by(holder) if _is_telling(name, value)]
-    for value in given:
+    for value in distinct(given):
         with suppress(Exception):
             if plain(value) == f"<{type(value).__qualname__}>" and " at 0x" not in repr(value):
                 found.append(repr(value))

@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from relevo.agents.recording.conversation import TEXT, Conversation
+from relevo.agents.recording.conversation import SAID, TEXT, Conversation
 from relevo.agents.recording.format import Recording
 from relevo.agents.recording.identity import digest
 
@@ -26,6 +26,7 @@ class Matcher:
         self._recording = recording
         self._parts = list(recording.parts)
         self._text = recording.bits(part for part in self._parts if part.startswith(TEXT))
+        self._said = recording.bits(part for part in self._parts if part.startswith(SAID))
         self._alike: defaultdict[Hashable, list[int]] = defaultdict(list)
         self._requests: defaultdict[tuple[str, str | None], list[int]] = defaultdict(list)
         self._given: set[int] = set()
@@ -69,7 +70,14 @@ class Matcher:
             return recorded.prompt == request.prompt, (recording.holds[place] & ~optional).bit_count()
 
         furthest = max(map(progress, reached))
-        return self._most_similar([place for place in reached if progress(place) == furthest], request)
+        best = [place for place in reached if progress(place) == furthest]
+        if not any(map(self._has_a_reply, best)):
+            # A stream that broke may have left some text in the recorded conversation, which a replay lacks.
+            optional |= self._said
+            best += [place for place in places if place > best[-1] and not recording.holds[place] & ~optional & ~bits][
+                :1
+            ]
+        return self._most_similar(best, request)
 
     def lacks_text_of(self, place: int, request: Conversation) -> bool:
         return bool(self._recording.holds[place] & self._text & ~self._recording.bits(request.parts))

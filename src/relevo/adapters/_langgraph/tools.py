@@ -45,7 +45,8 @@ async def use(calls: Calls, call: ToolCall, run: Callable[[], Awaitable[Any]], *
     if not isinstance(result, Repeat):
         messages = messages_in(result)
         if messages and all(message.tool_call_id != call["id"] for message in messages):
-            messages[-1].tool_call_id = str(call["id"])  # A recorded result names the call that it answered then.
+            # A recorded result names the call that it answered then. With its old id, it would replace that answer.
+            messages[-1].tool_call_id, messages[-1].id = str(call["id"]), None
         return result
     command = result.result
     if not isinstance(command, Command):

@@ -4,13 +4,15 @@ A reply that is no success fails its call, but still goes to the framework, whic
 attempt fails only if the run ends on such a reply.
 """
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any
 
 from pydantic_ai import ModelRetry
 from pydantic_ai.messages import ModelResponse, ToolCallPart
-from pydantic_ai.models import Model
+from pydantic_ai.models import Model, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 
 from relevo import ToolError
@@ -26,9 +28,20 @@ class Replies:
         self.error: ToolError | None = None
         """Why that reply is no success."""
         self._calls = calls
+        self._stream_error: Exception | None = None
 
     def forget(self) -> None:
-        self.last = self.error = None
+        self.last = self.error = self._stream_error = None
+
+    @contextmanager
+    def noting_stream_error(self) -> Iterator[None]:
+        """A stream fails in the task that reads it. The task that makes the call is only cancelled."""
+        self._stream_error = None
+        try:
+            yield
+        except Exception as error:
+            self._stream_error = error
+            raise
 
     async def request(
         self, send: Callable[[], Awaitable[ModelResponse]], messages: list[Any], *, is_streamed: bool
@@ -38,9 +51,17 @@ class Replies:
             if self.error:
                 raise self.error
 
+        async def send_and_read() -> ModelResponse:
+            try:
+                return await send()
+            except asyncio.CancelledError:
+                if self._stream_error:
+                    raise self._stream_error from self._stream_error.__cause__
+                raise
+
         self.forget()
         try:
-            return await self._calls.request(send, messages, check=check)
+            return await self._calls.request(send_and_read, messages, check=check)
         except ToolError as error:
             if error is not self.error or self.last is None:
                 raise
@@ -55,7 +76,7 @@ class Replies:
 
 
 class WatchedModel(WrapperModel):
-    """Makes a call of each request that is not streamed. Every hook runs outside that call."""
+    """Makes a call of each request that is not streamed, with every hook outside it, and sees a stream's error."""
 
     def __init__(self, wrapped: Model, replies: Replies) -> None:
         super().__init__(wrapped)
@@ -64,6 +85,12 @@ class WatchedModel(WrapperModel):
     async def request(self, messages: list[Any], *args: Any, **kwargs: Any) -> ModelResponse:
         send = partial(self.wrapped.request, messages, *args, **kwargs)
         return await self._replies.request(send, messages, is_streamed=False)
+
+    @asynccontextmanager
+    async def request_stream(self, *args: Any, **kwargs: Any) -> AsyncIterator[StreamedResponse]:
+        with self._replies.noting_stream_error():
+            async with self.wrapped.request_stream(*args, **kwargs) as stream:
+                yield stream
 
 
 def _error_in(reply: ModelResponse, is_streamed: bool) -> ToolError | None:
