@@ -9,6 +9,7 @@ import base64
 import dataclasses
 import math
 import sys
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -38,6 +39,8 @@ _TAGS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "tuple": (tuple, list, tuple),
     "set": (set, list, set),
     "frozenset": (frozenset, list, frozenset),
+    "deque": (deque, lambda items: [list(items), items.maxlen], lambda both: deque(*both)),
+    "counter": (Counter, dict, Counter),
     "dict": (Mapping, lambda items: [list(pair) for pair in items.items()], dict),
     "datetime": (datetime, datetime.isoformat, datetime.fromisoformat),
     "date": (date, date.isoformat, date.fromisoformat),
@@ -47,7 +50,9 @@ _TAGS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "uuid": (UUID, str, UUID),
     "path": (PurePath, str, Path),
     "namespace": (SimpleNamespace, vars, lambda fields: SimpleNamespace(**fields)),
+    "defaultdict": (defaultdict, dict, lambda both: defaultdict(_FACTORIES[both[0]], both[1])),
 }
+_FACTORIES: dict[str, type] = {kind.__name__: kind for kind in (int, float, str, list, set, dict)}
 
 
 def detached(value: Any) -> Any:
@@ -107,7 +112,10 @@ def _take_apart(value: Any, inner: Callable[[object], Any]) -> Any:
         return {"$": "object", "class": f"{kind.__module__}:{kind.__qualname__}", "is": inner(fields)}
     if isinstance(value, list):
         return [inner(part) for part in value]
-    if isinstance(value, dict) and "$" not in value and all(type(key) is str for key in value):
+    if isinstance(value, defaultdict) and value.default_factory and value.default_factory in _FACTORIES.values():
+        return {"$": "defaultdict", "is": inner([value.default_factory.__name__, dict(value)])}
+    is_object = isinstance(value, dict) and "$" not in value and all(type(key) is str for key in value)
+    if is_object and not isinstance(value, Counter):
         return {key: inner(part) for key, part in value.items()}
     for tag, (parent, simplify, _) in _TAGS.items():
         if isinstance(value, parent):

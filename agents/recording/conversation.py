@@ -48,7 +48,8 @@ class Conversation:
         self._counts: Counter[str] = Counter()
         self._is_prompt_beginning = False
         named = arguments if isinstance(arguments, Mapping) else {"": arguments}
-        for value in distinct(value for name, value in named.items() if not is_secret(name) and name != "timeout"):
+        sent = [value for name, value in named.items() if not is_secret(name, value) and name != "timeout"]
+        for value in distinct(sent):
             self._read(value, 0)
 
     def _read(self, item: object, depth: int) -> None:

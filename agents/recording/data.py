@@ -12,12 +12,15 @@ from relevo.agents.user_code import is_script
 
 _SECRET = re.compile(
     r"(?:.*[_-])?(?:auth|authorization|cookies?|credentials?|passwd|password|secret|api[_-]?key"
-    r"|(?:access|secret|private)[_-]?key|(?:access|api|auth|bearer|refresh|session)[_-]?token)|token",
+    r"|(?:access|secret|private)[_-]?key|(?:access|api|auth|bearer|refresh|session)[_-]?token)",
     re.IGNORECASE,
 )
+_MIN_TOKEN_CHARS = 16
 
 
-def is_secret(name: object) -> bool:
+def is_secret(name: object, value: object) -> bool:
+    if name in ("token", "Token", "TOKEN"):  # A short one is more likely a word or a ticker.
+        return isinstance(value, str) and len(value) >= _MIN_TOKEN_CHARS
     return isinstance(name, str) and (_is_headers(name) or bool(_SECRET.fullmatch(name)))
 
 
@@ -34,7 +37,7 @@ def plain(value: object) -> Any:
             return fields["is"]
         if fields.get("$") in ("set", "frozenset"):
             return sorted(fields["is"], key=json.dumps)
-        return {name: None if is_secret(name) else part for name, part in fields.items()}
+        return {name: None if is_secret(name, part) else part for name, part in fields.items()}
 
     return rewritten(values.dump(value, set(), describe=_type_name), canonical)
 
@@ -83,7 +86,7 @@ def _is_headers(name: str) -> bool:
 
 def _is_mapping(data: object) -> bool:
     """The headers of a table are a list, and are no secret."""
-    return isinstance(data, dict) and data.get("$", "dict") == "dict"
+    return isinstance(data, dict) and data.get("$", "dict") in ("dict", "defaultdict")
 
 
 def _type_name(value: object) -> str:

@@ -2,13 +2,15 @@
 
 import re
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
-from relevo.agents.errors import ToolError, classify
+from relevo.agents.errors import ToolError, attribute, classify
 from relevo.agents.recording.data import find_class, freeze, is_secret, portable, thaw
 from relevo.agents.recording.format import Raised
 from relevo.agents.user_code import describe
 
+_MAX_BODY_CHARS = 10_000
 _KEY = re.compile(r"\bsk-[\w*-]{6,}|(?<=key=)[\w-]{16,}|(?<=Bearer )[\w.-]{8,}")
 """A provider's error may quote the key, and a client's the URL."""
 
@@ -22,7 +24,11 @@ def freeze_error(error: BaseException) -> Raised:
     bases = [base for base in type(error).__mro__ if issubclass(base, Exception)]
     raised.classes = [portable(f"{base.__module__}:{base.__qualname__}") for base in bases]
     raised.args = [_data(part) for part in error.args]
-    raised.attributes = {name: _data(value) for name, value in vars(error).items() if not is_secret(name)}
+    raised.attributes = {name: _data(value) for name, value in vars(error).items() if not is_secret(name, value)}
+    if isinstance(error, OSError) and error.filename is not None and len(error.args) == 2:
+        raised.args += [_data(error.filename), None, _data(error.filename2)]
+    if "response" in raised.attributes and raised.attributes["response"] is None:
+        raised.attributes["response"] = _data(_status_and_text(vars(error)["response"]))
     return raised
 
 
@@ -52,8 +58,16 @@ def _rebuilt(kind: Any, raised: Raised) -> Exception:
     return error
 
 
+def _status_and_text(response: object) -> SimpleNamespace | None:
+    """What an `except` clause usually reads of an HTTP response."""
+    status, text = attribute(response, "status_code"), attribute(response, "text")
+    if not isinstance(status, int):
+        return None
+    return SimpleNamespace(status_code=status, text=text[:_MAX_BODY_CHARS] if isinstance(text, str) else "", headers={})
+
+
 def _data(value: object) -> Any:
-    """None for a value that is not all data, such as a response."""
+    """None for a value that is not all data, such as a request."""
     lost: set[str] = set()
     data = freeze(value, lost)
     return None if lost else _without_keys(data)

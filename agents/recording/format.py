@@ -10,33 +10,39 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import ErrorKind
 
-FORMAT = 1
+FORMAT: Literal[1] = 1
 MAX_BYTES = 256 * 2**20
-_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"recording"\s*:')
+_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*("tasks"\s*:\s*\[.*\]\s*,\s*)?"recording"\s*:')
 
 
-class Header(BaseModel):
+class _Line(BaseModel):
+    """A misspelt field must not pass for one that was left out."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Header(_Line):
     """Begins what one process recorded."""
 
-    recording: int
+    recording: Literal[1]
     tasks: list[str]
 
 
-class Version(BaseModel):
+class Version(_Line):
     """A source has this version, from the end of the call on the line before."""
 
     source: str
     version: str | None
 
 
-class Request(BaseModel):
+class Request(_Line):
     """What a model was sent."""
 
     adds: list[str] = []
@@ -45,7 +51,7 @@ class Request(BaseModel):
     """A digest of how its last prompt began."""
 
 
-class Raised(BaseModel):
+class Raised(_Line):
     """An exception, and how it was classified."""
 
     kind: ErrorKind
@@ -57,8 +63,8 @@ class Raised(BaseModel):
     attributes: Any = None
 
 
-class Recorded(BaseModel):
-    """One call. It has a result unless it has an `error`, was `cancelled`, or is `nested`."""
+class Recorded(_Line):
+    """One call."""
 
     task: str
     tool: str
@@ -77,6 +83,10 @@ class Recorded(BaseModel):
     lost: list[str] = []
     """The types in its result that could not be kept."""
     result: Any = None
+
+    @property
+    def has_result(self) -> bool:
+        return not (self.error or self.cancelled or self.nested)
 
 
 @dataclass
@@ -106,11 +116,13 @@ class Recording:
 
 def is_recording(path: str | os.PathLike[str]) -> bool:
     with open(path, "rb") as file:
-        return bool(_START.match(file.read(100)))
+        return bool(_START.match(file.readline(2**20)))
 
 
 def encode(line: BaseModel) -> bytes:
     fields = {name: value for name, value in line if value != type(line).model_fields[name].default}
+    if isinstance(line, Recorded) and line.has_result:
+        fields["result"] = line.result
     text = json.dumps(fields, ensure_ascii=False, default=lambda part: part.model_dump(exclude_defaults=True))
     return text.encode(errors="backslashreplace") + b"\n"
 
@@ -171,7 +183,7 @@ class _Loader:
     def _take(self, data: Any, place: str) -> None:
         recording = self.recording
         if "recording" in data:
-            if data["recording"] != FORMAT:
+            if isinstance(data["recording"], int) and data["recording"] > FORMAT:
                 found = repr(data["recording"])[:20]
                 raise InputError(f"{place}: format {found} is newer than this release's {FORMAT}; upgrade Relevo")
             recording.tasks.update(Header.model_validate(data).tasks)
@@ -181,6 +193,10 @@ class _Loader:
             recording.versions.setdefault(seen.source, []).append((len(recording.calls) - 1, seen.version))
         else:
             call = Recorded.model_validate(data)
+            if call.has_result and "result" not in data:
+                raise InputError(
+                    f"{place}: the recording is damaged (a call has no result); restore it, or record again"
+                )
             if call.request:
                 recording.holds[len(recording.calls)] = self._bits(call.request, place)
             recording.calls.append(call)

@@ -29,6 +29,8 @@ def variant_of(call: Invocation) -> str | None:
     arguments = arguments_of(call)
     given = list(arguments.values()) if isinstance(arguments, dict) else call.args
     found = []
+    if isinstance(arguments, dict) and is_secret("token", arguments.get("token")):
+        found.append(arguments["token"])  # It may be a page's cursor, and is too long to guess from its digest.
     for holder in (call.origin or call.fn, *filter(callable, given)):
         with suppress(Exception):
             found += [f"{name}={value!r}" for name, value in _held_by(holder) if _is_telling(name, value)]
@@ -51,4 +53,4 @@ def _held_by(fn: object) -> Iterator[tuple[str, object]]:
 
 
 def _is_telling(name: str, value: object) -> bool:
-    return isinstance(value, str | int | PurePath) and not is_secret(name)
+    return isinstance(value, str | int | PurePath) and not is_secret(name, value)

@@ -106,7 +106,8 @@ async def run_on_real_clock(
         stages=[*stages, recorder] if recorder else stages,
         jitter=random_jitter,
     )
-    with open_run(host, settings, trace, store) as active, ExitStack() as stack:
+    unnamed = settings.model_copy(update={"name": ""})  # In a real store, a name marks the records of a `Session`.
+    with open_run(host, unnamed, trace, store) as active, ExitStack() as stack:
         if recorder:
             stack.enter_context(recorder.writing(active.state, [task.id for task in tasks]))
         coordinator = active.coordinator
@@ -115,7 +116,9 @@ async def run_on_real_clock(
             await coordinator.run_round()
         for message in (*injector.warnings(active.state.journal), *(recorder.warnings if recorder else ())):
             active.state.write(Noted("warning", {"message": message}))
-        return active.finish(active.result(coordinator.stopped)), active.state
+        run = active.finish(active.result(coordinator.stopped))
+        run.name = settings.name
+        return run, active.state
 
 
 @dataclass(frozen=True)

@@ -90,3 +90,9 @@ def test_ctrl_c_ends_a_real_run_cleanly():
         process.send_signal(signal.SIGINT)
         assert (process.stderr.read(), process.wait()) == ("Interrupted.\n", 130)
     assert "cancelled" in Path("t").read_text()
+
+
+def test_a_real_run_goes_on_from_its_store():
+    for _ in range(2):
+        assert run("mine.py:tasks --real --store s.db").exit_code == 0
+    assert Path("ran.log").read_text() == "probe "

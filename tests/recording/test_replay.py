@@ -1,6 +1,7 @@
 """What a replay answers, and what it refuses to."""
 
 import socket
+from collections import Counter, defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -238,3 +239,49 @@ def test_a_conversation_that_outruns_its_recording_ends(record, replay):
     record(chat(3))
     Path("rec.jsonl").write_text("".join(Path("rec.jsonl").read_text().splitlines(keepends=True)[:2]))
     assert "ends before this request" in outcome(replay(chat(3)), "t").error.message
+
+
+@pytest.mark.parametrize("tokens", [("BTC", "ETH"), ("page-one-" + "x" * 20, "page-two-" + "x" * 20)])
+def test_an_argument_called_token_still_tells_calls_apart(record, replay, tokens):
+    @relevo.tool
+    async def price(token):
+        return tokens.index(token)
+
+    async def body(ctx):
+        return str([await price(token) for token in tokens])
+
+    record([Task("t", body)])
+    assert outcomes(replay([Task("t", body)], faults=["t:lost_reply@1"]))[-1].answer == "[0, 1]"
+    assert "x" * 20 not in Path("rec.jsonl").read_text()
+
+
+def test_collections_and_errors_keep_what_code_reads_of_them(record, replay):
+    httpx = pytest.importorskip("httpx")
+
+    async def count():
+        return Counter("aab"), defaultdict(list, a=[1]), deque([1], 2)
+
+    async def fetch():
+        httpx.Response(404, text="gone", request=httpx.Request("GET", "http://127.0.0.1")).raise_for_status()
+
+    async def body(ctx):
+        letters, lists, queue = await ctx.call("count", count)
+        with pytest.raises(httpx.HTTPStatusError) as http:
+            await ctx.call("fetch", fetch)
+        with pytest.raises(FileNotFoundError) as file:
+            await ctx.call("read", anyio.Path("nope").read_text)
+        response = http.value.response
+        return str(
+            [letters.most_common(1), lists["b"], queue, response.status_code, response.text, file.value.filename]
+        )
+
+    real = outcomes(record([Task("t", body)]))[0].answer
+    assert "404, 'gone', 'nope'" in real and outcomes(replay([Task("t", body)]))[0].answer == real
+
+
+def test_a_misspelt_field_is_damage(record, replay):
+    tasks = [Task("t", lambda ctx: ctx.call("size", anyio.Path().exists))]
+    record(tasks)
+    Path("rec.jsonl").write_text(Path("rec.jsonl").read_text().replace('"result"', '"reslt"'))
+    with pytest.raises(relevo.InputError, match=r"rec.jsonl:2.*reslt"):
+        replay(tasks)
