@@ -16,6 +16,8 @@ DEFAULT_MAX_AGE_S = 7 * 86400.0
 DEFAULT_MAX_CONTEXT_TOKENS = 150_000
 
 Factor = Annotated[float, Field(ge=0, le=10**6)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+Tokens = Annotated[int, Field(ge=0, le=10**12)]
 
 
 class Cache(Strict):
@@ -25,6 +27,8 @@ class Cache(Strict):
     """How long a cached prefix lives. Reading it starts the time again."""
     write: Factor = 1.25
     read: Factor = 0.1
+    miss: Probability = 0
+    """The chance that a request misses the cache though it comes in time."""
 
 
 DEFAULT_CACHE = Cache()

@@ -3,9 +3,10 @@
 from functools import cached_property
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
 from pydantic.dataclasses import dataclass
 
+from relevo.schemas.decision import Tokens
 from relevo.schemas.duration import Duration
 from relevo.schemas.errors import InputError, NestedInputError
 from relevo.schemas.settings import DEFAULT_MAX_ATTEMPTS, DEFAULT_TIMEOUT_S, Name, Settings, check_task_id
@@ -21,8 +22,10 @@ class Step:
     source: Name | None = None
     """What the call reads, or changes if it is an effect, such as file:auth.py."""
     takes: Duration = 1
-    tokens: Annotated[NonNegativeInt, Field(le=10**12)] = 200
+    tokens: Tokens = 200
     """What the step adds to the context."""
+    output: Tokens | None = None
+    """What the model writes in it, if not `model.output.tokens`. This has a price, and adds nothing to `tokens`."""
     confirms: Name | None = None
     """The key of the finding that it writes."""
     supposes: Name | None = None

@@ -2,15 +2,13 @@
 
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from relevo.schemas.decision import DEFAULT_CACHE, Cache, Factor
+from relevo.schemas.decision import DEFAULT_CACHE, Cache, Factor, Probability, Tokens
 from relevo.schemas.duration import Duration, format_duration, parse_duration
 from relevo.schemas.errors import InputError
 from relevo.schemas.fault import FailureKind
 from relevo.schemas.validation import Strict
-
-Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 class Spread(Strict):
@@ -54,6 +52,8 @@ class Failures(Strict):
     """Tool calls that fail by chance. Each failure ends its attempt."""
 
     rate: Probability = 0
+    tools: dict[str, Probability] = Field(default={})
+    """By a tool's name, its rate in place of `rate`."""
     after_failure: Probability | None = None
     """The rate for a task's next call after one that failed. Above `rate`, errors come in bursts."""
     kinds: Annotated[
@@ -72,6 +72,29 @@ class Mistakes(Strict):
     growth: Annotated[Factor, Field(ge=1)] = 2.96
     """How many times likelier a mistake is in a context of `at_tokens`."""
     at_tokens: PositiveInt = 113_000
+
+
+class Prefix(Strict):
+    """The system prompt and tools, which every request begins with."""
+
+    tokens: Tokens = 0
+    cached: Probability = 0
+    """The chance that other work has left it in the cache, when the session's own requests have not."""
+
+
+class Output(Strict):
+    """What the model writes."""
+
+    tokens: Tokens = 0
+    """For each step that gives no `output` of its own."""
+    price: Factor = 5
+
+
+class SessionModel(Strict):
+    """How some sessions differ from the rest. What is left out is as in the model."""
+
+    prefix: Prefix | None = None
+    cache: Cache | None = None
 
 
 class Model(Strict):
@@ -93,9 +116,16 @@ class Model(Strict):
     """The chance that an agent goes on believing a retracted claim that is still in its context."""
     reread: Probability = 0
     """The chance that an agent reads a claim's source before building on it, if the source is not in its context."""
-    summary_tokens: Annotated[NonNegativeInt, Field(le=10**12)] = 600
+    summary_tokens: Tokens = 600
     """What a summary adds to the context of the session that starts from it."""
     mistakes: Mistakes = Mistakes()
     salvage: bool = True
     """False has an agent report nothing until all its steps have run, so that a failure loses the attempt's work."""
     cache: Cache = DEFAULT_CACHE
+    prefix: Prefix = Prefix()
+    output: Output = Output()
+    sessions: dict[str, SessionModel] = Field(default={})
+    """By a session's name, or else by the first glob that matches it, such as `*/*` for subtasks."""
+
+
+DEFAULT_MODEL = Model()

@@ -160,7 +160,7 @@ def open_run(
             if host.seed is None:
                 host = replace(host, disk=writer)
         clock = host.start_clock(writer.stored if writer else None)
-        state = State(clock, settings.model.cache, may_use_threads=host.may_use_threads)
+        state = State(clock, settings.model, may_use_threads=host.may_use_threads)
         stack.callback(state.seal)
         coordinator = Coordinator(state, host, settings, writer.apply_requests if writer else lambda: None)
         if writer:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, Literal, TypeVar, dataclass_transform
 
 from relevo.schemas.decision import Action, Decision, FlagKind, Signals
 from relevo.schemas.outcome import ClaimKind, ErrorKind, Outcome
@@ -113,6 +113,8 @@ class ClaimRecord(Entry):
     """The agent named no premises, so `because` is what its session had seen."""
     replaces: bool = False
     """It is a new answer under a refuted key, so earlier refutations do not reach it."""
+    by_model: bool = False
+    """A model made it, through a tool."""
 
 
 @_record
@@ -159,6 +161,10 @@ class Spent(Record):
     """More tokens, which went to another conversation than the session's own, as for an agent inside a tool."""
     used: int | None = None
     """The input and output tokens of the whole request, if its provider reported them."""
+    output: int | None = None
+    """The tokens that a simulated model wrote, which have a price of their own."""
+    kind: Literal["step", "summary"] | None = None
+    """What a simulated agent adds. A step's tokens come before its call, and a summary goes with the next request."""
 
 
 @_record

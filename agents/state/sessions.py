@@ -1,11 +1,13 @@
 """What each agent has in its context, and what its model requests have cost."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
 from relevo.agents.state.ledger import Ledger
+from relevo.agents.state.prices import PriceList, Prices
 from relevo.agents.state.provenance import KeyIndex, unpack
 from relevo.agents.state.records import (
     Briefed,
@@ -21,7 +23,7 @@ from relevo.agents.state.records import (
     Started,
 )
 from relevo.agents.values import detached
-from relevo.schemas.decision import Cache, Signals
+from relevo.schemas.decision import Signals
 
 
 @dataclass(slots=True, eq=False)
@@ -31,6 +33,7 @@ class SessionState:
     record: SessionOpened
     name: str
     parent: "SessionState | None"
+    prices: Prices
     active_at: float
     entries: list[Entry] = field(default_factory=list)
     """Its observations, its claims and the groups that it was handed, in order."""
@@ -51,6 +54,8 @@ class SessionState:
     tokens: int = 0
     overflowed: bool = False
     cached_at: float = 0.0
+    prefix_cached_at: float = -math.inf
+    """When the system prompt and tools were last sent, by it or by a session that it came from."""
 
     def all_claims(self) -> list[ClaimRecord]:
         """Every claim in the context, retracted or not, oldest first."""
@@ -61,7 +66,7 @@ class SessionState:
 class Sessions:
     """Every session of a run."""
 
-    def __init__(self, ledger: Ledger, cache: Cache) -> None:
+    def __init__(self, ledger: Ledger, prices: PriceList) -> None:
         self.by_name: dict[str, SessionState] = {}
         self.by_record: dict[SessionOpened, SessionState] = {}
         self.tokens = 0
@@ -69,7 +74,7 @@ class Sessions:
         """What counts against a budget: each request in full, though most of it was sent before."""
         self.cost = 0.0
         self._ledger = ledger
-        self._cache_lifetime_s, self._read_price, self._write_price = cache.lifetime, cache.read, cache.write
+        self._prices = prices
         self._index = KeyIndex()
 
     def find(self, session: SessionState, key: str) -> ClaimRecord | None:
@@ -99,9 +104,9 @@ class Sessions:
             context_tokens=session.tokens,
             overflowed=session.overflowed,
             alternatives=alternatives,
-            cache_warm=now - session.cached_at <= self._cache_lifetime_s,
-            cache_write=self._write_price,
-            cache_read=self._read_price,
+            cache_warm=now - session.cached_at <= session.prices.lifetime_s,
+            cache_write=session.prices.write,
+            cache_read=session.prices.read,
         )
 
     def contents(self) -> Iterator[tuple[SessionOpened, list[Entry]]]:
@@ -111,7 +116,10 @@ class Sessions:
 
     def open(self, record: SessionOpened) -> None:
         parent = self.by_record[record.parent] if record.parent else None
-        session = SessionState(record, record.name, parent, active_at=record.t)
+        session = SessionState(record, record.name, parent, self._prices[record.name], active_at=record.t)
+        earlier = parent or self.by_name.get(record.name)
+        if earlier:
+            session.prefix_cached_at = earlier.prefix_cached_at
         self.by_name[record.name] = self.by_record[record] = session
         if record.carried:
             session.kept, session.carried = list(record.carried), record.carried
@@ -180,17 +188,21 @@ class Sessions:
         self.by_record[record.session].history.append(record.item)
 
     def spend(self, spent: Spent) -> None:
-        """A request pays for its whole context: the cache's read price while that is warm, else its write price."""
         session = self.by_record[spent.session]
-        is_warm = spent.t - session.cached_at <= self._cache_lifetime_s
-        context_price = self._read_price if is_warm else self._write_price
-        self.cost += session.tokens * context_price + spent.tokens * self._write_price
+        prices = session.prices
+        is_warm = spent.t - session.cached_at <= prices.lifetime_s
+        self.cost += prices.of_context(session.tokens, is_warm) + spent.tokens * prices.write
+        if prices.prefix_tokens and spent.kind != "summary":
+            self.cost += prices.of_prefix(spent.t - session.prefix_cached_at <= prices.lifetime_s)
+            session.prefix_cached_at = spent.t
+        if spent.output:
+            self.cost += spent.output * prices.output
         self.tokens += spent.tokens
         self.tokens_used += spent.tokens if spent.used is None else spent.used
         session.tokens += spent.tokens
         session.cached_at = session.active_at = spent.t
         if spent.apart:
-            self.cost += spent.apart * self._write_price
+            self.cost += spent.apart * prices.write
             self.tokens += spent.apart
 
     def _hold(self, session: SessionState, entry: Entry) -> None:

@@ -13,10 +13,11 @@ from relevo.agents.state.effects import Effects
 from relevo.agents.state.journal import Journal, Sink, Transaction
 from relevo.agents.state.ledger import Ledger
 from relevo.agents.state.observations import Observations
+from relevo.agents.state.prices import PriceList
 from relevo.agents.state.records import Call, ClaimRecord, Record, Returned, Spent
 from relevo.agents.state.sessions import Sessions
 from relevo.agents.state.tasks import Tasks
-from relevo.schemas.decision import DEFAULT_CACHE, Cache
+from relevo.schemas.world import DEFAULT_MODEL, Model
 
 R = TypeVar("R", bound=Record)
 
@@ -27,11 +28,11 @@ class State:
     Any thread may write, as a tool may run in one. `may_use_threads=False` promises that none will, and saves the lock.
     """
 
-    def __init__(self, now: Callable[[], float], cache: Cache = DEFAULT_CACHE, *, may_use_threads: bool = True) -> None:
+    def __init__(self, now: Callable[[], float], model: Model = DEFAULT_MODEL, *, may_use_threads: bool = True) -> None:
         self.now = now
         self.journal = Journal()
         self.ledger = Ledger()
-        self.sessions = Sessions(self.ledger, cache)
+        self.sessions = Sessions(self.ledger, PriceList(model))
         self.effects = Effects(self.ledger)
         self.tasks = Tasks(self.ledger, self.effects)
         self.observations = Observations(self.ledger)

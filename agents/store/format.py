@@ -81,9 +81,9 @@ ADDED: dict[str, dict[str, _Codec | None]] = {
     "call": _fields("identity captured", inside=_REF),
     "constraint": _fields("withdrawn"),
     "session": _fields(carried=_REFS),
-    "tokens": _fields("apart used"),
+    "tokens": _fields("apart used output kind"),
     "return": _fields("never_ran altered may_have_run arguments excerpt"),
-    "claim": _fields("by_default replaces"),
+    "claim": _fields("by_default replaces by_model"),
     "flag": _fields("version", edit=_REF),
 }
 """By kind, the fields that format 1 did not have. The default of each is None or False."""

@@ -16,7 +16,7 @@ from relevo.schemas.outcome import Outcome
 from relevo.schemas.settings import Settings
 from relevo.schemas.world import Model
 
-_ONLY_PRICES = {"cache", "summary_tokens"}
+_ONLY_PRICES = {"cache", "output", "prefix", "sessions", "summary_tokens"}
 _EVENTS_THAT_RETRACT = ("world.change", "world.refute", "world.revert")
 _CAUSED_BY_EVENTS = {"incomplete", "stale_effect"}
 _CAUSED_BY_CHANCE = {"timeout", "cancelled", *_CAUSED_BY_EVENTS}

@@ -13,14 +13,13 @@ from relevo.schemas.decision import FlagKind
 from relevo.schemas.duration import format_duration
 from relevo.schemas.errors import unknown
 from relevo.schemas.settings import Event, Settings
-from relevo.schemas.world import Model
+from relevo.schemas.world import DEFAULT_MODEL
 from relevo.sim.clock import VirtualLoop
 from relevo.sim.world.random_events import RandomEvents
 from relevo.sim.world.rng import KeyedRng
 
 _FLAGS: dict[str, FlagKind] = {"change": "file_changed", "refute": "hypothesis_refuted", "revert": "decision_reverted"}
-_DEFAULT_MODEL = Model()
-_FOR_SCRIPTS_ONLY = ("latency", "failures", "trust_stale", "reread", "summary_tokens", "mistakes", "salvage")
+_FOR_SCRIPTS_ONLY = ("latency", "failures", "trust_stale", "reread", "summary_tokens", "mistakes", "salvage", "output")
 
 
 class World:
@@ -89,7 +88,7 @@ class World:
             elif key and key not in ledger.claims:
                 yield f"event {index + 1} named an {unknown('key', key, ledger.claims)}"
         for name in () if is_scripted else _FOR_SCRIPTS_ONLY:
-            if getattr(self.model, name) != getattr(_DEFAULT_MODEL, name):
+            if getattr(self.model, name) != getattr(DEFAULT_MODEL, name):
                 yield f"model.{name} changed nothing, as it applies only to a scenario's steps and not to Python agents"
 
     def _happen(self, event: Event, index: int | None = None) -> None:

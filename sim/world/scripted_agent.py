@@ -11,17 +11,16 @@ from typing import Literal, NamedTuple
 from relevo.agents.calls import strike
 from relevo.agents.errors import ToolError
 from relevo.agents.runtime import Context, Task
-from relevo.agents.state import Noted, SessionState
+from relevo.agents.state import Noted, SessionState, Spent
 from relevo.schemas.fault import Fault
 from relevo.schemas.scenario import Script, Step
-from relevo.schemas.world import Model
+from relevo.schemas.world import DEFAULT_MODEL
 from relevo.sim.scenario import walk
 from relevo.sim.world.environment import World
 
 Belief = Literal["true", "discarded"] | None
 
 _NOISE = ("latency", "failures", "reread", "mistakes", "salvage")
-_DEFAULT_MODEL = Model()
 
 
 class _ScriptedTask(Task):
@@ -34,7 +33,7 @@ class _ScriptedTask(Task):
 def scripted_tasks(scripts: Sequence[Script], world: World) -> list[Task]:
     """A task for each script, with a simulated subagent for its body."""
     origins = None
-    if any(getattr(world.model, name) != getattr(_DEFAULT_MODEL, name) for name in _NOISE):
+    if any(getattr(world.model, name) != getattr(DEFAULT_MODEL, name) for name in _NOISE):
         origins = {step.key: step for _, script in walk(scripts) for step in script.steps if step.key}
     return [_task(script, world, origins) for script in scripts]
 
@@ -82,7 +81,7 @@ class ScriptedAgent:
         self._lost += tuple(self._unreported)
         self._unreported.clear()
         if ctx.action == "fresh_summary":
-            ctx.spend(self._world.model.summary_tokens)
+            self._spend(ctx, self._world.model.summary_tokens, "summary")
         if self._script.score:
             ctx.score(self._script.score)
         blocked = None
@@ -130,8 +129,14 @@ class ScriptedAgent:
         effect = f"{ctx.task}:{step.tool}:{place + 1}" if step.effect is True else step.effect
         if self._origins is not None:
             return self._perform_with_noise(ctx, step, place, effect, self._origins)
-        ctx.spend(step.tokens)
+        self._spend(ctx, step.tokens, "step", step.output)
         return ctx.call(step.tool, self._work, step.takes, source=step.source, effect=effect, because=step.needs)
+
+    def _spend(self, ctx: Context, tokens: int, kind: Literal["step", "summary"], output: int | None = None) -> None:
+        state = self._world.state
+        if output is None and kind == "step":
+            output = self._world.model.output.tokens
+        state.write(Spent(state.sessions.by_name[ctx.session].record, tokens, output=output or None, kind=kind))
 
     async def _work(self, seconds: float) -> None:
         await self._world.loop.sleep(seconds)
@@ -143,7 +148,7 @@ class ScriptedAgent:
             origin = origins[need]
             if origin.source and origin.source != step.source:
                 await self._maybe_reread(ctx, need, origin.source, origin.tokens)
-        ctx.spend(step.tokens)
+        self._spend(ctx, step.tokens, "step", step.output)
         premises = self._premises(step)
         await ctx.call(
             step.tool, self._noisy_work, ctx, place, step.takes, source=step.source, effect=effect, because=premises
@@ -165,7 +170,7 @@ class ScriptedAgent:
             return
         if not world.rng.happens(world.model.reread, ctx.task, source, "reread"):
             return
-        ctx.spend(tokens)
+        self._spend(ctx, tokens, "step")
         await ctx.call("reread", self._noisy_work, ctx, source, 0, source=source)
         if world.has_changed_unflagged(source, key):
             ctx.changed(source, "seen on reading it again")
@@ -178,19 +183,19 @@ class ScriptedAgent:
         seconds += rng.duration(latency.model, *draw, "model") + rng.duration(latency.tool, *draw, "tool")
         await world.loop.sleep(seconds)
         call = next(reversed(world.state.tasks.by_path[ctx.task].in_flight))
-        if rng.happens(self._failure_rate(ctx, call.number), *draw, "failure"):
+        if rng.happens(self._failure_rate(ctx, call.number, call.tool), *draw, "failure"):
             kinds = world.model.failures.kinds
             kind = kinds[int(rng.draw(*draw, "kind") * len(kinds))]
             fault = Fault(task=ctx.task, kind=kind, at=call.number, attempt=ctx.attempt)
             self._note(ctx, "fault.injected", call=call.number, tool=call.tool, kind=kind, fault=str(fault))
             await strike(fault, call.tool)
 
-    def _failure_rate(self, ctx: Context, call_number: int) -> float:
+    def _failure_rate(self, ctx: Context, call_number: int, tool: str) -> float:
         failures, error = self._world.model.failures, ctx.last_error
         follows_failure = call_number == 1 and error and error.where.task == ctx.task and error.where.tool
         if follows_failure and failures.after_failure is not None:
             return failures.after_failure
-        return failures.rate
+        return failures.tools.get(tool, failures.rate)
 
     def _claim(self, ctx: Context, step: Step, key: str) -> None:
         if self._origins is None:

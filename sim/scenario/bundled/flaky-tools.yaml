@@ -7,7 +7,7 @@ model:
     tool: {median: 0.3s, p90: 13.6s, p99: 3.6m}
     model: {median: 5.7s, p90: 22.2s, p99: 1.4m}
   pause: {median: 1.4m, p90: 20.6m, p99: 13.9h}
-  failures: {rate: 0.059, after_failure: 0.275}
+  failures: {rate: 0.05, tools: {write: 0.292}, after_failure: 0.275}
   drift: 0.02
   flagged: 0.9
   false_flags: 0.01
@@ -15,6 +15,10 @@ model:
   trust_stale: 0.5
   reread: 0.8
   mistakes: {rate: 0.002}
+  prefix: {tokens: 15000, cached: 0.47}
+  output: {tokens: 214}
+  cache: {miss: 0.02}
+  sessions: {conclude: {cache: {lifetime: 1h, write: 2, miss: 0.02}}}
 tasks:
   - id: logs
     max_attempts: 5

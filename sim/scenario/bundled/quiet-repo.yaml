@@ -15,6 +15,9 @@ model:
   trust_stale: 0.5
   reread: 0.8
   mistakes: {rate: 0.002}
+  prefix: {tokens: 15000, cached: 0.47}
+  output: {tokens: 214}
+  cache: {lifetime: 1h, write: 2, miss: 0.02}
 tasks:
   - id: survey
     steps:

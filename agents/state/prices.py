@@ -1,0 +1,62 @@
+"""What a model request costs, in uncached input tokens' worth.
+
+A request is the shared prefix, the session's context, and what it adds. A token costs the read price if it is in the
+cache, and the write price if not. Whether it is there is partly chance. Nothing else depends on that, so the price is
+the expected one, and nothing is drawn.
+"""
+
+from fnmatch import fnmatchcase
+
+from relevo.schemas.decision import Cache
+from relevo.schemas.world import Model, Prefix, SessionModel
+
+
+class Prices:
+    """The prices of one session. A cache `is_warm` if a request has used it within its lifetime."""
+
+    __slots__ = (
+        "_cold_prefix",
+        "_warm_prefix",
+        "_warm_token",
+        "lifetime_s",
+        "output",
+        "prefix_tokens",
+        "read",
+        "write",
+    )
+
+    def __init__(self, cache: Cache, prefix: Prefix, output: float) -> None:
+        self.lifetime_s, self.read, self.write, self.output = cache.lifetime, cache.read, cache.write, output
+        self.prefix_tokens = prefix.tokens
+        self._warm_token = _expected(cache.miss, cache.write, cache.read)
+        self._cold_prefix = prefix.tokens * _expected(prefix.cached, cache.read, cache.write)
+        self._warm_prefix = _expected(cache.miss, self._cold_prefix, prefix.tokens * cache.read)
+
+    def of_context(self, tokens: int, is_warm: bool) -> float:
+        return tokens * (self._warm_token if is_warm else self.write)
+
+    def of_prefix(self, is_warm: bool) -> float:
+        return self._warm_prefix if is_warm else self._cold_prefix
+
+
+class PriceList:
+    """Finds a session's prices by its name."""
+
+    def __init__(self, model: Model) -> None:
+        def prices(own: SessionModel) -> Prices:
+            return Prices(own.cache or model.cache, own.prefix or model.prefix, model.output.price)
+
+        self._default = Prices(model.cache, model.prefix, model.output.price)
+        self._named = {name: prices(own) for name, own in model.sessions.items()}
+
+    def __getitem__(self, session: str) -> Prices:
+        if session in self._named:
+            return self._named[session]
+        for pattern, prices in self._named.items():
+            if fnmatchcase(session, pattern):
+                return prices
+        return self._default
+
+
+def _expected(chance: float, then: float, otherwise: float) -> float:
+    return chance * then + (1 - chance) * otherwise
