@@ -4,11 +4,11 @@ from relevo.agents.runtime.api import Context, Task, check_tasks, current
 from relevo.agents.runtime.bridge import (
     begin_call,
     came_from_a_call,
+    claim_for_model,
     end_call,
     has_effect,
     has_made_calls,
     invoke,
-    may_answer_anew,
     set_answer,
     warn,
 )
@@ -38,6 +38,7 @@ __all__ = [
     "check_naming",
     "check_order",
     "check_tasks",
+    "claim_for_model",
     "coordinate",
     "current",
     "end_call",
@@ -45,7 +46,6 @@ __all__ = [
     "has_effect",
     "has_made_calls",
     "invoke",
-    "may_answer_anew",
     "open_run",
     "run_on_real_clock",
     "set_answer",

@@ -9,6 +9,7 @@ from relevo.agents.calls import Invocation
 from relevo.agents.errors import is_cancellation
 from relevo.agents.runtime.api import Context
 from relevo.agents.session import MAX_ANSWER_CHARS, excerpt
+from relevo.schemas.outcome import ClaimKind
 
 
 async def invoke(ctx: Context, call: Invocation) -> Any:
@@ -73,7 +74,12 @@ def has_effect(ctx: Context, key: str) -> bool:
     return key in ctx._state.effects.by_key
 
 
-def may_answer_anew(ctx: Context, key: str, text: str) -> bool:
+def claim_for_model(ctx: Context, kind: ClaimKind, key: str, text: str, because: list[str] | None) -> None:
+    """An empty `because` is taken for none, since a claim on no premises could never go stale."""
+    ctx._claim(key, kind, text, because or None, _may_answer_anew(ctx, key, text), by_model=True)
+
+
+def _may_answer_anew(ctx: Context, key: str, text: str) -> bool:
     """Whether the agent's own session has refuted a key, and `text` is not what was refuted."""
     state, viewer = ctx._state, ctx._task.branch_path
     refutations = state.ledger.refutations(key, viewer)

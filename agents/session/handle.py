@@ -113,7 +113,15 @@ class SessionHandle(ABC):
     def _warn(self, message: str) -> None:
         self._state.write(Noted("warning", {"task": self._task.path, "message": f"{self._task.path} {message}"}))
 
-    def _claim(self, key: str, kind: ClaimKind, text: str, because: Iterable[str] | None, replaces: bool) -> None:
+    def _claim(
+        self,
+        key: str,
+        kind: ClaimKind,
+        text: str,
+        because: Iterable[str] | None,
+        replaces: bool,
+        by_model: bool = False,
+    ) -> None:
         self._check_writable()
         task, session, ledger = self._task, self._session, self._state.ledger
         key, text = encodable(key), encodable(text)
@@ -127,7 +135,7 @@ class SessionHandle(ABC):
                 self._warn(f"gave the refuted key {key} a new answer, which does not stand; pass replaces=True")
         premises = self._lifecycle.evidence(session, task) if because is None else self._premises(because)
         claim = ClaimRecord(task.path, task.attempts, session.record, task.branch_path, key, kind, text, premises)
-        claim.by_default, claim.replaces = because is None, bool(replaces)
+        claim.by_default, claim.replaces, claim.by_model = because is None, bool(replaces), by_model
         self._state.write(claim)
 
     def _flag(self, kind: FlagKind, target: str, why: str) -> None:

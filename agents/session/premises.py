@@ -41,7 +41,8 @@ class StaleEvidence:
             if is_evidence(entry) and ledger.is_stale(entry):
                 for flag in ledger.retractions[entry]:
                     known = scan.latest.get(flag.target)
-                    if not is_exempt(session.record, flag) and (known is None or known[0].id < flag.id):
+                    is_news = flag.kind == "file_changed" and not is_exempt(session.record, flag)
+                    if is_news and (known is None or known[0].id < flag.id):
                         scan.latest[flag.target] = flag, entry
         scan.entries = len(session.entries)
         return [entry for flag, entry in scan.latest.values() if flag.id > session.caught_up.get(flag.target, -1)]

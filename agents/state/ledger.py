@@ -5,6 +5,8 @@ a session rests on all that it holds. A flag walks that graph from its target, b
 
 - A flag retracts its target and all that rests on it, at once and for good.
 - Retracted by `file_changed` alone, a claim is stale: it may still be true. Otherwise it is discarded.
+- A model that names no premises may not have used them all. So a refuted premise makes its claim only stale, with all
+  that rests on that claim.
 - A refutation binds to a key, so a later claim under that key is retracted at birth, unless it `replaces` the old
   answer. So is a claim on a retracted premise.
 - An edit does not retract the session that made it, nor that session's claims: it has seen the edit.
@@ -63,6 +65,7 @@ class Ledger:
         self._dependents: defaultdict[Entry, list[Entry]] = defaultdict(list)
         self._refutations: dict[str, list[Flag]] = {}
         self._refutations_in_branch: defaultdict[str, list[Flag]] = defaultdict(list)
+        self._discarded_by: dict[Entry, Flag] = {}
         self._discarded_keys: dict[str, None] = {}
         self._joined: dict[str, str] = {}
         """For each branch that has won, the branch that it is now part of."""
@@ -70,7 +73,7 @@ class Ledger:
 
     def discarded_by(self, entry: Entry) -> Flag | None:
         """The flag that discarded an entry. None for one that is valid or only stale."""
-        return next((flag for flag in self.retractions.get(entry, ()) if flag.kind != "file_changed"), None)
+        return self._discarded_by.get(entry)
 
     def is_stale(self, entry: Entry) -> bool:
         return entry in self.retractions and not self.discarded_by(entry)
@@ -170,7 +173,7 @@ class Ledger:
                     self.before_edit[claim] = self.before_edit[premise]  # Its own session has not seen the edit.
             for flag in self._refutations.get(claim.key, ()):
                 if self._reaches(flag, claim):
-                    self._retract([claim], flag)
+                    self._retract([claim], flag, discards=True)
 
     def add_group(self, group: Group) -> None:
         if self.has_flags:
@@ -191,18 +194,20 @@ class Ledger:
         for premise in premises:
             self._dependents[premise].append(entry)
             for flag in self.retractions.get(premise, ()):
-                self._retract([entry], flag)
+                discards = self._discarded_by.get(premise) is flag and not _has_assumed_premises(entry)
+                self._retract([entry], flag, discards=discards)
 
     def add_flag(self, flag: Flag) -> None:
         self.retractions[flag] = (flag,)  # So that a claim which names a refuted key as its premise falls too.
         if flag.kind != "file_changed":
+            self._discarded_by[flag] = flag
             self._refutations.setdefault(flag.target, []).append(flag)
             self._refutations_in_branch[flag.branch_path].append(flag)
             self._discarded_keys[flag.target] = None
             self._refute(flag)
         elif flag.target in self.sources:
             source = self.sources[flag.target]
-            self._retract(source.observations, flag)
+            self._retract(source.observations, flag, discards=False)
             if flag.exempt_task is None:
                 source.observations = []
             if flag.version is not None:
@@ -225,7 +230,8 @@ class Ledger:
         return (claim for claim in reversed(self.claims.get(key, ())) if self._is_visible(claim.branch_path, viewer))
 
     def _refute(self, flag: Flag) -> None:
-        self._retract([claim for claim in self.claims.get(flag.target, ()) if self._reaches(flag, claim)], flag)
+        claims = [claim for claim in self.claims.get(flag.target, ()) if self._reaches(flag, claim)]
+        self._retract(claims, flag, discards=True)
 
     def _reaches(self, refutation: Flag, claim: ClaimRecord) -> bool:
         """Whether a refutation applies to a claim under its key."""
@@ -233,20 +239,30 @@ class Ledger:
             return False
         return self._is_visible(refutation.branch_path, claim.branch_path)
 
-    def _retract(self, targets: Iterable[Entry], flag: Flag) -> None:
-        queue = list(targets)
-        for entry in queue:
+    def _retract(self, targets: Iterable[Entry], flag: Flag, *, discards: bool) -> None:
+        queue = [(target, discards) for target in targets]
+        for entry, is_discarded in queue:
             if is_exempt(entry, flag):
                 if isinstance(entry, ClaimRecord) and entry.id < flag.id:
                     self._mark_before_edit(entry, flag.target)
                 continue
             earlier = self.retractions.get(entry, ())
-            if any(old.kind == flag.kind and _editor(old) in (None, _editor(flag)) for old in earlier):
+            if is_discarded and entry not in self._discarded_by:
+                self._discard(entry, flag)
+            elif any(old.kind == flag.kind and _editor(old) in (None, _editor(flag)) for old in earlier):
                 continue  # Such a flag has already reached all that rests on this entry. This bounds the walk.
-            if isinstance(entry, ClaimRecord):
-                self._log(entry, flag)
-            self.retractions[entry] = (*earlier, flag)
-            queue += self._dependents.get(entry, ())
+            elif isinstance(entry, ClaimRecord) and not earlier:
+                self.retraction_log.append((entry, flag))
+            if flag not in earlier:
+                self.retractions[entry] = (*earlier, flag)
+            for dependent in self._dependents.get(entry, ()):
+                queue.append((dependent, is_discarded and not _has_assumed_premises(dependent)))
+
+    def _discard(self, entry: Entry, flag: Flag) -> None:
+        self._discarded_by[entry] = flag
+        if isinstance(entry, ClaimRecord):
+            self._discarded_keys[entry.key] = None
+            self.retraction_log.append((entry, flag))
 
     def _mark_before_edit(self, root: ClaimRecord, source: str) -> None:
         claims = [root]
@@ -254,13 +270,6 @@ class Ledger:
             if claim not in self.before_edit:
                 self.before_edit[claim] = source
                 claims += [entry for entry in self._dependents.get(claim, ()) if isinstance(entry, ClaimRecord)]
-
-    def _log(self, claim: ClaimRecord, flag: Flag) -> None:
-        is_newly_discarded = flag.kind != "file_changed" and not self.discarded_by(claim)
-        if is_newly_discarded:
-            self._discarded_keys[claim.key] = None
-        if is_newly_discarded or claim not in self.retractions:
-            self.retraction_log.append((claim, flag))
 
 
 def is_exempt(entry: Entry, flag: Flag) -> bool:
@@ -272,6 +281,10 @@ def is_exempt(entry: Entry, flag: Flag) -> bool:
     if isinstance(entry, SessionOpened):
         return entry.name == flag.edit.session.name
     return entry is flag.edit  # What the session read before the edit is out of date all the same.
+
+
+def _has_assumed_premises(entry: Entry) -> bool:
+    return isinstance(entry, ClaimRecord) and entry.by_model and entry.by_default
 
 
 def _share_session(one: ClaimRecord, other: ClaimRecord) -> bool:

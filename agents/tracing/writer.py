@@ -124,7 +124,7 @@ class _Tracer:
             self._logger.info(event[0], t=t, **event[1])
         log = self._state.ledger.retraction_log
         for claim, flag in log[self._retractions_read :]:
-            result = "stale" if flag.kind == "file_changed" else "discarded"
+            result = "discarded" if self._state.ledger.discarded_by(claim) is flag else "stale"
             fields = {"result": result, "flag": flag.kind, "reason": explain(flag, claim.key)}
             self._logger.info("claim.retracted", t=t, task=claim.task, key=claim.key, **fields)
         self._retractions_read = len(log)

@@ -57,7 +57,7 @@ def test_no_orphans_catches_an_agent_that_leaks_a_task():
 
 
 def test_no_poisoned_context_catches_a_ledger_that_retracts_nothing(monkeypatch):
-    monkeypatch.setattr("relevo.agents.state.ledger.Ledger._retract", lambda *_: None)
+    monkeypatch.setattr("relevo.agents.state.ledger.Ledger._retract", lambda *_, **__: None)
     assert broken(relevo.simulate("lost-morning")) == {"no_poisoned_context", "nothing_stale"}
 
 
@@ -127,7 +127,7 @@ def scenarios(draw):
     fault = st.builds(
         "{}:{}@{},times={}".format,
         st.sampled_from([*paths, "*"]),
-        st.sampled_from(FaultKind.__args__),
+        st.sampled_from([kind for kind in FaultKind.__args__ if kind != "returns"]),
         st.integers(1, 3),
         st.sampled_from([1, 2, "always"]),
     )

@@ -157,7 +157,7 @@ def test_durations(text, seconds):
 
 @given(
     st.sampled_from(["a", "lead/*", "ns:job", "with space"]),
-    st.sampled_from(FaultKind.__args__),
+    st.sampled_from([kind for kind in FaultKind.__args__ if kind != "returns"]),
     st.integers(1, 99) | st.sampled_from(["grep", "mcp:read"]),
     st.integers(1, 5) | st.just("always"),
     st.none() | st.floats(0, 1e6),

@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, ValidationError, create_model
 
 from relevo import Context, InputError, Outcome
 from relevo.agents import session
-from relevo.agents.runtime import may_answer_anew
+from relevo.agents.runtime import claim_for_model
 
 ContextFunction = Callable[Concatenate[Context, ...], Awaitable[object]]
 
@@ -26,14 +26,13 @@ _Because = Annotated[
 
 async def relevo_confirm(ctx: Context, key: _Key, text: _Text, because: _Because = None) -> str:
     """Records a finding that you have checked."""
-    # An empty `because` is taken for none, since a claim on no premises could never go stale.
-    ctx.confirm(key, text, because or None, replaces=may_answer_anew(ctx, key, text))
+    claim_for_model(ctx, "finding", key, text, because)
     return _receipt(ctx, key)
 
 
 async def relevo_suppose(ctx: Context, key: _Key, text: _Text, because: _Because = None) -> str:
     """Records a hypothesis that you have not checked."""
-    ctx.suppose(key, text, because or None, replaces=may_answer_anew(ctx, key, text))
+    claim_for_model(ctx, "hypothesis", key, text, because)
     return _receipt(ctx, key)
 
 
