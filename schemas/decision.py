@@ -10,8 +10,12 @@ from relevo.schemas.duration import Duration
 from relevo.schemas.validation import Strict
 
 Action = Literal["resume", "fork", "fresh_summary"]
+Move = Literal["resume", "fork", "rewind", "fresh_summary"]
+"""An action, with the fork that rewinds told apart."""
 FlagKind = Literal["file_changed", "hypothesis_refuted", "decision_reverted"]
 
+REWOUND = "rewound"
+"""The reason code that makes a fork start from the last valid point."""
 DEFAULT_MAX_AGE_S = 7 * 86400.0
 DEFAULT_MAX_CONTEXT_TOKENS = 150_000
 
@@ -50,6 +54,16 @@ class Signals:
     cache_write: Factor = DEFAULT_CACHE.write
     """The price of a token that is not in the cache yet, as a multiple of an uncached input token's."""
     cache_read: Factor = DEFAULT_CACHE.read
+    prefix_tokens: NonNegativeInt = 0
+    """The system prompt and tools that go with every request, if they are not in `context_tokens`."""
+    reads: NonNegativeInt = 0
+    """How many sources the session has read that are still valid."""
+    read_tokens: NonNegativeInt | None = None
+    """The tokens of those reads, which a fresh summary would drop. None if that is not known."""
+    rewind_tokens: NonNegativeInt | None = None
+    """The tokens that a rewind would keep. None if there is nothing to undo, or nothing valid to go back to."""
+    rewind_read_tokens: NonNegativeInt = 0
+    """How many of `read_tokens` a rewind would keep."""
 
 
 class Limits(Strict):
@@ -57,8 +71,10 @@ class Limits(Strict):
 
     max_age: Duration = DEFAULT_MAX_AGE_S
     max_context_tokens: NonNegativeInt = DEFAULT_MAX_CONTEXT_TOKENS
-    restart_tokens: Annotated[int, Field(ge=0, le=10**12)] = 10_000
-    """For `cost-aware`: what a fresh session is expected to take in, as its summary and by reading sources again."""
+    restart_tokens: Tokens | None = None
+    """For `cost-aware`: what a fresh session is expected to take in, in place of the policy's own estimate."""
+    reread: Probability = 0.5
+    """For `cost-aware`: the share of the sources that it drops which a session is expected to read again."""
     requests_ahead: Annotated[int, Field(ge=1, le=10**6)] = 3
     """For `cost-aware`: how many model requests are expected before the next decision."""
 
@@ -77,6 +93,13 @@ class Decision(BaseModel):
     action: Action
     reasons: list[Reason] = []
     branches: list[str] = []
+
+    @property
+    def move(self) -> Move:
+        """The action, or "rewind" for a fork from the last valid point."""
+        if self.action == "fork" and any(reason.code == REWOUND for reason in self.reasons):
+            return "rewind"
+        return self.action
 
 
 Policy = Callable[[Signals], Decision]

@@ -18,7 +18,7 @@ from relevo.agents.runtime import ActiveRun, Host, Task, open_run
 from relevo.agents.session import abandon, ask, names, policy_name, resolve_policy, standing_claims
 from relevo.agents.state import Ended, Entry, Flag, Journal, Noted, RunBegan
 from relevo.agents.tracing import TraceTarget
-from relevo.schemas.decision import Action, Decision, Policy, Reason, Signals
+from relevo.schemas.decision import REWOUND, Decision, Move, Policy, Reason, Signals
 from relevo.schemas.errors import InputError
 from relevo.schemas.fault import Fault
 from relevo.schemas.run import Run, Violation
@@ -42,7 +42,7 @@ class Options:
     policy: str | Policy = "default"
     shuffle: bool = False
     """Whether the seed also orders what happens in the same instant."""
-    forced: Mapping[tuple[str, int], Action] = field(default_factory=dict)
+    forced: Mapping[tuple[str, int], Move] = field(default_factory=dict)
     """The action to take for a task's path in a round, whatever the policy says."""
     trace: TraceTarget | None = None
     store: str | os.PathLike[str] | None = None
@@ -150,10 +150,13 @@ class _Simulation:
         return self._loop.time
 
     def _decide(self, task: str, signals: Signals) -> Decision:
-        action = self._forced.pop((task, self._world.state.round), None)
-        if action:
-            return Decision(action=action, reasons=[Reason(code="forced", detail="the policy was overruled")])
-        return ask(self._policy, signals)
+        move = self._forced.pop((task, self._world.state.round), None)
+        if move is None:
+            return ask(self._policy, signals)
+        reasons = [Reason(code="forced", detail="the policy was overruled")]
+        if move == "rewind":
+            return Decision(action="fork", reasons=[*reasons, Reason(code=REWOUND)])
+        return Decision(action=move, reasons=reasons)
 
     def _play_offline(self, active: ActiveRun, replay: Replay) -> Literal["max_rounds", "max_tokens", "stuck"] | None:
         with offline() as guard:

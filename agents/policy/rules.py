@@ -7,7 +7,7 @@ convenience: a fork inherits its parent's poison, so each rule for a fresh summa
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from relevo.schemas.decision import Action, Decision, FlagKind, Limits, Reason, Signals
+from relevo.schemas.decision import REWOUND, Action, Decision, FlagKind, Limits, Reason, Signals
 from relevo.schemas.duration import format_duration
 
 
@@ -65,3 +65,18 @@ def apply_rules(signals: Signals, limits: Limits, rules: Iterable[Rule] = RULES)
         detail = f"nothing against it; idle for {format_duration(signals.age)}, {signals.context_tokens:,} tokens"
         return Decision(action="resume", reasons=[Reason(code="context_valid", detail=detail)], branches=[])
     return Decision(action=actions[0], reasons=reasons, branches=[])
+
+
+def can_rewind(signals: Signals, limits: Limits) -> bool:
+    """True if a session holds something retracted, and no rule is against what a rewind would keep of it."""
+    if not signals.flags or signals.rewind_tokens is None or signals.overflowed:
+        return False
+    return signals.age <= limits.max_age and signals.rewind_tokens <= limits.max_context_tokens
+
+
+def as_rewind(decision: Decision, signals: Signals) -> Decision:
+    """A rewind in place of a decision to start afresh, with the same reasons."""
+    detail = "it goes back to its last valid point"
+    if signals.context_tokens:
+        detail += f", and keeps {signals.rewind_tokens:,} of {signals.context_tokens:,} tokens"
+    return Decision(action="fork", reasons=[*decision.reasons, Reason(code=REWOUND, detail=detail)])

@@ -9,6 +9,7 @@ from relevo.agents.runtime.bridge import (
     has_effect,
     has_made_calls,
     invoke,
+    remembered_since_rewind,
     set_answer,
     warn,
 )
@@ -48,6 +49,7 @@ __all__ = [
     "invoke",
     "open_run",
     "run_on_real_clock",
+    "remembered_since_rewind",
     "set_answer",
     "task_paths",
     "terms_of",

@@ -9,6 +9,7 @@ from relevo.agents.calls import Invocation
 from relevo.agents.errors import is_cancellation
 from relevo.agents.runtime.api import Context
 from relevo.agents.session import MAX_ANSWER_CHARS, excerpt
+from relevo.agents.state import Remembered, SessionOpened
 from relevo.schemas.outcome import ClaimKind
 
 
@@ -68,6 +69,17 @@ def came_from_a_call(ctx: Context, error: BaseException) -> bool:
 def has_made_calls(ctx: Context) -> bool:
     """Whether this attempt has made any call."""
     return ctx._attempt.pipeline.has_calls
+
+
+def remembered_since_rewind(ctx: Context) -> list[Any] | None:
+    """The history that has come since the session, or one that it is a fork of, was last rewound. None if it never was."""
+    items: list[Any] = []
+    for record in reversed(ctx._session.log):
+        if isinstance(record, SessionOpened) and record.before:
+            return items[::-1]
+        if isinstance(record, Remembered):
+            items.append(record.item)
+    return None
 
 
 def has_effect(ctx: Context, key: str) -> bool:

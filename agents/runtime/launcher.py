@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from relevo.agents.session import Handover, Lifecycle, with_causes
+from relevo.agents.session import Handover, Lifecycle, as_possible, with_causes
 from relevo.agents.state import Decided, Entry, SessionState, Started, TaskState, is_claim
-from relevo.schemas.decision import Action, Decision, Signals
+from relevo.schemas.decision import Decision, Move, Signals
 
 
 class Launcher:
@@ -21,56 +21,62 @@ class Launcher:
         state = self._state
         trunk = task.parent.running if task.parent and task.spec.branch and task.attempts == 0 else None
         # The policy is the user's code, and may fail. So it is asked before the transaction begins.
-        action = self._decide_for_new_branch(task, trunk, branches) if trunk else self._decide_for(task, branches)
+        move = self._decide_for_new_branch(task, trunk, branches) if trunk else self._decide_for(task, branches)
         with state.transaction:
-            session = self._branch_off(task, trunk, action) if trunk else self._go_on(task, action, branches)
+            session = self._branch_off(task, trunk, move) if trunk else self._go_on(task, move, branches)
             news = self._handover.claims_before(task) if task.spec.after else []
             if handed_down and not trunk:
                 news += self._lifecycle.packer.filter_valid(handed_down, is_claim)
             self._lifecycle.add_to_context(session, news)
-            return state.write(Started(task.path, task.attempts + 1, session.record, action))
+            return state.write(
+                Started(task.path, task.attempts + 1, session.record, "fork" if move == "rewind" else move)
+            )
 
-    def _decide_for(self, task: TaskState, branches: Sequence[str]) -> Action | None:
+    def _decide_for(self, task: TaskState, branches: Sequence[str]) -> Move | None:
         session = self._state.sessions.by_name.get(task.spec.session)
         if session is None and not branches:
             return None
         return self._decide(task, session, branches)
 
-    def _go_on(self, task: TaskState, action: Action | None, branches: Sequence[str]) -> SessionState:
+    def _go_on(self, task: TaskState, move: Move | None, branches: Sequence[str]) -> SessionState:
         session = self._state.sessions.by_name.get(task.spec.session)
         if session is None:
             return self._lifecycle.open(task.spec.session)
-        if action == "fresh_summary":
+        if move == "fresh_summary":
             return self._lifecycle.refresh(session)
-        if action == "fork" and not branches:  # With branches, it is they that fork.
+        if move == "rewind":
+            return self._lifecycle.rewind(session)
+        if move == "fork" and not branches:  # With branches, it is they that fork.
             return self._lifecycle.fork(session, session.name)
         return session
 
-    def _decide_for_new_branch(self, task: TaskState, trunk: Started, branches: Sequence[str]) -> Action:
+    def _decide_for_new_branch(self, task: TaskState, trunk: Started, branches: Sequence[str]) -> Move:
         """The parent's decision covers a branch's first attempt, unless a flag has reached the parent since."""
         if task.spec.session == trunk.session.name:
             return "resume"
         if any(flag.id > trunk.id for flag in self._state.ledger.retractions.get(trunk.session, ())):
-            action = self._decide(task, self._state.sessions.by_record[trunk.session], branches)
-            if action == "fresh_summary":
-                return action
+            move = self._decide(task, self._state.sessions.by_record[trunk.session], branches)
+            if move in ("fresh_summary", "rewind"):
+                return move
         return "fork"
 
-    def _branch_off(self, task: TaskState, trunk: Started, action: Action | None) -> SessionState:
+    def _branch_off(self, task: TaskState, trunk: Started, move: Move | None) -> SessionState:
         session = self._state.sessions.by_record[trunk.session]
-        if action == "resume":
+        if move == "resume":
             return session
         fork = self._lifecycle.fork(session, task.spec.session)
-        return self._lifecycle.refresh(fork) if action == "fresh_summary" else fork
+        if move == "rewind":
+            return self._lifecycle.rewind(fork)
+        return self._lifecycle.refresh(fork) if move == "fresh_summary" else fork
 
-    def _decide(self, task: TaskState, session: SessionState | None, branches: Sequence[str]) -> Action:
+    def _decide(self, task: TaskState, session: SessionState | None, branches: Sequence[str]) -> Move:
         state = self._state
         if session is None:
             signals = Signals(alternatives=len(branches))
         else:
             signals = state.sessions.signals(session, state.now(), len(branches))
-        answer = self._ask(task.path, signals)
+        answer = as_possible(self._ask(task.path, signals), signals)
         reasons = with_causes(answer.reasons, state, session)
         decision = Decision(task=task.path, action=answer.action, reasons=reasons, branches=list(branches))
         state.write(Decided(decision, signals))
-        return decision.action
+        return decision.move

@@ -10,7 +10,7 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from copy import copy
 from typing import Self
@@ -28,8 +28,8 @@ from relevo.agents.session import (
     names,
     source_name,
 )
-from relevo.agents.state import Declared, RunBegan, State
-from relevo.schemas.decision import Limits
+from relevo.agents.state import Declared, RunBegan, SessionState, State
+from relevo.schemas.decision import Decision, Limits, Policy
 from relevo.schemas.errors import InputError
 from relevo.schemas.settings import check_task_id
 from relevo.schemas.text import encodable
@@ -56,7 +56,7 @@ class Session(StandaloneSession):
         _check_name(name, allow_fork=True)
         began, rules = RunBegan(name, encodable(goal), "default", None), names(constraints)
         self._lease = _Lease(store)
-        self._is_fork = self._is_closed = False
+        self._is_fork = self._is_closed = self._should_rewind = False
         try:
             lifecycle = self._lease.shared.lifecycle
             if "/" in name and name not in lifecycle.state.sessions.by_name:
@@ -84,17 +84,24 @@ class Session(StandaloneSession):
             raise InputError(f"{source!r} would never be checked for changes; write 'file:{source}'")
         super().observe(source, version)
 
+    def decision(self, alternatives: int = 0, policy: str | Policy = "default") -> Decision:
+        decision = super().decision(alternatives, policy)
+        self._should_rewind = decision.move == "rewind"
+        return decision
+
+    def rewind(self) -> Self:
+        """A session in the place of this one, from its last valid point. With no such point, it is as `fresh`."""
+        return self._replaced(self._lifecycle.rewind)
+
     def fresh(self) -> Self:
         """A session in the place of this one, with its valid claims and none of its history or tokens."""
-        self._check_writable()
-        self._update()
-        fresh = copy(self)
-        with self._state.transaction:
-            fresh._session = self._lifecycle.refresh(self._session)
-        return fresh
+        return self._replaced(self._lifecycle.refresh)
 
     def fork(self, name: str) -> Self:
-        """A session that starts with all that this one holds. From then on, neither sees the other's claims."""
+        """A session that starts with all that this one holds. From then on, neither sees the other's claims.
+
+        If the last `decision` was to rewind, the fork starts from the last valid point.
+        """
         self._check_writable()
         _check_name(name, allow_fork=False)
         self._update()
@@ -106,8 +113,10 @@ class Session(StandaloneSession):
                 path = f"{self.name}/{name}-{number}"
             state.write(Declared(path, path, branch=True))
             fork._session = self._lifecycle.fork(self._session, path)
+            if self._should_rewind:
+                fork._session = self._lifecycle.rewind(fork._session)
         fork._task = state.tasks.by_path[path]
-        fork._is_fork = True
+        fork._is_fork, fork._should_rewind = True, False
         return fork
 
     def close(self) -> None:
@@ -124,6 +133,15 @@ class Session(StandaloneSession):
 
     def __repr__(self) -> str:
         return f"Session({self.name!r})"
+
+    def _replaced(self, successor: Callable[[SessionState], SessionState]) -> Self:
+        self._check_writable()
+        self._update()
+        new = copy(self)
+        new._should_rewind = False
+        with self._state.transaction:
+            new._session = successor(self._session)
+        return new
 
     def _update(self) -> None:
         if not self._lease.release.alive:

@@ -1,6 +1,14 @@
 """The verbs of a session: observe, claim, flag, decide, fork and summarise. All are synchronous."""
 
-from relevo.agents.session.decisions import ask, decide, decide_on, policy_name, resolve_policy, with_causes
+from relevo.agents.session.decisions import (
+    as_possible,
+    ask,
+    decide,
+    decide_on,
+    policy_name,
+    resolve_policy,
+    with_causes,
+)
 from relevo.agents.session.failure import Failure, diagnose, oldest_innermost
 from relevo.agents.session.files import FileVersions, file_version, is_file_version
 from relevo.agents.session.handle import SessionHandle, names
@@ -32,6 +40,7 @@ __all__ = [
     "Versions",
     "abandon",
     "add_constraints",
+    "as_possible",
     "as_text",
     "ask",
     "check_all_versions",

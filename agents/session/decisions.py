@@ -11,6 +11,7 @@ from relevo.agents.user_code import blamed, is_reference, load_object
 from relevo.schemas.decision import (
     DEFAULT_MAX_AGE_S,
     DEFAULT_MAX_CONTEXT_TOKENS,
+    REWOUND,
     Decision,
     FlagKind,
     Limits,
@@ -51,6 +52,17 @@ def policy_name(policy: str | Policy) -> str:
     return policy if isinstance(policy, str) else getattr(policy, "__name__", type(policy).__name__)
 
 
+def as_possible(answer: Decision, signals: Signals) -> Decision:
+    """A policy may ask for a rewind that the session has no need of, or no point for."""
+    if answer.move != "rewind" or signals.rewind_tokens is not None:
+        return answer
+    reasons = [reason for reason in answer.reasons if reason.code != REWOUND]
+    if not signals.flags:
+        return Decision(action="fork", reasons=reasons)
+    why = Reason(code="no_valid_point", detail="nothing valid came before what is retracted, so it cannot rewind")
+    return Decision(action="fresh_summary", reasons=[*reasons, why])
+
+
 def with_causes(reasons: Iterable[Reason], state: State, session: SessionState | None) -> list[Reason]:
     """Reasons that say which source changed or which claim was refuted, where a policy knew only that one was."""
     flags = state.ledger.retractions.get(session.record, ()) if session else ()
@@ -66,7 +78,7 @@ def decide_on(state: State, session: SessionState, policy: Policy, alternatives:
     """How a session should go on now, for someone who asks from outside a round."""
     with explained(Signals):
         signals = state.sessions.signals(session, state.now(), alternatives)
-    answer = ask(policy, signals)
+    answer = as_possible(ask(policy, signals), signals)
     return Decision(task=session.name, action=answer.action, reasons=with_causes(answer.reasons, state, session))
 
 

@@ -1,4 +1,4 @@
-"""How a session begins: empty, as a fork, or from a fresh summary. Resuming one needs nothing done."""
+"""How a session begins: empty, as a fork, rewound, or from a fresh summary. Resuming one needs nothing done."""
 
 from collections.abc import Sequence
 
@@ -10,10 +10,12 @@ from relevo.agents.state import (
     Entry,
     Group,
     Packer,
+    Returned,
     SessionOpened,
     SessionState,
     State,
     TaskState,
+    entries_in,
     is_anything,
     is_claim,
     is_evidence,
@@ -69,6 +71,26 @@ class Lifecycle:
         carried = state.observations.with_reads_inside(within_budget(state, old.kept))
         session = state.sessions.by_record[state.write(SessionOpened(old.name, carried=carried or None))]
         self.add_to_context(session, claims)
+        return session
+
+    def rewind(self, old: SessionState) -> SessionState:
+        """A session in the place of `old`, from its last valid point, and told what it has validly learnt since.
+
+        It is from a fresh summary if there is no such point, and a plain fork if nothing in `old` is retracted.
+        """
+        state = self.state
+        if old.record not in state.ledger.retractions:
+            return self.fork(old, old.name)
+        cut = state.sessions.last_valid_point(old)
+        if cut is None:
+            return self.refresh(old)
+        prefix, before = old.log[:cut], old.log[cut]
+        entries = self.packer.filter_valid([entry for record in prefix for entry in entries_in(record)], is_anything)
+        entries += self.valid_claims(old)
+        seen = {record.call for record in prefix if isinstance(record, Returned)}.union(entries)
+        carried = state.observations.with_reads_inside(within_budget(state, [c for c in old.kept if c not in seen]))
+        session = state.sessions.by_record[state.write(SessionOpened(old.name, old.record, carried or None, before))]
+        self.add_to_context(session, entries)
         return session
 
     def add_to_context(self, session: SessionState, entries: Sequence[Entry]) -> None:

@@ -13,7 +13,7 @@ from relevo.agents.session.lifecycle import Lifecycle
 from relevo.agents.session.outcomes import conclude
 from relevo.agents.session.sources import check_version
 from relevo.agents.session.summary import summarize_session
-from relevo.agents.state import Call, ClaimRecord, Declared, Ended, Returned, Started
+from relevo.agents.state import OBSERVE, Call, ClaimRecord, Declared, Ended, Returned, Started
 from relevo.schemas.decision import Decision, Limits, Policy
 from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import ErrorKind, Outcome
@@ -56,7 +56,7 @@ class StandaloneSession(SessionHandle):
         source = encodable(source)
         seen = None if version is None else encodable(version)
         check_version(self._state, source, seen)
-        self._record_call("observe", source, seen)
+        self._record_call(OBSERVE, source, seen)
 
     def decision(self, alternatives: int = 0, policy: str | Policy = "default") -> Decision:
         """Whether to resume this session, fork it for so many `alternatives`, or start from a fresh summary."""
@@ -91,7 +91,7 @@ class StandaloneSession(SessionHandle):
 
     def _check_writable(self) -> None:
         if self._state.sessions.by_name[self.name] is not self._session:
-            raise InputError(f"the session {self.name!r} has been replaced; use the Session that fresh() returned")
+            raise InputError(f"the session {self.name!r} has been replaced; use the one that fresh() or rewind() gave")
 
     def _believes(self, claim: ClaimRecord) -> bool:
         return claim not in self._state.ledger.retractions

@@ -6,6 +6,7 @@ from relevo.agents.state.ledger import Ledger, explain, is_exempt
 from relevo.agents.state.provenance import Packer, is_anything, is_claim, is_evidence, unpack
 from relevo.agents.state.records import (
     MODEL,
+    OBSERVE,
     Briefed,
     Call,
     ClaimRecord,
@@ -33,9 +34,11 @@ from relevo.agents.state.records import (
 from relevo.agents.state.sessions import SessionState
 from relevo.agents.state.state import State
 from relevo.agents.state.tasks import TaskState
+from relevo.agents.state.turns import entries_in
 
 __all__ = [
     "MODEL",
+    "OBSERVE",
     "NEVER_RAN",
     "Briefed",
     "Call",
@@ -69,6 +72,7 @@ __all__ = [
     "Started",
     "State",
     "TaskState",
+    "entries_in",
     "explain",
     "is_anything",
     "is_claim",

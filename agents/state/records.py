@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 MODEL = "model"
 """The tool's name in a call that is a model request."""
+OBSERVE = "observe"
+"""The tool's name in a call that stands for a read which Relevo was only told of."""
 
 
 @dataclass_transform(eq_default=False, field_specifiers=(field,))
@@ -50,6 +52,8 @@ class SessionOpened(Entry):
     """The session that it is a fork of."""
     carried: Sequence[Call] | None = None
     """The observations that it takes over from the session before it."""
+    before: Record | None = None
+    """For a rewind, the first record of its parent's log that it leaves out."""
 
 
 @_record

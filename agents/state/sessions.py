@@ -9,6 +9,7 @@ from typing import Any
 from relevo.agents.state.ledger import Ledger
 from relevo.agents.state.prices import PriceList, Prices
 from relevo.agents.state.provenance import KeyIndex, unpack
+from relevo.agents.state.reads import Reads
 from relevo.agents.state.records import (
     Briefed,
     Call,
@@ -16,12 +17,14 @@ from relevo.agents.state.records import (
     Ended,
     Entry,
     Flag,
+    Record,
     Remembered,
     Returned,
     SessionOpened,
     Spent,
     Started,
 )
+from relevo.agents.state.turns import entries_in, last_valid_point
 from relevo.agents.values import detached
 from relevo.schemas.decision import Signals
 
@@ -35,6 +38,9 @@ class SessionState:
     parent: "SessionState | None"
     prices: Prices
     active_at: float
+    log: list[Record] = field(default_factory=list)
+    """The records of all that has entered it, starting with what it has of its parent's. See `turns.py`."""
+    reads: Reads = field(default_factory=Reads)
     entries: list[Entry] = field(default_factory=list)
     """Its observations, its claims and the groups that it was handed, in order."""
     claims: dict[str, ClaimRecord] = field(default_factory=dict)
@@ -97,7 +103,18 @@ class Sessions:
 
     def signals(self, session: SessionState, now: float, alternatives: int = 0) -> Signals:
         """What a policy is told of a session."""
-        flags = self._ledger.retractions.get(session.record, ())
+        retractions = self._ledger.retractions
+        flags = retractions.get(session.record, ())
+        session.reads.catch_up(session.log)
+        reads, read_tokens = len(session.reads.latest), session.reads.tokens
+        rewind_tokens, rewind_read_tokens = None, 0
+        if flags:
+            valid = [(call, tokens) for call, tokens in session.reads.latest.values() if call not in retractions]
+            reads, read_tokens = len(valid), sum(tokens for _, tokens in valid)
+            cut = self.last_valid_point(session)
+            if cut:
+                rewind_tokens = _tokens_in(session.log[:cut])
+                rewind_read_tokens = sum(tokens for call, tokens in valid if call.id < session.log[cut].id)
         return Signals(
             age=max(0.0, now - session.active_at),
             flags=tuple(dict.fromkeys([flag.kind for flag in flags])),
@@ -107,7 +124,17 @@ class Sessions:
             cache_warm=now - session.cached_at <= session.prices.lifetime_s,
             cache_write=session.prices.write,
             cache_read=session.prices.read,
+            prefix_tokens=session.prices.prefix_tokens,
+            reads=reads,
+            read_tokens=read_tokens if self._ledger.sources else None,
+            rewind_tokens=rewind_tokens,
+            rewind_read_tokens=rewind_read_tokens,
         )
+
+    def last_valid_point(self, session: SessionState) -> int | None:
+        """How much of its log a rewind would keep, if the session needs one and can have one."""
+        retractions = self._ledger.retractions
+        return last_valid_point(session.log, retractions) if session.record in retractions else None
 
     def contents(self) -> Iterator[tuple[SessionOpened, list[Entry]]]:
         return ((record, session.entries) for record, session in self.by_record.items())
@@ -121,46 +148,49 @@ class Sessions:
         if earlier:
             session.prefix_cached_at = earlier.prefix_cached_at
         self.by_name[record.name] = self.by_record[record] = session
+        if parent:
+            _inherit(session, parent)
+        session.log.append(record)
         if record.carried:
-            session.kept, session.carried = list(record.carried), record.carried
+            session.kept += record.carried
+            session.carried = [*session.carried, *record.carried]
             for call in record.carried:
                 self._hold(session, call)
                 if call.source is not None:
                     session.observations[call.source] = call
-        if parent:
-            session.kept, session.carried = parent.kept[:], parent.carried
-            session.history = [detached(item) for item in parent.history]
-            session.observations = parent.observations.copy()
-            session.caught_up = parent.caught_up.copy()
-            session.tokens = parent.tokens
-            session.cached_at = parent.cached_at
-            session.overflowed = parent.overflowed
 
     def brief(self, briefing: Briefed) -> None:
         session = self.by_record[briefing.session]
         session.briefings.append(briefing)
+        session.log.append(briefing)
         self._hold(session, briefing.group)
 
     def start_attempt(self, started: Started) -> None:
-        self.by_record[started.session].active_at = started.t
+        session = self.by_record[started.session]
+        session.active_at = started.t
+        session.log.append(started)
 
     def end_attempt(self, started: Started, ended: Ended) -> None:
+        session, error = self.by_record[started.session], ended.outcome.error
+        session.log.append(ended)
         if ended.interrupted:
             return
-        session, error = self.by_record[started.session], ended.outcome.error
         session.active_at = ended.t
         if error and error.kind == "overflow" and error.where.task == started.task:
             session.overflowed = True
 
     def begin_call(self, call: Call) -> None:
-        self.by_record[call.session].active_at = call.t
+        session = self.by_record[call.session]
+        session.active_at = call.t
+        session.log.append(call)
 
     def end_call(self, returned: Returned) -> None:
         call = returned.call
+        session = self.by_record[call.session]
+        session.log.append(returned)
         if returned.excerpt is not None:
-            self.by_record[call.session].kept.append(call)
+            session.kept.append(call)
         if call.source is not None and returned.error is None:
-            session = self.by_record[call.session]
             session.observations[call.source] = call
             if call.effect is None:  # An edit does not show what else is in its source.
                 session.caught_up[call.source] = max(call.id, session.caught_up.get(call.source, 0))
@@ -182,13 +212,17 @@ class Sessions:
             session = self.by_record[claim.session]
             session.active_at = claim.t
             session.claims[claim.key] = claim
+            session.log.append(claim)
             self._hold(session, claim)
 
     def remember(self, record: Remembered) -> None:
-        self.by_record[record.session].history.append(record.item)
+        session = self.by_record[record.session]
+        session.history.append(record.item)
+        session.log.append(record)
 
     def spend(self, spent: Spent) -> None:
         session = self.by_record[spent.session]
+        session.log.append(spent)
         prices = session.prices
         is_warm = spent.t - session.cached_at <= prices.lifetime_s
         self.cost += prices.of_context(session.tokens, is_warm) + spent.tokens * prices.write
@@ -209,3 +243,40 @@ class Sessions:
         session.entries.append(entry)
         if self._ledger.has_flags:
             self._ledger.link(session.record, (entry,))
+
+
+def _inherit(session: SessionState, parent: SessionState) -> None:
+    """Gives a fork its parent's context, or the start of it. The entries come after, as a group."""
+    session.cached_at = parent.cached_at
+    before = session.record.before
+    if before is None:
+        session.log = parent.log[:]
+        session.kept, session.carried = parent.kept[:], parent.carried
+        session.history = [detached(item) for item in parent.history]
+        session.observations = parent.observations.copy()
+        session.caught_up = parent.caught_up.copy()
+        session.tokens = parent.tokens
+        session.overflowed = parent.overflowed
+        return
+    session.log = [record for record in parent.log if record.id < before.id]
+    session.tokens = _tokens_in(session.log)
+    for record in session.log:
+        if isinstance(record, Remembered):
+            session.history.append(detached(record.item))
+        elif isinstance(record, Returned) and record.excerpt is not None:
+            session.kept.append(record.call)
+        elif isinstance(record, SessionOpened) and record.carried:
+            session.kept += record.carried
+            session.carried = [*session.carried, *record.carried]
+        for entry in entries_in(record):
+            if isinstance(entry, Call) and entry.source is not None:
+                session.observations[entry.source] = entry
+    for source, call in session.observations.items():
+        if call.effect is None:
+            session.caught_up[source] = call.id
+        if parent.edited_since.get(source) is call:
+            session.edited_since[source] = call
+
+
+def _tokens_in(log: Sequence[Record]) -> int:
+    return sum(record.tokens for record in log if isinstance(record, Spent))

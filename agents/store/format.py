@@ -80,7 +80,7 @@ KINDS: dict[str, tuple[type[Record], dict[str, _Codec | None]]] = {
 ADDED: dict[str, dict[str, _Codec | None]] = {
     "call": _fields("identity captured", inside=_REF),
     "constraint": _fields("withdrawn"),
-    "session": _fields(carried=_REFS),
+    "session": _fields(carried=_REFS, before=_REF),
     "tokens": _fields("apart used output kind"),
     "return": _fields("never_ran altered may_have_run arguments excerpt"),
     "claim": _fields("by_default replaces by_model"),

@@ -44,6 +44,9 @@ class ReferenceModel:
         self._dependents: defaultdict[Entry, list[Entry]] = defaultdict(list)
         self._readers: defaultdict[str, list[Call]] = defaultdict(list)
         self._views: defaultdict[SessionOpened, _View] = defaultdict(_View)
+        self._taken_in: defaultdict[SessionOpened, list[tuple[int, Entry]]] = defaultdict(list)
+        """What each session has come to hold, with the number of the record by which it did."""
+        self._edits: defaultdict[str, list[Flag]] = defaultdict(list)
         self._session_of: dict[str, SessionOpened] = {}
         self._claims: defaultdict[str, list[ClaimRecord]] = defaultdict(list)
         self._latest: dict[tuple[str, str], ClaimRecord] = {}
@@ -58,7 +61,7 @@ class ReferenceModel:
                 if record.source is not None:
                     self._readers[record.source].append(record)
             case Returned(error=None) if record.call.source:
-                self._link(record.call.session, [record.call])
+                self._take_in(record.call.session, record.call, record)
                 if record.call.effect is None:
                     self._see(record.call.session, record.call.source, record.call)
             case ClaimRecord():
@@ -66,17 +69,11 @@ class ReferenceModel:
             case Group():
                 self._link(record, record.because)
             case Briefed():
-                self._link(record.session, [record.group])
+                self._take_in(record.session, record.group, record)
             case Started():
                 self._session_of[record.task] = record.session
-            case SessionOpened(carried=[*calls]):
-                self._link(record, calls)
-                self._views[record].reads = {call.source: call for call in calls if call.source and not call.effect}
-            case SessionOpened(parent=SessionOpened() as parent):
-                reads = self._views[parent].reads.items()
-                self._views[record].reads = {
-                    source: call for source, call in reads if self._editors[call] != {parent.name}
-                }
+            case SessionOpened():
+                self._open(record)
             case Flag(kind="file_changed"):
                 self._add_change(record)
             case Flag():
@@ -115,9 +112,42 @@ class ReferenceModel:
         """Whether an entry is invalid because of anything but the session's own edits."""
         return entry in self.invalid and self._editors[entry] != {session.name}
 
+    def _open(self, session: SessionOpened) -> None:
+        reads, parent = self._views[session].reads, session.parent
+        if parent and session.before:
+            self._rewind(session, parent, session.before.id)
+        elif parent:
+            self._taken_in[session] = self._taken_in[parent][:]
+            inherited = self._views[parent].reads.items()
+            reads |= {source: call for source, call in inherited if self._editors[call] != {parent.name}}
+        for call in session.carried or ():
+            self._take_in(session, call, session)
+            if call.source and not call.effect:
+                reads[call.source] = call
+
+    def _rewind(self, session: SessionOpened, parent: SessionOpened, cut: int) -> None:
+        """The new session holds all that came before the cut, whatever the coordinator has handed it."""
+        kept = self._taken_in[session] = [(at, entry) for at, entry in self._taken_in[parent] if at < cut]
+        lineage, ancestor = set(), session.parent
+        while ancestor:
+            lineage.add(ancestor.name)
+            ancestor = ancestor.parent
+        for _, entry in kept:
+            if entry not in self.invalid or not self._editors[entry] <= lineage:
+                self._link(session, [entry])
+                if isinstance(entry, Call) and entry.source and not entry.effect:
+                    self._views[session].reads[entry.source] = entry
+            elif isinstance(entry, Call) and entry.source and any(edit.id > cut for edit in self._edits[entry.source]):
+                self.invalidate([session], entry.source)  # It has what was there before an edit, and not the edit.
+
+    def _take_in(self, session: SessionOpened, entry: Entry, by: Record) -> None:
+        self._taken_in[session].append((by.id, entry))
+        self._link(session, [entry])
+
     def _add_change(self, flag: Flag) -> None:
         readers = self._readers[flag.target]
         if flag.edit:
+            self._edits[flag.target].append(flag)
             self.invalidate([call for call in readers if call is not flag.edit], flag.target, flag.edit.session.name)
         elif flag.exempt_task:  # From a store of format 1.
             others = [call for call in readers if call.task != flag.exempt_task]
@@ -155,7 +185,7 @@ class ReferenceModel:
         if not claim.replaces and any(_is_under(claim.task, path) for path in self._refuted.get(claim.key, ())):
             self.invalidate([claim], claim.key)
         if claim.session:
-            self._link(claim.session, [claim])
+            self._take_in(claim.session, claim, claim)
         superseded = self._latest.get((claim.task, claim.key))
         if superseded and superseded not in self.invalid:
             self._link(superseded, [claim])

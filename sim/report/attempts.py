@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from relevo.agents.state import Call, Decided, Ended, Journal, Noted, Returned, RoundBegan, Settled, Started
+from relevo.schemas.decision import Move
 from relevo.schemas.outcome import Outcome
 
 
@@ -38,6 +39,12 @@ class AttemptView:
     @property
     def status(self) -> str:
         return self.outcome.status if self.outcome else "open"
+
+    @property
+    def move(self) -> Move | None:
+        if self.decided and self.decided.decision.move == "rewind":
+            return "rewind"
+        return self.started.action
 
     @property
     def is_routine(self) -> bool:

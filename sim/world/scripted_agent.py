@@ -80,7 +80,8 @@ class ScriptedAgent:
     async def run(self, ctx: Context) -> None:
         self._lost += tuple(self._unreported)
         self._unreported.clear()
-        if ctx.action == "fresh_summary":
+        is_rewound = ctx.action == "fork" and self._world.state.sessions.by_name[ctx.session].record.before
+        if ctx.action == "fresh_summary" or is_rewound:
             self._spend(ctx, self._world.model.summary_tokens, "summary")
         if self._script.score:
             ctx.score(self._script.score)
@@ -230,5 +231,5 @@ class ScriptedAgent:
 
 def _has_read(session: SessionState | None, source: str) -> bool:
     while session and source not in session.observations:
-        session = session.parent
+        session = None if session.record.before else session.parent
     return session is not None

@@ -139,7 +139,7 @@ def scenarios(draw):
 
 
 @settings(max_examples=200)
-@given(scenarios(), st.integers(0, 99), st.sampled_from(["default", "always-fresh"]))
+@given(scenarios(), st.integers(0, 99), st.sampled_from(["default", "always-fresh", "rewind", "cost-aware"]))
 def test_the_invariants_hold_whatever_happens(scenario, seed, policy):
     run = relevo.simulate(scenario, seed=seed, policy=policy, shuffle=True)
     assert (run.violations, run.stopped) == ([], None)

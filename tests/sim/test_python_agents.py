@@ -25,7 +25,12 @@ SHAPES = st.sampled_from(["plain", "plain", "subtask", "alternatives"])
 SPECS = st.lists(
     st.tuples(SCRIPTS, SCRIPTS, SHAPES, st.sampled_from(["x", "y", None]), st.booleans()), min_size=1, max_size=4
 )
-FAULTS = st.lists(st.builds("*:{}@{}".format, st.sampled_from([kind for kind in FaultKind.__args__ if kind != "returns"]), st.integers(1, 4)), max_size=1)
+FAULTS = st.lists(
+    st.builds(
+        "*:{}@{}".format, st.sampled_from([kind for kind in FaultKind.__args__ if kind != "returns"]), st.integers(1, 4)
+    ),
+    max_size=1,
+)
 CHANGES = st.lists(st.tuples(st.integers(0, 12).map(lambda t: t + 0.3), SOURCES), max_size=3)
 
 

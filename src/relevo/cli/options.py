@@ -15,12 +15,12 @@ from relevo.schemas.errors import InputError, unknown
 from relevo.schemas.file_kinds import kind_of
 
 if TYPE_CHECKING:
-    from relevo.schemas.decision import Action
+    from relevo.schemas.decision import Move
     from relevo.sim.scenario import Plan
 
 _STDOUT, _STDERR = 1, 2
 
-POLICY_HELP = "default, cost-aware, always-resume, always-fresh, age-only, or file.py:name."
+POLICY_HELP = "default, cost-aware, rewind, always-resume, always-fresh, age-only, or file.py:name."
 
 target = click.argument("target")
 seed = click.option("--seed", default=0, metavar="N", show_default=True, help="The same seed gives the same run.")
@@ -87,15 +87,15 @@ def _split_outside_brackets(text: str) -> Iterator[str]:
     yield text[start:]
 
 
-def parse_force(text: str) -> tuple[tuple[str, int], Action]:
-    from relevo.schemas.decision import Action
+def parse_force(text: str) -> tuple[tuple[str, int], Move]:
+    from relevo.schemas.decision import Move
 
     match = re.fullmatch(r"(.+)@(\d{1,9})=(.*)", text)
     if not match:
         raise InputError(f"--force {text}: write TASK@ROUND=ACTION, such as fix@2=resume")
-    action = next((action for action in get_args(Action) if action == match[3]), None)
+    action = next((action for action in get_args(Move) if action == match[3]), None)
     if action is None:
-        raise InputError(f"--force {text}: {unknown('action', match[3], get_args(Action))}")
+        raise InputError(f"--force {text}: {unknown('action', match[3], get_args(Move))}")
     return (match[1], int(match[2])), action
 
 

@@ -17,6 +17,7 @@ _MAX_ANSWER = 140
 _ACTIONS = {
     "resume": "resumes its session",
     "fork": "forks its session",
+    "rewind": "rewinds: it forks from its last valid point",
     "fresh_summary": "starts from a fresh summary",
 }
 _ERROR_PHRASES = {
@@ -111,7 +112,7 @@ def _show_decision(decision: Decision) -> None:
     colour = COLOURS[decision.action]
     how = "one after another" if decision.action == "resume" else "apart"
     branches = f", to try {_listing(decision.branches)} {how}" if decision.branches else ""
-    say((decision.task, "bold"), " ", (_ACTIONS[decision.action], colour), branches, prefix=("  > ", colour))
+    say((decision.task, "bold"), " ", (_ACTIONS[decision.move], colour), branches, prefix=("  > ", colour))
     for reason in decision.reasons:
         say((f"{reason.code}: {reason.detail}".removesuffix(": "), "dim"), prefix="    ")
 
