@@ -72,7 +72,7 @@ def has_made_calls(ctx: Context) -> bool:
 
 
 def remembered_since_rewind(ctx: Context) -> list[Any] | None:
-    """The history that has come since the session, or one that it is a fork of, was last rewound. None if it never was."""
+    """The history since the session, or one that it is a fork of, was last rewound. None if it never was."""
     items: list[Any] = []
     for record in reversed(ctx._session.log):
         if isinstance(record, SessionOpened) and record.before:

@@ -38,8 +38,8 @@ from relevo.agents.state.turns import entries_in
 
 __all__ = [
     "MODEL",
-    "OBSERVE",
     "NEVER_RAN",
+    "OBSERVE",
     "Briefed",
     "Call",
     "ClaimRecord",

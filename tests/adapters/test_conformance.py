@@ -163,3 +163,25 @@ def test_a_claim_in_the_same_turn_as_a_read_rests_on_it(framework, order):
     body = framework.agent([use("look"), confirm("k")][::order], tools=[look], sources={"look": "doc"})
     run = framework.run([Task("a", body), Task("b", change, after=["a"])], max_rounds=2)
     assert (keys(outcome(run, "a").confirmed), keys(run.summary.pending)) == ({"k"}, {"k"})
+
+
+@pytest.mark.parametrize("flag", ["change", "refute"])
+def test_a_rewound_agent_keeps_its_valid_turns_and_loses_the_rest(framework, tmp_path, flag):
+    if type(framework).__name__ == "Plain":
+        pytest.skip("a plain agent has no turns")
+    # Too long for a summary, so the model has its end only if it has the conversation.
+    (tmp_path / "a").write_text("." * 3000 + "STILL TRUE")
+    (tmp_path / "b").write_text("UNTRUE")
+    late = {"change": use("read", path=str(tmp_path / "b")), "refute": use("relevo_suppose", key="k", text="UNTRUE")}
+    turns = use("read", path=str(tmp_path / "a")), late[flag], use("ping")
+    first = framework.agent(*turns, tools=[read, ping], sources={"read": "file:{path}"})
+    second, third = framework.agent(), framework.agent()
+
+    async def retract(ctx):
+        ctx.changed(f"file:{tmp_path / 'b'}") if flag == "change" else ctx.refute("k")
+
+    tasks = [Task("s", first), Task("flag", retract, after=["s"]), Task("on", second, session="s", after=["flag"])]
+    run = framework.run([*tasks, Task("last", third, session="s", after=["on"])], policy="rewind")
+    assert "rewound" in [code for name in ("s", "on") for decision in decisions(run, name) for code in decision]
+    for request in (second.model.requests[0], third.model.requests[0]):
+        assert "STILL TRUE" in request and "UNTRUE" not in request.replace("(was: \\\"UNTRUE", "")

@@ -72,7 +72,7 @@ def tasks_of(specs, sent):
 
 
 @settings(max_examples=400)
-@given(SPECS, FAULTS, CHANGES, st.sampled_from(["default", "default", "always-fresh", "always-resume"]))
+@given(SPECS, FAULTS, CHANGES, st.sampled_from(["default", "rewind", "rewind", "always-fresh", "always-resume"]))
 def test_nothing_shown_was_read_before_a_change_and_no_effect_runs_twice(specs, faults, changes, policy):
     sent = Counter()
     events = [{"at": t, "change": source} for t, source in changes]

@@ -13,7 +13,6 @@ from relevo.adapters._claude.calls import RemoteCalls
 from relevo.adapters._shared.calls import CLEAN_UP_S
 from relevo.adapters._shared.context_tools import ContextFunction, ContextTool, Reply, offered
 from relevo.adapters._shared.extras import missing_extra
-from relevo.adapters._shared.history import remembered
 from relevo.adapters._shared.prompt import check_prompt, open_keys, opening
 from relevo.adapters._shared.roles import Effects, Roles, Sources
 from relevo.agents.runtime import warn
@@ -23,6 +22,7 @@ try:
 
     from relevo.adapters._claude.events import Listener
     from relevo.adapters._claude.hooks import Hooks, refuse_bare_mode
+    from relevo.adapters._claude.position import Position
     from relevo.adapters._claude.tools import Tools
 except ImportError as error:
     raise missing_extra("claude", error) from None
@@ -30,6 +30,7 @@ except ImportError as error:
 __all__ = ["adapt"]
 
 _SERVER = "relevo"
+_GONE = ("No conversation found", "No message found")
 _SESSION_OPTIONS = ("resume", "continue_conversation", "session_id", "fork_session", "resume_session_at")
 
 
@@ -92,6 +93,7 @@ class _Conversation:
         self._own_tools = {f"mcp__{_SERVER}__{name}": tool for name, tool in tools.items()}
         self._tools = Tools(ctx, calls, roles, self._own_tools)
         self._hooks = Hooks(calls, self._tools)
+        self._position = Position(ctx)
         self._listener = Listener(ctx, calls, self._tools)
 
     async def hold(self, prompt: str) -> sdk.ResultMessage | None:
@@ -111,16 +113,14 @@ class _Conversation:
         return result
 
     async def _connect(self) -> sdk.ClaudeSDKClient:
-        ctx, options = self._ctx, self._options()
-        if earlier := remembered(ctx, "claude"):
-            # A fork has its parent's id in its history, and must not write to that transcript.
-            is_own = earlier[-1]["session"] == ctx.session and ctx.action == "resume"
-            client = sdk.ClaudeSDKClient(replace(options, resume=earlier[-1]["id"], fork_session=not is_own))
+        options, earlier = self._options(), self._position.options_to_resume()
+        if earlier:
+            client = sdk.ClaudeSDKClient(replace(options, **earlier))
             try:
                 await client.connect()
                 return client
             except sdk.ResultError as error:
-                if "No conversation found" not in str(error):  # If the transcript is gone, the summary stands in.
+                if not any(words in str(error) for words in _GONE):  # If it is gone, the summary stands in.
                     raise
         client = sdk.ClaudeSDKClient(options)
         await client.connect()
@@ -133,11 +133,9 @@ class _Conversation:
             if isinstance(message, sdk.SystemMessage) and message.subtype == "init":
                 self._hooks.check_they_run()
                 self._tools.check_names(message.data.get("tools", []))
-                self._ctx.remember(
-                    {"adapter": "claude", "session": self._ctx.session, "id": message.data["session_id"]}
-                )
             elif isinstance(message, sdk.ResultMessage):
                 result = message
+            self._position.hear(message)
             await self._listener.hear(message)
         return result
 

@@ -28,7 +28,9 @@ class Position:
         """None if there is nothing to go on from."""
         ctx = self._ctx
         since = remembered_since_rewind(ctx)
-        if since is not None and not any(isinstance(item, dict) and item.get("adapter") == _TRANSCRIPT for item in since):
+        if since is not None and not any(
+            isinstance(item, dict) and item.get("adapter") == _TRANSCRIPT for item in since
+        ):
             messages = remembered(ctx, _MESSAGE)
             if not messages:
                 return None
