@@ -18,7 +18,7 @@ class Discarded(BaseModel):
 
 
 class Pending(BaseModel):
-    """Work still to do. For a stale claim the text says why, and never repeats the claim."""
+    """Work still to do. The text says what to do, and never repeats a stale claim."""
 
     key: str
     text: str
@@ -31,6 +31,8 @@ class Effect(BaseModel):
     task: str
     tool: str
     status: EffectStatus
+    label: str = ""
+    """Which one it is: the key that it was given, or else its source, and its kept arguments or its call's number."""
 
 
 class Summary(BaseModel):

@@ -308,6 +308,8 @@ class Pipeline:
         returned.may_have_run = call.may_have_run
         if error is None:
             returned.result = call.stored_as(call.result) if call.stored_as else detached(call.result)
+        elif call.arguments is not None:  # They say which effect it is that may have happened.
+            returned.arguments = excerpt(call.arguments, MAX_ARGUMENT_CHARS)
         with self._state.transaction:
             for source, version in changed.items():
                 why = f"by {record.tool} in {record.task}"

@@ -1,16 +1,16 @@
 """The summary: derived from the ledger, so it can neither fail nor invent."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from relevo.agents.session.observations import public_observations, within_budget
+from relevo.agents.session.pending import UNFINISHED, PendingWork
 from relevo.agents.session.summary_text import with_text
-from relevo.agents.state import ClaimRecord, EffectState, SessionState, State, TaskState, explain
+from relevo.agents.state import ClaimRecord, EffectState, SessionState, State, TaskState
 from relevo.schemas.outcome import Claim, ClaimKind, Error
-from relevo.schemas.summary import Pending, Summary
+from relevo.schemas.summary import Effect, Pending, Summary
 
 _CLAIM_FIELDS = set(Claim.model_fields)
-_UNFINISHED = "this task has not finished"
 
 
 def public(claim: ClaimRecord) -> Claim:
@@ -43,8 +43,11 @@ def summarize_run(state: State, tasks: Sequence[TaskState]) -> Summary:
     """What the main line holds, after the given top-level tasks."""
     held = standing_claims(state, tasks)
     errors = [task.outcome.error for task in tasks if task.outcome and task.outcome.error]
-    pending = [item for task in tasks for item in _pending(state, task, held, "")]
-    return with_text(_summarize(state, state.goal, held, pending, tasks, "", errors[-1] if errors else None))
+    work = PendingWork(state, held, "")
+    pending = [item for task in tasks for item in work.of(task)]
+    summary = _summarize(state, state.goal, held, pending, "", errors[-1] if errors else None)
+    summary.effects = _public_effects(state, _effects_below(state, tasks))
+    return with_text(summary, important=_important_keys(state, summary, tasks, ""))
 
 
 def summarize_session(state: State, session: SessionState, tasks: Sequence[TaskState]) -> Summary:
@@ -55,17 +58,15 @@ def summarize_session(state: State, session: SessionState, tasks: Sequence[TaskS
         error = tasks[-1].outcome.error if tasks[-1].outcome else None
     related = _with_predecessors(state, tasks)
     held = _by_key(state, session.all_claims())
+    work = PendingWork(state, held, viewer)
     # A session without a coordinator has made no attempt, and that does not make it an unfinished task.
-    pending = [
-        item
-        for task in related
-        for item in _pending(state, task, held, viewer)
-        if task.attempts or item.text != _UNFINISHED
-    ]
+    pending = [item for task in related for item in work.of(task) if task.attempts or item.text != UNFINISHED]
     goal = state.session_goals.get(session.name.partition("/")[0], state.goal)
-    summary = _summarize(state, goal, held, pending, related, viewer, error)
+    summary = _summarize(state, goal, held, pending, viewer, error)
+    effects = _effects_in_session(state, session, tasks) | _effects_below(state, related)
+    summary.effects = _public_effects(state, effects)
     summary.observations = public_observations(state, within_budget(state, session.carried))
-    return with_text(summary)
+    return with_text(summary, important=_important_keys(state, summary, related, viewer))
 
 
 def standing_claims(state: State, tasks: Sequence[TaskState]) -> dict[str, ClaimRecord]:
@@ -78,14 +79,9 @@ def _summarize(
     goal: str,
     held: dict[str, ClaimRecord],
     pending: Sequence[Pending],
-    tasks: Sequence[TaskState],
     viewer: str,
     error: Error | None,
 ) -> Summary:
-    effects: dict[str, EffectState] = {}
-    for task in tasks:
-        for member in task.subtree(open_branches=True, lost_branches=True):
-            effects |= state.effects.by_task.get(member.path, {})
     confirmed, hypotheses = public_by_kind(held.values())
     summary = Summary(
         goal=goal,
@@ -94,13 +90,48 @@ def _summarize(
         hypotheses=hypotheses,
         discarded=list(state.ledger.all_discarded(viewer)),
         pending=list({item.key: item for item in pending}.values()),
-        effects=[effect.public() for effect in effects.values() if effect.status != "not_done"],
         last_error=error,
     )
     edited = state.ledger.before_edit
     if edited:
         summary.before_edit = {key: edited[claim] for key, claim in held.items() if claim in edited}
     return summary
+
+
+def _important_keys(state: State, summary: Summary, tasks: Sequence[TaskState], viewer: str) -> set[str]:
+    """The keys that a task expects, and those that were refuted or reverted themselves."""
+    expected = {key for task in tasks for member in task.subtree() for key in member.spec.expects}
+    return expected | {item.key for item in summary.discarded if state.ledger.refutations(item.key, viewer)}
+
+
+def _effects_below(state: State, tasks: Sequence[TaskState]) -> dict[str, EffectState]:
+    effects: dict[str, EffectState] = {}
+    for task in tasks if state.effects.by_key else ():
+        for member in task.subtree(open_branches=True, lost_branches=True):
+            effects |= state.effects.by_task.get(member.path, {})
+    return effects
+
+
+def _effects_in_session(state: State, session: SessionState, tasks: Sequence[TaskState]) -> dict[str, EffectState]:
+    """Those of every task that ran in the session, or in one that it was forked from, and of their subtasks."""
+    above = [member for task in tasks for member in task.ancestry()]
+    names = {session.name}
+    for member in above:
+        if member.parent and member.spec.branch and member.spec.session in names:
+            names.add(member.parent.spec.session)
+    effects: dict[str, EffectState] = {}
+    for path, called in list(state.effects.by_task.items()):
+        for member in state.tasks.by_path[path].ancestry():
+            if member.spec.session in names:
+                effects |= called
+                break
+            if member.spec.branch and member.parent in above:
+                break  # Branches cannot see each other.
+    return effects
+
+
+def _public_effects(state: State, effects: dict[str, EffectState]) -> list[Effect]:
+    return [state.effects.public(effect) for effect in effects.values() if effect.status != "not_done"]
 
 
 def _with_predecessors(state: State, tasks: Sequence[TaskState]) -> list[TaskState]:
@@ -128,15 +159,3 @@ def _outranks(claim: ClaimRecord, old: ClaimRecord) -> bool:
     if claim.task != old.task and (claim.kind == "hypothesis") != (old.kind == "hypothesis"):
         return old.kind == "hypothesis"
     return claim.id > old.id
-
-
-def _pending(state: State, task: TaskState, held: dict[str, ClaimRecord], viewer: str) -> Iterator[Pending]:
-    missing: dict[str, str] = {}
-    for member in task.subtree():
-        missing |= {key: f"not yet reached by {member.path}" for key in member.spec.expects if key not in held}
-        for claim in state.tasks.stale_claims(member):
-            missing[claim.key] = f"check again; it {explain(state.ledger.retractions[claim][0], claim.key)}"
-    keys = [key for key in missing if key not in held and not state.ledger.discarded(key, viewer)]
-    yield from (Pending(key=key, text=missing[key]) for key in keys)
-    if not keys and not task.running and not task.is_complete:
-        yield Pending(key=task.path, text=_UNFINISHED)

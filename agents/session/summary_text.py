@@ -1,13 +1,27 @@
-"""A summary as lines of text for a model's prompt."""
+"""A summary as lines of text for a model's prompt.
+
+The goal, the constraints and the last error are always there. If the rest does not fit, it is taken in this order:
+
+1. One line of each section, and every effect that is unknown or under way.
+2. Decisions, and the lines of important keys.
+3. The other claims, discarded premises, pending work and effects.
+4. Observations.
+
+Within a rank the sections take turns, so a long one cannot crowd out a short one. Decisions have a turn of their own.
+"""
 
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Container, Sequence
 
 from relevo.schemas.outcome import Claim, Error, Observation
-from relevo.schemas.summary import Summary
+from relevo.schemas.summary import Discarded, Effect, Pending, Summary
 from relevo.schemas.text import one_line
 
+Item = Claim | Discarded | Pending | Effect | Observation
+
 MAX_LINES = 30
+_URGENT, _IMPORTANT, _ORDINARY = range(3)
 _MAX_TEXT_CHARS = 400
 _MAX_KEY_CHARS = 120
 _LABELS = {"finding": "Confirmed", "decision": "Decided", "hypothesis": "Unverified"}
@@ -26,59 +40,101 @@ def is_summary_line(line: str) -> bool:
     return line.startswith(_LINE_STARTS)
 
 
-def with_text(summary: Summary, notes: Sequence[str] = ()) -> Summary:
-    """Fills in `text`: the constraints in full, and as much of the rest as fits, shared fairly among its sections.
-
-    `notes` are lines to go under the goal.
-    """
+def with_text(summary: Summary, notes: Sequence[str] = (), important: Container[str] = ()) -> Summary:
+    """Fills in `text`. `notes` are lines to go under the goal, and the lines of `important` keys are cut last."""
     top = [f"Goal: {one_line(summary.goal, _MAX_TEXT_CHARS)}"] if summary.goal else []
     top += notes
     bottom = [_error_line(summary.last_error)] if summary.last_error else []
-    effects = sorted(summary.effects, key=lambda effect: effect.status != "done")
-    sizes = {
-        "confirmed": len(summary.confirmed),
-        "unverified": len(summary.hypotheses),
-        "discarded": len(summary.discarded),
-        "pending": len(summary.pending),
-        "effects": len(effects),
+    sections: dict[str, Sequence[Item]] = {
+        "confirmed": summary.confirmed,
+        "unverified": summary.hypotheses,
+        "discarded": summary.discarded,
+        "pending": summary.pending,
+        "effects": sorted(summary.effects, key=lambda effect: effect.status != "done"),
     }
-    shown = _share(sizes, MAX_LINES - len(top) - len(bottom))
-    # Observations get only the lines that are left, and one of those may have to count them.
-    room = MAX_LINES - len(top) - len(bottom) - sum(sizes.values())
-    sizes = sizes | {"seen": len(summary.observations)}
-    shown = shown | {"seen": sizes["seen"] if sizes["seen"] <= room else max(0, room - 1)}
-    if room == 0:
-        sizes["seen"] = 0
-    # Of what is known the latest matters most, and of what is to do, the next.
-    skip = {name: sizes[name] - shown[name] for name in sizes}
+    room = MAX_LINES - len(top) - len(bottom)
+    spare = room - sum(map(len, sections.values()))
+    shown = dict(sections)
+    if spare < 0:
+        shown = _most_important(sections, room - 1, important)  # One line counts the rest.
+    if spare != 0:  # With no line to count them in, observations go unmentioned.
+        sections["seen"] = summary.observations
+        shown["seen"] = _latest(summary.observations, spare)
+
     lines = [*top, *(f"Constraint: {one_line(text)}" for text in summary.constraints)]
-    for claim in summary.confirmed[skip["confirmed"] :]:
-        lines.append(_claim_line(summary, claim))
-    lines += [_claim_line(summary, claim) for claim in summary.hypotheses[skip["unverified"] :]]
-    for item in summary.discarded[skip["discarded"] :]:
-        was = f' (was: "{one_line(item.text, _MAX_TEXT_CHARS)}")' if item.text else ""
-        lines.append(_line("Discarded", item.key, item.reason) + was)
-    lines += [_line("Pending", item.key, item.text) for item in summary.pending[: shown["pending"]]]
-    for effect in effects[skip["effects"] :]:
-        lines.append(one_line(f"{_EFFECT_WORDS[effect.status]}: {effect.tool} by {effect.task}", _MAX_TEXT_CHARS))
-    lines += map(_seen_line, summary.observations[skip["seen"] :][: shown["seen"]])
+    lines += [_item_line(summary, item) for items in shown.values() for item in items]
     lines += bottom
-    if any(skip.values()):
-        lines.append("Not shown: " + ", ".join(f"{number} {name}" for name, number in skip.items() if number))
+    cut = [f"{len(items) - len(shown[name])} {name}" for name, items in sections.items() if items != shown[name]]
+    if cut:
+        lines.append(f"Not shown: {', '.join(cut)}")
     summary.text = "\n".join(lines)
     return summary
 
 
-def _share(sizes: dict[str, int], room: int) -> dict[str, int]:
-    """How many lines each section gets. What a small section leaves of its equal share goes to the larger ones."""
-    if sum(sizes.values()) <= room:
-        return sizes
-    room -= 1  # For the line that counts the rest.
-    shown = {}
-    for place, name in enumerate(sorted(sizes, key=sizes.__getitem__)):
-        shown[name] = min(sizes[name], room // (len(sizes) - place))
-        room -= shown[name]
-    return shown
+def _latest(observations: list[Observation], room: int) -> list[Observation]:
+    if len(observations) <= room:
+        return observations
+    return observations[len(observations) - max(0, room - 1) :]
+
+
+def _most_important(
+    sections: dict[str, Sequence[Item]], room: int, important: Container[str]
+) -> dict[str, Sequence[Item]]:
+    """The `room` items that come first by rank, then by turn. Each section keeps its order."""
+    queue: list[tuple[int, int, str, int]] = []
+    for name, items in sections.items():
+        # Of what is known the latest matters most, and of what is to do, the next.
+        places = range(len(items)) if name == "pending" else reversed(range(len(items)))
+        turns: Counter[tuple[int, bool]] = Counter()
+        entries = []
+        for place in places:
+            rank = _rank(items[place], important)
+            kind = (rank, _is_decision(items[place]))
+            entries.append((rank, turns[kind], name, place))
+            turns[kind] += 1
+        if entries:
+            entries.sort()
+            entries[0] = (_URGENT, -1, name, entries[0][-1])  # Every section keeps a line.
+        queue += entries
+    chosen = sorted((name, place) for _, _, name, place in sorted(queue)[: max(0, room)])
+    return {name: [items[place] for owner, place in chosen if owner == name] for name, items in sections.items()}
+
+
+def _rank(item: Item, important: Container[str]) -> int:
+    if isinstance(item, Effect):
+        return _ORDINARY if item.status == "done" else _URGENT
+    if _is_decision(item) or (not isinstance(item, Observation) and item.key in important):
+        return _IMPORTANT
+    return _ORDINARY
+
+
+def _is_decision(item: Item) -> bool:
+    return isinstance(item, Claim) and item.kind == "decision"
+
+
+def _item_line(summary: Summary, item: Item) -> str:
+    if isinstance(item, Claim):
+        return _claim_line(summary, item)
+    if isinstance(item, Discarded):
+        return _discarded_line(summary, item)
+    if isinstance(item, Pending):
+        return _line("Pending", item.key, item.text)
+    if isinstance(item, Effect):
+        return _effect_line(item)
+    return _seen_line(item)
+
+
+def _discarded_line(summary: Summary, item: Discarded) -> str:
+    """It does not quote the claim, since a model that reads a claim tends to repeat it."""
+    line = _line("Discarded", item.key, item.reason)
+    if any(claim.key == item.key for claim in (*summary.confirmed, *summary.hypotheses)):
+        return f"{line} (this was an earlier answer, which has been replaced)"
+    return line
+
+
+def _effect_line(effect: Effect) -> str:
+    line = one_line(f"{_EFFECT_WORDS[effect.status]}: {effect.tool} by {effect.task}", _MAX_TEXT_CHARS)
+    return f"{line} ({one_line(effect.label or effect.key, _MAX_TEXT_CHARS)})"
 
 
 def _claim_line(summary: Summary, claim: Claim) -> str:

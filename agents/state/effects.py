@@ -35,9 +35,8 @@ class EffectState:
     edit: Edit | None = None
     undone_at: str | None = None
     """The version at which a repeat found its edit undone."""
-
-    def public(self) -> Effect:
-        return Effect(key=self.key, task=self.call.task, tool=self.call.tool, status=self.status)
+    arguments: str | None = None
+    """An excerpt of them, if its call has ended and they were to be kept."""
 
 
 class Effects:
@@ -55,6 +54,19 @@ class Effects:
         """The variables and attributes that effects have been seen to alter, named as in `Call.captured`."""
         self.edits = Edits()
         self._ledger = ledger
+
+    def public(self, effect: EffectState) -> Effect:
+        call = effect.call
+        return Effect(key=effect.key, task=call.task, tool=call.tool, status=effect.status, label=self._label(effect))
+
+    def _label(self, effect: EffectState) -> str:
+        call = effect.call
+        if call.identity is None and not _was_derived(effect.key, call):
+            return effect.key
+        # The arguments of an edit quote its source, so they go stale with it.
+        if effect.arguments not in (None, "{}", "[]") and call not in self._ledger.retractions:
+            return " ".join(filter(None, [call.source, effect.arguments]))
+        return ", ".join(filter(None, [call.source, f"call {call.number} of attempt {call.attempt}"]))
 
     def retracted_premise(self, effect: EffectState) -> Flag | None:
         """A flag that has retracted something that the effect was done on."""
@@ -97,6 +109,7 @@ class Effects:
             return
         effect = self.by_key[key]
         effect.result = returned.result
+        effect.arguments = returned.arguments
         self.altered.update(returned.altered or ())
         if returned.error is None:
             effect.status = "done"

@@ -62,8 +62,8 @@ def test_a_refuted_claim_reaches_the_next_request_only_as_a_discarded_premise(fr
 
     assert decisions(run, "go-on") == [("fresh_summary", "hypothesis_refuted")]
     lines = second.model.requests[0].split("\\n")
-    for text in ("EXPIRED TOKENS", "RAISE THE TTL"):
-        assert [line.split()[0] for line in lines if text in line] == ["Discarded"]
+    assert [line.split()[1] for line in lines if line.startswith("Discarded")] == ["[cause]", "[fix]"]
+    assert not any(text in line for text in ("EXPIRED TOKENS", "RAISE THE TTL") for line in lines)
     assert any(line.startswith("Confirmed [ttl]") for line in lines)
 
 

@@ -128,7 +128,7 @@ def resolve(effect: str, happened: bool, not_happened: bool, result: str | None,
         raise InputError("--result is for an unknown effect that --happened; leave it out")
     reader.request([Resolved(found.key, happened, _parse_result(result))])
     if as_json:
-        print_json(found.public())
+        print_json(reader.state.effects.public(found))
     else:
         verdict = "happened, and will not run again" if happened else "did not happen, and may run again"
         say("Recorded that ", (found.call.tool, "bold"), f" in {found.call.task} {verdict}.")
