@@ -16,6 +16,7 @@ _MODULES = {
     "report": "report",
     "explore": "explore",
     "compare": "compare",
+    "fit": "fit",
     "session": "session",
     "claude": "claude",
     "scenarios": "catalog",
