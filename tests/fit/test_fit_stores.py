@@ -92,7 +92,7 @@ def test_a_session_with_a_change_and_forks():
     scenario, again = rerun()
     assert scenario["events"] == [{"after_round": 1, "change": "doc: {a}\n"}]
     assert [branch["steps"][0]["needs"] for branch in scenario["tasks"][1]["alternatives"]] == [["yes"], ["yes"]]
-    assert (again.status, again.metrics.tokens) == ("complete", 8200 + 600)
+    assert (again.status, again.metrics.tokens) == ("complete", 8200)
 
 
 def test_an_adapters_requests_have_a_prefix_and_output():

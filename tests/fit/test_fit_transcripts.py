@@ -84,7 +84,7 @@ def fitted(*paths, policy="always-resume"):
     return yaml.safe_load(text), run.metrics.cost
 
 
-def eventful(seed, events=40):
+def eventful(seed, events=80):
     luck = random.Random(seed)
     agent = Agent(hourly=luck.random() < 0.3).ask()
     for _ in range(luck.randrange(events)):
@@ -117,7 +117,7 @@ def eventful(seed, events=40):
     return agent
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", [*range(20), 48])
 def test_an_eventful_session_costs_what_was_billed(seed):
     agent = eventful(seed)
     assert fitted(agent.save())[1] == pytest.approx(agent.bill, rel=0.03)

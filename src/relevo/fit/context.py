@@ -69,7 +69,10 @@ def fit_context(requests: Sequence[Request], known_prefix: int | None) -> Fitted
     cold_prefixes = len(cold) * prefix
     prefixes_written = min(cold_prefixes - sum(min(usage.read, prefix) for usage in cold), beyond_prefix)
     cached = 1 - _share(prefixes_written, cold_prefixes)
-    miss = _share(beyond_prefix - prefixes_written, sum(warm_sizes) - len(warm_sizes) * prefix * cached)
+    missed, at_risk = beyond_prefix - prefixes_written, sum(warm_sizes) - len(warm_sizes) * prefix * cached
+    miss = _share(missed, at_risk)
+    if missed > at_risk:  # The misses lost the prefix too, so it was not cached as often as it seemed.
+        miss, cached = 1.0, _share(cold_prefixes + sum(warm_sizes) - beyond_prefix, len(usages) * prefix)
     model = SessionModel(
         prefix=Prefix(tokens=prefix, cached=round(cached, 4)),
         cache=Cache(lifetime=lifetime, write=round(_write_price(total), 3), miss=round(miss, 4)),

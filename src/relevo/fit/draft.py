@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from relevo.schemas.world import SessionModel
 
 ASSUMED_REREAD = 0.8
+ASSUMED_SUMMARY_TOKENS = 600
 ASSUMED_TRUST_STALE = 0.5
 MAX_GAP_S = 365 * 86400.0
 """A longer time between two records is a broken clock."""
@@ -55,6 +56,7 @@ class Draft:
     events: list[dict[str, object]] = field(default_factory=list)
     sessions: dict[str, SessionModel] = field(default_factory=dict)
     reread: float = ASSUMED_REREAD
+    summary_tokens: int = ASSUMED_SUMMARY_TOKENS
     calls: Counter[str] = field(default_factory=Counter)
     failures: Counter[str] = field(default_factory=Counter)
     """Like `calls`, by the tool's name."""

@@ -51,7 +51,7 @@ def _model(draft: Draft) -> Iterator[str]:
     yield "model:"
     yield f"  reread: {draft.reread:g}  # Assumed, and fresh starts depend on it: try --sweep model.reread=0,0.5,1"
     yield f"  trust_stale: {ASSUMED_TRUST_STALE}  # Assumed."
-    yield "  summary_tokens: 600  # Assumed."
+    yield f"  summary_tokens: {draft.summary_tokens}  # Assumed."
     yield "  output: {price: 5}  # Assumed."
     yield "  drift: 0  # Assumed: nothing changes by chance. Try --sweep model.drift=0,1,4"
     yield f"  # {draft.failures.total():,} of {draft.calls.total():,} calls failed."

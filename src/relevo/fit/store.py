@@ -6,7 +6,7 @@ Events are tied to rounds, so a task that nothing else holds back until its roun
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from relevo.agents.state import State, TaskState
+from relevo.agents.state import Spent, State, TaskState
 from relevo.agents.store import StoreReader
 from relevo.fit.draft import Draft, DraftTask, elapsed
 from relevo.fit.stints import Barrier, SeenStep, Stint, StintReader
@@ -40,6 +40,12 @@ def fit_store(path: str) -> Draft:
             "This run built on summaries or handovers, and what it read again is among the steps. So `reread` is 0, "
             "which flatters a policy that starts afresh more often. Sweep it."
         )
+    if reader.has_fresh_starts:
+        draft.summary_tokens = max(
+            (spent.tokens for spent in state.journal.of(Spent) if spent.kind == "summary"), default=0
+        )
+    if not draft.summary_tokens:
+        draft.note("The summaries that this run started from are counted in its steps, so `summary_tokens` is 0.")
     if not state.sessions.tokens:
         draft.note("No tokens were recorded, so costs mean little. Count them with `spend`, or use an adapter.")
     return draft
