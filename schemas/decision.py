@@ -73,7 +73,7 @@ class Limits(Strict):
     max_context_tokens: NonNegativeInt = DEFAULT_MAX_CONTEXT_TOKENS
     restart_tokens: Tokens | None = None
     """For `cost-aware`: what a fresh session is expected to take in, in place of the policy's own estimate."""
-    reread: Probability = 0.5
+    reread: Probability = 0.3
     """For `cost-aware`: the share of the sources that it drops which a session is expected to read again."""
     requests_ahead: Annotated[int, Field(ge=1, le=10**6)] = 3
     """For `cost-aware`: how many model requests are expected before the next decision."""

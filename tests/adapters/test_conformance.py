@@ -184,4 +184,4 @@ def test_a_rewound_agent_keeps_its_valid_turns_and_loses_the_rest(framework, tmp
     run = framework.run([*tasks, Task("last", third, session="s", after=["on"])], policy="rewind")
     assert "rewound" in [code for name in ("s", "on") for decision in decisions(run, name) for code in decision]
     for request in (second.model.requests[0], third.model.requests[0]):
-        assert "STILL TRUE" in request and "UNTRUE" not in request.replace("(was: \\\"UNTRUE", "")
+        assert "STILL TRUE" in request and "UNTRUE" not in request.replace('(was: \\"UNTRUE', "")

@@ -62,3 +62,22 @@ def test_it_costs_at_most_five_percent_more_than_any_baseline_that_is_as_correct
     rivals = [p for p, gap in result.differences.items() if not (gap["correct"].clear and gap["correct"].mean < 0)]
     cheapest = min(result.policies[rival]["cost"].mean for rival in rivals)
     assert result.policies["cost-aware"]["cost"].mean <= 1.05 * cheapest
+
+
+@pytest.mark.parametrize(
+    ("source", "changes", "settings", "move"),
+    [
+        ("a", [], {}, "resume"),
+        (None, [], {}, "fresh_summary"),
+        ("a", ["b"], {}, "rewind"),
+        (None, ["b"], {}, "fresh_summary"),
+        ("a", ["b"], {"model.pause": "1h"}, "fresh_summary"),
+        ("a", ["b"], {"policy.restart_tokens": 0}, "fresh_summary"),
+    ],
+)
+def test_it_keeps_a_long_context_for_the_sources_in_it(source, changes, settings, move):
+    steps = [step("x", tokens=60_000, source=source), step("y", source="b")]
+    tasks = [task("a", *steps), task("b", "z", session="a", after=["a"])]
+    events = [{"after_round": 1, "change": name} for name in changes]
+    run = relevo.simulate({"tasks": tasks, "events": events}, policy="cost-aware", settings=settings)
+    assert run.rounds[1].decisions[0].move == move
