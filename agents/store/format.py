@@ -39,12 +39,21 @@ _REF = _Codec(lambda record, _: record and record.id, lambda id, earlier: None i
 _REFS = _Codec(lambda entries, _: [entry.id for entry in entries], lambda ids, earlier: [earlier[id] for id in ids])
 _VALUE = _Codec(values.dump, lambda data, _: values.load(data))
 _OUTCOME = _Codec(lambda outcome, _: _dump_outcome(outcome), lambda data, _: Outcome.model_validate(data))
-_SIGNALS = _Codec(lambda signals, _: asdict(signals), lambda data, _: Signals(**data))
+_NO_SIGNALS = Signals()
+_SIGNALS = _Codec(lambda signals, _: _dump_signals(signals), lambda data, _: Signals(**data))
 
 
 def _dump_outcome(outcome: Outcome) -> dict[str, Any]:
     empty = {name for name in ("observations", "answer") if getattr(outcome, name) in (None, [])}
     return outcome.model_dump(exclude={"children", *empty}) | {"children": list(map(_dump_outcome, outcome.children))}
+
+
+def _dump_signals(signals: Signals) -> dict[str, Any]:
+    data = asdict(signals)
+    for name in ("prefix_tokens", "reads", "read_tokens", "rewind_tokens", "rewind_read_tokens"):
+        if data[name] == getattr(_NO_SIGNALS, name):
+            del data[name]
+    return data
 
 
 def _fields(plain: str = "", **coded: _Codec) -> dict[str, _Codec | None]:
