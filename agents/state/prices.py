@@ -6,9 +6,12 @@ the expected one, and nothing is drawn.
 """
 
 from fnmatch import fnmatchcase
+from typing import TypeVar
 
 from relevo.schemas.decision import Cache
 from relevo.schemas.world import Model, Prefix, SessionModel
+
+T = TypeVar("T", Cache, Prefix)
 
 
 class Prices:
@@ -44,7 +47,9 @@ class PriceList:
 
     def __init__(self, model: Model) -> None:
         def prices(own: SessionModel) -> Prices:
-            return Prices(own.cache or model.cache, own.prefix or model.prefix, model.output.price)
+            return Prices(
+                _overridden(model.cache, own.cache), _overridden(model.prefix, own.prefix), model.output.price
+            )
 
         self._default = Prices(model.cache, model.prefix, model.output.price)
         self._named = {name: prices(own) for name, own in model.sessions.items()}
@@ -56,6 +61,10 @@ class PriceList:
             if fnmatchcase(session, pattern):
                 return prices
         return self._default
+
+
+def _overridden(general: T, own: T | None) -> T:
+    return general.model_copy(update=own.model_dump(exclude_unset=True)) if own else general
 
 
 def _expected(chance: float, then: float, otherwise: float) -> float:

@@ -10,8 +10,8 @@ that has lost its result.
 | a remembered reply that asks for tools     | the next reply                  |
 | neither, as with a script or plain Python  | each call, claim and handover   |
 
-In the last case a claim's turn includes what was remembered just before it, which may say the same. So does the turn of
-`Session.observe`, if its caller seems to remember what it reads first.
+In the last case a claim's turn includes what was last remembered, since the last call: it may say the same. So does the
+turn of `Session.observe`, if its caller seems to remember what it reads first.
 
 A session's own edit retracts what it read before, and yet leaves it valid, as it has seen the edit. That holds for the
 start of a log only if the edit is in it too.
@@ -87,7 +87,7 @@ def _is_worth_keeping(record: Record, retractions: Mapping[Entry, tuple[Flag, ..
 def _turn_starts(log: Sequence[Record]) -> Iterator[int]:
     """Places in the log, in order."""
     remembers_first = _remembers_before_observing(log)
-    has_requests = awaits_reply = False
+    has_requests = awaits_reply = has_claimed = False
     in_flight: set[Call] = set()
     lead_in = None  # Where the remembered items begin that may belong to the next claim.
     for place, record in enumerate(log):
@@ -97,31 +97,32 @@ def _turn_starts(log: Sequence[Record]) -> Iterator[int]:
                 has_requests, awaits_reply, lead_in = False, False, None
             case Returned():
                 in_flight.discard(record.call)
+            case Spent(kind="step"):
+                yield place
             case Call():
-                is_outermost = record.inside not in in_flight
+                is_outermost = record.inside not in in_flight and not _is_step(log[place - 1])
                 in_flight.add(record)
                 if is_outermost and record.tool == MODEL:
                     yield place
                     has_requests = True
-                elif is_outermost and not (has_requests or awaits_reply or _is_step(log[place - 1])):
-                    yield lead_in if lead_in and remembers_first else place
+                elif is_outermost and not (has_requests or awaits_reply):
+                    yield lead_in if lead_in and remembers_first and not has_claimed else place
                     lead_in = None
             case _ if has_requests or in_flight:
                 pass
             case Remembered() if _is_reply(record.item):
                 if not _is_reply(getattr(log[place - 1], "item", None)):  # One reply may be several items.
                     yield place
-                    awaits_reply, lead_in = False, place
+                    awaits_reply, lead_in, has_claimed = False, place, False
                 awaits_reply = awaits_reply or _asks_for_tools(record.item)
             case _ if awaits_reply:
                 pass
-            case Spent(kind="step"):
-                yield place
             case Remembered():
-                lead_in = lead_in or place
+                if lead_in is None or has_claimed:
+                    lead_in, has_claimed = place, False
             case ClaimRecord() | Briefed():
                 yield lead_in or place
-                lead_in = None
+                has_claimed = True
 
 
 def _remembers_before_observing(log: Sequence[Record]) -> bool:

@@ -4,11 +4,12 @@ The truth goes in the journal as `world.*` notes, which no part of the coordinat
 event only from the flag that may come with it.
 """
 
+import fnmatch
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from relevo.agents.runtime import Task
-from relevo.agents.state import Flag, Noted, State
+from relevo.agents.state import Call, Flag, Noted, State
 from relevo.schemas.decision import FlagKind
 from relevo.schemas.duration import format_duration
 from relevo.schemas.errors import unknown
@@ -87,6 +88,15 @@ class World:
                 yield f"event {index + 1} changed an {unknown('source', event.change, ledger.sources)}"
             elif key and key not in ledger.claims:
                 yield f"event {index + 1} named an {unknown('key', key, ledger.claims)}"
+        sessions = self.state.sessions.by_name
+        for name in self.model.sessions:
+            if name not in sessions and not fnmatch.filter(sessions, name):
+                yield f"model.sessions names an {unknown('session', name, sessions)}"
+        if self.model.failures.tools and is_scripted:
+            tools = {call.tool for call in self.state.journal.of(Call)}
+            for name in self.model.failures.tools:
+                if name not in tools:
+                    yield f"model.failures.tools names an {unknown('tool', name, tools)}"
         for name in () if is_scripted else _FOR_SCRIPTS_ONLY:
             if getattr(self.model, name) != getattr(DEFAULT_MODEL, name):
                 yield f"model.{name} changed nothing, as it applies only to a scenario's steps and not to Python agents"

@@ -89,7 +89,7 @@ def test_the_story_and_the_report_show_it():
     told = CliRunner().invoke(main, ["run", "s.json", "--force", "study@2=rewind"]).stdout
     assert "study rewinds" in told
     CliRunner().invoke(main, ["run", "s.json", "--report", "r.html"])
-    assert Path("r.html").read_text().count('href="#i-rewind"') == 1
+    assert Path("r.html").read_text().count('href="#i-rewind"') == 2  # The legend, and one of the choices.
 
 
 def test_explore_finds_nothing_against_it():
@@ -172,3 +172,20 @@ def test_a_stored_session_is_cut_between_turns(turn, go_on):
         assert ([session.knows(key) for key in "abc"], session.decision().action) == ([True, False, True], "resume")
         Path("a").write_text("changed")
         assert session.decision(policy="rewind").action == "fresh_summary"
+
+
+def test_a_message_that_made_two_claims_goes_with_either():
+    session = Session("s")
+    session.observe("doc", version=1)
+    session.remember("The pool has 5, and I blame DNS")
+    session.confirm("pool")
+    session.suppose("dns")
+    session.refute("dns")
+    rewound = session.rewind()
+    assert (rewound.history, rewound.knows("pool")) == ([], True)
+
+
+def test_a_step_may_be_called_model():
+    scenario = study("c")
+    scenario["tasks"][0]["steps"].insert(0, {"tool": "model", "tokens": 1})
+    assert signals_of(scenario)[0].rewind_tokens == 9501

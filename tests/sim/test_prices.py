@@ -43,3 +43,15 @@ def test_a_tools_own_failure_rate_spares_the_others():
     tasks = [{"id": tool, "steps": [{"tool": tool}]} for tool in ("read", "write")]
     run = relevo.simulate({"model": {"failures": {"tools": {"write": 1}}}, "tasks": tasks})
     assert [outcome.status for outcome in run.rounds[0].outcomes] == ["complete", "failed"]
+
+
+def test_a_session_overrides_only_what_it_names():
+    scenario = {"model": {"prefix": {"tokens": 100}}, "tasks": [{"id": "a", "steps": [{"tool": "t", "tokens": 0}]}]}
+    run = relevo.simulate(scenario, settings={"model.sessions": {"a": {"prefix": {"cached": 1}}}, "goal": "any"})
+    assert run.metrics.cost == pytest.approx(10)
+
+
+def test_a_name_that_matches_nothing_earns_a_warning():
+    model = {"failures": {"tools": {"raed": 1}}, "sessions": {"b": {}, "*": {}}}
+    run = relevo.simulate({"model": model, "tasks": [{"id": "a", "steps": [{"tool": "read"}]}]})
+    assert [warning.split()[0] for warning in run.warnings] == ["model.sessions", "model.failures.tools"]

@@ -6,7 +6,7 @@ Events are tied to rounds, so a task that nothing else holds back until its roun
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from relevo.agents.state import Spent, State, TaskState
+from relevo.agents.state import RunBegan, Spent, State, TaskState
 from relevo.agents.store import StoreReader
 from relevo.fit.draft import Draft, DraftTask, elapsed
 from relevo.fit.stints import Barrier, SeenStep, Stint, StintReader
@@ -23,6 +23,8 @@ def fit_store(path: str) -> Draft:
     reader = StintReader(state)
     draft = Draft("a store", calls=reader.calls, failures=reader.failures)
     draft.note("The cache lasts 5 minutes, and has the published prices. A store does not record them.")
+    if any(began.seed is not None for began in state.journal.of(RunBegan)):
+        draft.note("The run was simulated, and a store does not record its `model:`. Copy its prefix and cache here.")
     builder = _Builder(state, draft)
     for item in reader.timeline:
         if isinstance(item, Barrier):
