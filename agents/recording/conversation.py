@@ -24,6 +24,9 @@ from relevo.agents.session import is_summary_line
 CUT_OFF = "This call was cut off before it returned. It may or may not have run."
 """For an adapter to put in place of a result, where its provider has no way to mark an error."""
 
+GO_ON = "Go on with the work that you were given above."
+"""For an adapter to send in place of a prompt that the conversation has. That prompt still counts as its last."""
+
 TEXT = "text: "
 SAID = "said: "
 AGAIN = "_again"
@@ -80,7 +83,9 @@ class Conversation:
             if not line or is_summary_line(line):
                 continue
             if self._is_prompt_beginning:
-                self.prompt, self.last_result, self._is_prompt_beginning = short_hash(line), None, False
+                self.last_result, self._is_prompt_beginning = None, False
+                if line != GO_ON:
+                    self.prompt = short_hash(line)
             if len(line) > _MAX_PART_CHARS:
                 line = f"{line[:_MAX_PART_CHARS]}... {short_hash(line)}"
             self.parts[TEXT + line] = None

@@ -13,7 +13,7 @@ from relevo.adapters._claude.calls import RemoteCalls
 from relevo.adapters._shared.calls import CLEAN_UP_S
 from relevo.adapters._shared.context_tools import ContextFunction, ContextTool, Reply, offered
 from relevo.adapters._shared.extras import missing_extra
-from relevo.adapters._shared.prompt import check_prompt, open_keys, opening
+from relevo.adapters._shared.prompt import check_prompt, open_keys
 from relevo.adapters._shared.roles import Effects, Roles, Sources
 from relevo.agents.runtime import warn
 
@@ -22,6 +22,7 @@ try:
 
     from relevo.adapters._claude.events import Listener
     from relevo.adapters._claude.hooks import Hooks, refuse_bare_mode
+    from relevo.adapters._claude.openings import Openings
     from relevo.adapters._claude.position import Position
     from relevo.adapters._claude.tools import Tools
 except ImportError as error:
@@ -128,13 +129,15 @@ class _Conversation:
 
     async def _listen(self, client: sdk.ClaudeSDKClient, prompt: str) -> sdk.ResultMessage | None:
         result = None
-        await client.query(opening(self._ctx, prompt))
+        openings = Openings(self._ctx, prompt, is_resumed=client.options.resume is not None)
+        await client.query(openings.text)
         async for message in client.receive_response():
             if isinstance(message, sdk.SystemMessage) and message.subtype == "init":
                 self._hooks.check_they_run()
                 self._tools.check_names(message.data.get("tools", []))
             elif isinstance(message, sdk.ResultMessage):
                 result = message
+            openings.hear(message)
             self._position.hear(message)
             await self._listener.hear(message)
         return result

@@ -79,7 +79,11 @@ def adapt(
         for message in warnings:
             warn(ctx, message)
         run = GraphRun(agent, Calls(ctx, roles), tools)
-        start = _first_state(agent, given, run.conversation.restore(), opening(ctx, prompt, has_tools=has_tools))
+        history = run.conversation.restore()
+        told = [message.content for message in history if message.type == "human"]
+        if callable(given) or not _has_middleware(agent):
+            told = []  # A graph built by hand may show its model no message but the last.
+        start = _first_state(agent, given, history, opening(ctx, prompt, told, has_tools=has_tools))
         # On an old thread, a checkpointer would bring back what a fresh summary has dropped.
         threaded: Any = config | {"configurable": {**config.get("configurable", {}), "thread_id": str(uuid.uuid4())}}
 

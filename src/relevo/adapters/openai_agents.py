@@ -65,7 +65,10 @@ def adapt(
         copies.of(conversation.active).input_guardrails = agent.input_guardrails
         run_config = copy.copy(config)
         _settings(run_config)["call_model_input_filter"] = conversation.before_request
-        items = [*conversation.history(), {"role": "user", "content": opening(ctx, prompt)}]
+        history = conversation.history()
+        told = [item["content"] for item in history if item.get("role") == "user"]
+        # A filter may keep any earlier message from the model.
+        items = [*history, {"role": "user", "content": opening(ctx, prompt, () if input_filter else told)}]
         run_options = options | {"hooks": conversation, "run_config": run_config}
 
         result = await calls.run(partial(run, ctx, copies, conversation.active, items, run_options))

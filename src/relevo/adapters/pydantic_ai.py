@@ -15,7 +15,7 @@ from relevo.agents.runtime import set_answer
 try:
     from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext
     from pydantic_ai.agent import AbstractAgent
-    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, ProcessHistory
 
     from relevo.adapters._pydantic_ai.lead import LeadRecorder
     from relevo.adapters._pydantic_ai.origins import agents_used_by, functions_of
@@ -58,7 +58,9 @@ def adapt(
     async def body(ctx: Context) -> AgentRunResult[T]:
         calls = Calls(ctx, roles)
         lead = LeadRecorder(calls, output_type, tools, _inner_tools)
-        history, text = lead.history(), opening(ctx, prompt)
+        history = lead.history()
+        told = [part.content for message in history for part in message.parts if part.part_kind == "user-prompt"]
+        text = opening(ctx, prompt, () if _may_trim(agent, capabilities) else told)
 
         async def run() -> AgentRunResult[T]:
             _lead.set(lead)
@@ -92,6 +94,13 @@ class RelevoCapability(AbstractCapability[Any]):
         if calls is None or (lead and not lead.has_begun):
             return self
         return Watcher(calls, ctx.agent.output_type if ctx.agent else None)
+
+
+def _may_trim(agent: AbstractAgent[Any, Any], more: Iterable[object]) -> bool:
+    """Whether a history processor stands between the messages and the model."""
+    capabilities = list(more)
+    agent.root_capability.apply(capabilities.append)
+    return any(isinstance(each, ProcessHistory) for each in capabilities)
 
 
 def _inner_tools(functions: Iterable[Callable[..., Any]]) -> set[str]:

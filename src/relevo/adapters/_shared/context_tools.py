@@ -16,28 +16,26 @@ from relevo.agents.runtime import claim_for_model
 ContextFunction = Callable[Concatenate[Context, ...], Awaitable[object]]
 
 _MAX_SEEN = 10
-_Key = Annotated[str, Field(min_length=1, description="A short name for the claim, such as slow-query.")]
-_Text = Annotated[str, Field(description="The claim, in one sentence that stands alone.")]
-_Because = Annotated[
-    list[str] | None,
-    Field(description="The sources and keys that it rests on. Leave it out to mean all that you have seen."),
-]
+_Key = Annotated[str, Field(min_length=1)]
+_Because = list[str] | None
+_TEXT = {"type": "string"}
+_NAMES = {"type": "array", "items": _TEXT}
 
 
-async def relevo_confirm(ctx: Context, key: _Key, text: _Text, because: _Because = None) -> str:
-    """Records a finding that you have checked."""
+async def relevo_confirm(ctx: Context, key: _Key, text: str, because: _Because = None) -> str:
+    """Records a checked fact. because: the sources and keys it rests on, if known."""
     claim_for_model(ctx, "finding", key, text, because)
     return _receipt(ctx, key)
 
 
-async def relevo_suppose(ctx: Context, key: _Key, text: _Text, because: _Because = None) -> str:
-    """Records a hypothesis that you have not checked."""
+async def relevo_suppose(ctx: Context, key: _Key, text: str, because: _Because = None) -> str:
+    """Records a guess."""
     claim_for_model(ctx, "hypothesis", key, text, because)
     return _receipt(ctx, key)
 
 
 async def relevo_refute(ctx: Context, key: _Key, why: str) -> str:
-    """Discards a claim that has proved false, with all that rests on it."""
+    """Discards a false claim."""
     if not (ctx.knows(key) or ctx.retracted(key)):
         raise InputError(f"no claim has the key {key!r}; only what has been recorded can be refuted")
     ctx.refute(key, why)
@@ -45,7 +43,7 @@ async def relevo_refute(ctx: Context, key: _Key, why: str) -> str:
 
 
 async def relevo_score(ctx: Context, score: Annotated[float, Field(ge=0, le=1)]) -> str:
-    """Rates your approach from 0 to 1, if you were told that it competes with others. The highest wins."""
+    """Rates your approach 0-1, if asked."""
     ctx.score(score)
     return "Rated."
 
@@ -117,7 +115,19 @@ class Turn:
             await tool.run(self._ctx, given)
 
 
-_BUILT_IN = [ContextTool(function) for function in (relevo_confirm, relevo_suppose, relevo_refute, relevo_score)]
+def _built_in(function: ContextFunction, **properties: Mapping[str, Any]) -> ContextTool:
+    """Its schema goes with every request, so it has only names and types. `run` checks the rest."""
+    tool = ContextTool(function)
+    tool.schema = {"type": "object", "properties": properties, "required": tool.schema["required"]}
+    return tool
+
+
+_BUILT_IN = [
+    _built_in(relevo_confirm, key=_TEXT, text=_TEXT, because=_NAMES),
+    _built_in(relevo_suppose, key=_TEXT, text=_TEXT, because=_NAMES),
+    _built_in(relevo_refute, key=_TEXT, why=_TEXT),
+    _built_in(relevo_score, score={"type": "number"}),
+]
 
 
 def offered(functions: Iterable[ContextFunction]) -> dict[str, ContextTool]:
