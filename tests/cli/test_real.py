@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -85,7 +86,8 @@ def test_a_scenario_cannot_be_run_for_real():
 
 def test_ctrl_c_ends_a_real_run_cleanly():
     command = [sys.executable, "-m", "relevo", "run", "mine.py:tasks", "--real", "--fault", "t:hang", "--trace", "t"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    hear_ctrl_c = partial(signal.signal, signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=hear_ctrl_c) as process:
         assert process.stderr.readline() == "started\n"
         process.send_signal(signal.SIGINT)
         assert (process.stderr.read(), process.wait()) == ("Interrupted.\n", 130)
