@@ -9,11 +9,10 @@ from relevo.schemas.errors import InputError
 FileKind = Literal["store", "recording", "trace"]
 
 _HEAD_BYTES = 100
-_HEADS: dict[FileKind, re.Pattern[bytes]] = {
-    "store": re.compile(rb"SQLite format 3\x00.{52}Rlvo", re.DOTALL),
-    "recording": re.compile(rb'\s*\{\s*"recording"\s*:\s*\d'),
-    "trace": re.compile(rb'\s*\{\s*"event"\s*:\s*"run\.start"'),
-}
+_MAX_HEADER_BYTES = 2**20
+_STORE = re.compile(rb"SQLite format 3\x00.{52}Rlvo", re.DOTALL)
+_TRACE = re.compile(rb'\s*\{\s*"event"\s*:\s*"run\.start"')
+_RECORDING = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*("tasks"\s*:\s*\[.*\]\s*,\s*)?"recording"\s*:')
 _USES: dict[FileKind, str] = {
     "store": (
         "see it with `relevo report {0} --output run.html`, `relevo trace {0}` or `relevo session list --store {0}`, "
@@ -31,9 +30,19 @@ def kind_of(path: str | os.PathLike[str]) -> FileKind | None:
     try:
         with open(path, "rb") as file:
             head = file.read(_HEAD_BYTES)
+        if _STORE.match(head):
+            return "store"
+        if _TRACE.match(head):
+            return "trace"
+        return "recording" if is_recording(path) else None
     except OSError:
         return None
-    return next((kind for kind, pattern in _HEADS.items() if pattern.match(head)), None)
+
+
+def is_recording(path: str | os.PathLike[str]) -> bool:
+    """Raises `OSError` if the file cannot be read."""
+    with open(path, "rb") as file:
+        return bool(_RECORDING.match(file.readline(_MAX_HEADER_BYTES)))
 
 
 def refuse_other_kinds(path: str | os.PathLike[str], wanted: FileKind | Literal["scenario"]) -> None:

@@ -7,7 +7,6 @@ header, and the numbers start again from there.
 
 import json
 import os
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -15,11 +14,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from relevo.schemas.errors import InputError
+from relevo.schemas.file_kinds import is_recording
 from relevo.schemas.outcome import ErrorKind
 
 FORMAT: Literal[1] = 1
 MAX_BYTES = 256 * 2**20
-_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*("tasks"\s*:\s*\[.*\]\s*,\s*)?"recording"\s*:')
 
 
 class _Line(BaseModel):
@@ -112,11 +111,6 @@ class Recording:
         if self.tasks.isdisjoint(ids):
             theirs = ", ".join(sorted(self.tasks)[:8]) or "none"
             raise InputError(f"{self.path}: this recording was made by other tasks ({theirs}); record these tasks")
-
-
-def is_recording(path: str | os.PathLike[str]) -> bool:
-    with open(path, "rb") as file:
-        return bool(_START.match(file.readline(2**20)))
 
 
 def encode(line: BaseModel) -> bytes:

@@ -24,11 +24,11 @@ from relevo.agents.recording.format import (
     Version,
     as_ranges,
     encode,
-    is_recording,
 )
 from relevo.agents.recording.identity import arguments_of, variant_of
 from relevo.agents.state import MODEL, ClaimRecord, Flag, Record, Started, State
 from relevo.schemas.errors import InputError
+from relevo.schemas.file_kinds import is_recording
 
 
 @dataclass

@@ -171,6 +171,7 @@ def test_a_model_request_is_a_chat_span_under_the_call_that_made_it():
     [
         *((f"{name} run.db", "a store, not a scenario; see it with") for name in ("run", "explore", "compare")),
         ("run rec.jsonl", "a recording, not a scenario"),
+        ("run resaved.jsonl", "a recording, not a scenario"),
         ("trace rec.jsonl", "a recording, not a trace"),
         ("trace rec.jsonl --follow", "a recording, not a trace"),
         ("run valid-pause --store rec.jsonl", "a recording, not a store"),
@@ -180,6 +181,7 @@ def test_a_model_request_is_a_chat_span_under_the_call_that_made_it():
 def test_a_file_in_the_wrong_place_is_named(command, words):
     relevo.simulate("valid-pause", store="run.db", trace="t.jsonl")
     Path("rec.jsonl").write_text('{"recording": 1}\n')
+    Path("resaved.jsonl").write_text('{"tasks": ["t"], "recording": 1}\n', encoding="utf-8-sig")
     result = cli(*command.split())
     assert result.exit_code == 2
     assert words in result.output
