@@ -30,7 +30,7 @@ from relevo.agents.user_code import describe
 from relevo.sim.clock import ordering
 from relevo.sim.clock.generators import Generators
 from relevo.sim.clock.handles import Handle, TimerHandle
-from relevo.sim.clock.network import LOOP_IO
+from relevo.sim.clock.network import WithoutIO
 from relevo.sim.clock.stacks import coroutines_of_as_completed, future_being_wrapped
 from relevo.sim.clock.threads import Threads
 
@@ -42,7 +42,6 @@ MAX_CALLBACKS_AT_ONCE = 100_000
 MAX_CALLBACKS_WITHOUT_PROGRESS = 1_000_000
 _EXTRA_CALLBACKS_PER_TASK = 100
 _CALLBACKS_PER_CHECK = 1000
-_MIN_TASKS_KEPT = 100
 _LAST_THREAD_ROUNDS = 10
 _EXECUTOR_THREADS = 32
 """asyncio's own number depends on the machine."""
@@ -58,7 +57,7 @@ else:
     _EventLoop = asyncio.BaseEventLoop
 
 
-class VirtualLoop(_EventLoop):  # type: ignore[misc]
+class VirtualLoop(WithoutIO, _EventLoop):  # type: ignore[misc]
     """The half of an event loop that needs no I/O. `shuffle` orders the timers of one instant."""
 
     def __init__(self, shuffle: random.Random | None = None) -> None:
@@ -79,10 +78,7 @@ class VirtualLoop(_EventLoop):  # type: ignore[misc]
         self._shuffles = shuffle is not None
         order = itertools.count()
         self._tie: Callable[[], Any] = (lambda: (shuffle.random(), next(order))) if shuffle else order.__next__
-        self._tasks: dict[Any, int] = {}
-        """Tasks, numbered in the order of their creation."""
-        self._tasks_made = 0
-        self._forget_tasks_at = _MIN_TASKS_KEPT
+        self._tasks = ordering.Tasks()
         self._future_numbers = itertools.count()
         self._started_early: dict[object, asyncio.Task[Any]] = {}
         self._generators = Generators(self)
@@ -118,7 +114,7 @@ class VirtualLoop(_EventLoop):  # type: ignore[misc]
 
     def orphans(self) -> list["asyncio.Task[Any]"]:
         """The unfinished tasks, except those that the loop itself started."""
-        return [task for task in self._unfinished() if task not in self._generators.closing]
+        return [task for task in self._tasks.unfinished() if task not in self._generators.closing]
 
     def close(self) -> None:
         """As the end of `asyncio.run`: cancels the tasks that are left, and lets them and async generators clean up."""
@@ -132,8 +128,8 @@ class VirtualLoop(_EventLoop):  # type: ignore[misc]
             self._generators.start_closing_all()
             self._finish_tasks()
         super().close()
-        left = self._unfinished()
-        self._tasks.clear()
+        left = self._tasks.unfinished()
+        self._tasks.births.clear()
         self._timers.clear()
         self._cancellations.clear()
         self.progress = ()
@@ -141,12 +137,9 @@ class VirtualLoop(_EventLoop):  # type: ignore[misc]
             # Collecting a coroutine throws into it, and one that swallows everything would then spin for ever.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(left))
 
-    def _unfinished(self) -> list["asyncio.Task[Any]"]:
-        return [task for task in self._tasks if not task.done()]
-
     def _finish_tasks(self) -> None:
-        if self._ready or self._unfinished():
-            self._run_until(lambda: not self._ready and not self._unfinished())
+        if self._ready or self._tasks.unfinished():
+            self._run_until(lambda: not self._ready and not self._tasks.unfinished())
 
     # The scheduler.
 
@@ -174,7 +167,7 @@ class VirtualLoop(_EventLoop):  # type: ignore[misc]
                 without_progress = without_progress + steps if progress == len(self.progress) else 0
                 at_once = min(at_once + steps, without_progress) if instant == self._now else 0
                 instant, progress = self._now, len(self.progress)
-                extra = _EXTRA_CALLBACKS_PER_TASK * self._tasks_made
+                extra = _EXTRA_CALLBACKS_PER_TASK * self._tasks.made
                 if at_once and self._hear_from_threads():  # A task may be spinning until a thread is done.
                     at_once = 0
                 if at_once > MAX_CALLBACKS_AT_ONCE + extra:
@@ -246,7 +239,7 @@ class VirtualLoop(_EventLoop):  # type: ignore[misc]
                 with suppress(SystemExit):  # anyio has passed it to the thread.
                     handle._run()
         self._order_cancellations()
-        woken = sorted(self._ready, key=lambda handle: self._tasks.get(ordering.task_of(handle), math.inf))
+        woken = sorted(self._ready, key=lambda handle: self._tasks.births.get(ordering.task_of(handle), math.inf))
         self._ready.clear()
         self._ready += earlier + woken
         return True
@@ -265,7 +258,7 @@ class VirtualLoop(_EventLoop):  # type: ignore[misc]
                     continue
                 self._cancellations[self._now, task] += 1
                 most = max(most, self._cancellations[self._now, task])
-        self._ready += ordering.order_cancellations(woken, self._tasks) if cancelled > 1 else woken
+        self._ready += ordering.order_cancellations(woken, self._tasks.births) if cancelled > 1 else woken
         if most > MAX_CANCELLATIONS_AT_ONCE:
             raise Stuck("time is frozen, as a cancellation is swallowed again and again")
 
@@ -317,7 +310,7 @@ class VirtualLoop(_EventLoop):  # type: ignore[misc]
             return handle
         owner = None
         if self.runs_user_code and not self._shuffles:
-            owner = self._tasks.get(asyncio.current_task(self))
+            owner = self._tasks.births.get(asyncio.current_task(self))
         heappush(self._timers, (when, self._tie(), handle, owner))
         return handle
 
@@ -361,24 +354,8 @@ class VirtualLoop(_EventLoop):  # type: ignore[misc]
             task = ordering.Task(next(self._future_numbers), coro, loop=self, **options)
         else:
             task = asyncio.Task(coro, loop=self, **options)
-        self._tasks[task] = self._tasks_made
-        self._tasks_made += 1
-        if len(self._tasks) > self._forget_tasks_at:
-            self._tasks = {task: order for task, order in self._tasks.items() if not task.done()}
-            self._forget_tasks_at = 2 * len(self._tasks) + _MIN_TASKS_KEPT
+        self._tasks.add(task)
         return task
 
     def stop(self) -> NoReturn:
         raise RuntimeError("an agent cannot stop the event loop, which the whole run shares; return or raise instead")
-
-    def _refuse_io(self, *args: object, **kwargs: object) -> NoReturn:
-        sys.audit(LOOP_IO)
-        raise RuntimeError(
-            "sockets and subprocesses need the real clock; use relevo.coordinate, a recording or a fake tool"
-        )
-
-    add_reader = add_writer = remove_reader = remove_writer = getaddrinfo = getnameinfo = _refuse_io
-    create_connection = create_datagram_endpoint = create_server = connect_accepted_socket = _refuse_io
-    create_unix_connection = create_unix_server = connect_read_pipe = connect_write_pipe = _refuse_io
-    sock_accept = sock_connect = sock_recv = sock_recv_into = sock_recvfrom = sock_sendall = sock_sendto = _refuse_io
-    subprocess_exec = subprocess_shell = _refuse_io

@@ -9,6 +9,8 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+_MIN_TASKS_KEPT = 100
+
 
 class Future(asyncio.Future[Any]):
     """Hashed by its number, so that the sets of `asyncio.wait` have the same order in every run."""
@@ -30,6 +32,26 @@ class Task(asyncio.Task[Any]):
 
     def __hash__(self) -> int:
         return self._number
+
+
+class Tasks:
+    """The tasks of one loop. Those that have finished are forgotten from time to time."""
+
+    def __init__(self) -> None:
+        self.births: dict[Any, int] = {}
+        """Each task's number, in the order of their creation."""
+        self.made = 0
+        self._forget_at = _MIN_TASKS_KEPT
+
+    def add(self, task: "asyncio.Task[Any]") -> None:
+        self.births[task] = self.made
+        self.made += 1
+        if len(self.births) > self._forget_at:
+            self.births = {each: birth for each, birth in self.births.items() if not each.done()}
+            self._forget_at = 2 * len(self.births) + _MIN_TASKS_KEPT
+
+    def unfinished(self) -> list["asyncio.Task[Any]"]:
+        return [task for task in self.births if not task.done()]
 
 
 def task_of(handle: Any) -> object:
