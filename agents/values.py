@@ -55,6 +55,11 @@ _TAGS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
 _FACTORIES: dict[str, type] = {kind.__name__: kind for kind in (int, float, str, list, set, dict)}
 
 
+def field_of(holder: object, name: str) -> object:
+    """A client gives its messages as dicts or as objects. None if there is no such field."""
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+
+
 def detached(value: Any) -> Any:
     """A deep copy of data. Any other object, such as a connection, is shared, and so is data that cannot be copied."""
     if isinstance(value, list | tuple | dict | set | BaseModel) or dataclasses.is_dataclass(value):

@@ -8,7 +8,7 @@ from relevo.agents.calls.invocation import Invocation, Stage, StageFactory, encl
 from relevo.agents.calls.pipeline import Pipeline
 from relevo.agents.calls.scope import AttemptScope, EventLoop
 from relevo.agents.calls.sources import OnVersion, SourceWatcher
-from relevo.agents.calls.tokens import Budget, usage_of
+from relevo.agents.calls.tokens import Budget
 
 __all__ = [
     "AttemptScope",
@@ -29,5 +29,4 @@ __all__ = [
     "glob",
     "short_hash",
     "strike",
-    "usage_of",
 ]

@@ -21,14 +21,13 @@ import anyio.lowlevel
 
 from relevo.agents.calls.disk import Disk
 from relevo.agents.calls.invocation import Invocation, Stage, enclosing_call
+from relevo.agents.calls.returned import shown_result, write_returned
 from relevo.agents.calls.scope import AttemptScope
 from relevo.agents.calls.sources import SourceWatcher
 from relevo.agents.calls.tokens import Meter, note_usage, usage_of
 from relevo.agents.errors import ToolError, classify, is_cancellation, is_pause, leaves
-from relevo.agents.session import MAX_ARGUMENT_CHARS, MAX_RESULT_CHARS, excerpt
-from relevo.agents.state import MODEL, NEVER_RAN, Call, Flag, Returned, Started, State
+from relevo.agents.state import MODEL, NEVER_RAN, Call, Started, State
 from relevo.agents.user_code import describe
-from relevo.agents.values import detached
 from relevo.schemas.duration import format_duration
 from relevo.schemas.outcome import ErrorKind
 
@@ -280,54 +279,15 @@ class Pipeline:
         try:
             if call.record not in self._in_flight:
                 return  # The run was abandoned around it.
-            if call.effect and not call.is_repeat:
-                self._record_effect(call, error)
-            elif call.arguments is None:
-                self._state.write(Returned(call.record, error))
-            else:
-                self._state.write(_with_excerpts(Returned(call.record, error), call))
+            write_returned(self._state, call, error)
             if call.tool == MODEL and call.result is not None and not call.is_repeat:
-                note_usage(self._state, call.record, _shown(call))
+                note_usage(self._state, call.record, shown_result(call))
             if call.is_metered and (error is None or call.result is not None):
                 self._meter = self._meter or Meter(self._state, self._started)
-                self._meter.count(call.record, sum(usage_of(_shown(call))))
+                self._meter.count(call.record, sum(usage_of(shown_result(call))))
         finally:
             for stage in self._effect_stages if call.effect else self._stages:
                 stage.close(call)
-
-    def _record_effect(self, call: Invocation, error: ErrorKind | None) -> None:
-        """Keeps an effect's result. If it has edited its source, what others saw of that is stale."""
-        record, changed = call.record, call.changed
-        was_refused = error in NEVER_RAN and not call.may_have_run
-        if record.source is None or was_refused or call.is_held_back:
-            changed = {}
-        elif changed is None:
-            changed = {record.source: None}
-        returned = Returned(record, error, never_ran=call.is_held_back, altered=call.altered)
-        returned.version = None if was_refused else call.version_after
-        returned.may_have_run = call.may_have_run
-        if error is None:
-            returned.result = call.stored_as(call.result) if call.stored_as else detached(call.result)
-        elif call.arguments is not None:  # They say which effect it is that may have happened.
-            returned.arguments = excerpt(call.arguments, MAX_ARGUMENT_CHARS)
-        with self._state.transaction:
-            for source, version in changed.items():
-                why = f"by {record.tool} in {record.task}"
-                self._state.write(
-                    Flag("file_changed", source, why, exempt_task=record.task, edit=record, version=version)
-                )
-            self._state.write(_with_excerpts(returned, call))
-
-
-def _shown(call: Invocation) -> object:
-    return call.shown(call.result) if call.shown else call.result
-
-
-def _with_excerpts(returned: Returned, call: Invocation) -> Returned:
-    if call.arguments is not None and returned.error is None and call.tool != MODEL and not call.is_repeat:
-        returned.arguments = excerpt(call.arguments, MAX_ARGUMENT_CHARS)
-        returned.excerpt = excerpt(_shown(call), MAX_RESULT_CHARS)
-    return returned
 
 
 def _is_being_cancelled(error: BaseException) -> bool:

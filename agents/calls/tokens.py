@@ -1,13 +1,12 @@
 """Counting the tokens of model requests, and the stage that keeps a run within its budget."""
 
-from collections.abc import Mapping
-
 import anyio.lowlevel
 
 from relevo.agents.calls.invocation import Invocation, Stage
 from relevo.agents.errors import Halted
 from relevo.agents.session import Failure
 from relevo.agents.state import Call, Noted, Spent, Started, State
+from relevo.agents.values import field_of
 from relevo.schemas.text import encodable
 
 _INPUT = ("input_tokens", "prompt_tokens", "prompt_token_count")
@@ -19,10 +18,10 @@ _PROVIDER = ("provider_name", "model_provider")
 
 def usage_of(reply: object) -> tuple[int, int]:
     """The input and output tokens that a provider's or a framework's reply reports, or else zeros."""
-    usage = _field(reply, "usage") or _field(reply, "usage_metadata")
+    usage = field_of(reply, "usage") or field_of(reply, "usage_metadata")
 
     def counts(names: tuple[str, ...]) -> list[int]:
-        return [value for name in names if isinstance(value := _field(usage, name), int) and value > 0]
+        return [value for name in names if isinstance(value := field_of(usage, name), int) and value > 0]
 
     return max(counts(_INPUT), default=0) + sum(counts(_CACHED_INPUT)), max(counts(_OUTPUT), default=0)
 
@@ -38,13 +37,9 @@ def note_usage(state: State, request: Call, reply: object) -> None:
 
 
 def _label(reply: object, names: tuple[str, ...]) -> str | None:
-    holders = (reply, _field(reply, "response_metadata"))  # LangChain keeps the provider's fields there.
-    values = (_field(holder, name) for holder in holders for name in names)
+    holders = (reply, field_of(reply, "response_metadata"))  # LangChain keeps the provider's fields there.
+    values = (field_of(holder, name) for holder in holders for name in names)
     return next((encodable(value) for value in values if isinstance(value, str) and value), None)
-
-
-def _field(holder: object, name: str) -> object:
-    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
 
 
 class Meter:

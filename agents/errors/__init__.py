@@ -1,11 +1,10 @@
 """Relevo's exceptions, and telling what kind of failure any exception is."""
 
-from relevo.agents.errors.diagnosis import Diagnosis, classify
+from relevo.agents.errors.diagnosis import classify
 from relevo.agents.errors.exceptions import EarlyReturn, Halted, ToolError, attribute, is_cancellation, is_pause, leaves
 from relevo.agents.errors.statuses import kind_of_status
 
 __all__ = [
-    "Diagnosis",
     "EarlyReturn",
     "Halted",
     "ToolError",

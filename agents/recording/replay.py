@@ -108,7 +108,7 @@ class _Answers(Stage):
         return place
 
     def _is_disturbed(self) -> bool:
-        return any(note.event.startswith(("fault.", "world.")) for note in self._state.journal.of(Noted))
+        return any(note.is_disturbance for note in self._state.journal.of(Noted))
 
     def _result(self, place: int) -> Any:
         recorded, times = self._replay.recording.calls[place], self._replay.played[place]

@@ -1,7 +1,7 @@
 """A run's state, as a fold over its records. Nothing here has a clock of its own, does I/O or awaits."""
 
 from relevo.agents.state.effects import NEVER_RAN, Effects, EffectState
-from relevo.agents.state.journal import Journal, Sink
+from relevo.agents.state.journal import Journal
 from relevo.agents.state.ledger import Ledger, explain, is_exempt
 from relevo.agents.state.provenance import Packer, is_anything, is_claim, is_evidence, unpack
 from relevo.agents.state.records import (
@@ -67,7 +67,6 @@ __all__ = [
     "SessionOpened",
     "SessionState",
     "Settled",
-    "Sink",
     "Spent",
     "Started",
     "State",

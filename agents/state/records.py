@@ -282,3 +282,8 @@ class Noted(Record):
 
     event: str
     fields: dict[str, Any]
+
+    @property
+    def is_disturbance(self) -> bool:
+        """True for an injected fault, or an event of the simulated world."""
+        return self.event.startswith(("fault.", "world."))

@@ -37,6 +37,7 @@ from relevo.agents.state.records import (
     Spent,
     Started,
 )
+from relevo.agents.values import field_of
 
 _REPLY_LABELS = ("assistant", "model", "ai", "response", "reasoning", "function_call")
 _CALL_FIELDS = ("name", "tool_name", "function_call", "toolUse")
@@ -136,15 +137,11 @@ def _is_step(record: Record) -> bool:
 
 def _is_reply(item: object) -> bool:
     """Whether a remembered item is a model's message, in a provider's or a framework's shape."""
-    return any(_field(item, name) in _REPLY_LABELS for name in ("role", "type", "kind"))
+    return any(field_of(item, name) in _REPLY_LABELS for name in ("role", "type", "kind"))
 
 
 def _asks_for_tools(reply: object) -> bool:
-    if _field(reply, "tool_calls") or _field(reply, "type") == "function_call":
+    if field_of(reply, "tool_calls") or field_of(reply, "type") == "function_call":
         return True
-    blocks = _field(reply, "content") or _field(reply, "parts")
-    return isinstance(blocks, list) and any(_field(block, name) for block in blocks for name in _CALL_FIELDS)
-
-
-def _field(item: object, name: str) -> object:
-    return item.get(name) if isinstance(item, dict) else getattr(item, name, None)
+    blocks = field_of(reply, "content") or field_of(reply, "parts")
+    return isinstance(blocks, list) and any(field_of(block, name) for block in blocks for name in _CALL_FIELDS)

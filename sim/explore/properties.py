@@ -150,7 +150,7 @@ def _refuted(journal: Journal) -> frozenset[str]:
 
 def _undisturbed_attempts(run: Run, journal: Journal) -> Counter[str]:
     """How many attempts each task made in the rounds that began after the last fault or event."""
-    disturbances = [note.id for note in journal.of(Noted) if note.event.startswith(("fault.", "world."))]
+    disturbances = [note.id for note in journal.of(Noted) if note.is_disturbance]
     last_disturbance = max(disturbances, default=-1)
     undisturbed = {began.number for began in journal.of(RoundBegan) if began.id > last_disturbance}
     return Counter(outcome.task for each in run.rounds if each.round in undisturbed for outcome in each.outcomes)

@@ -1,0 +1,49 @@
+"""What the journal keeps of a call that has ended: its error, an effect's result, and excerpts for a summary."""
+
+from relevo.agents.calls.invocation import Invocation
+from relevo.agents.session import MAX_ARGUMENT_CHARS, MAX_RESULT_CHARS, excerpt
+from relevo.agents.state import MODEL, NEVER_RAN, Flag, Returned, State
+from relevo.agents.values import detached
+from relevo.schemas.outcome import ErrorKind
+
+
+def write_returned(state: State, call: Invocation, error: ErrorKind | None) -> None:
+    if call.effect and not call.is_repeat:
+        _write_effect(state, call, error)
+    elif call.arguments is None:
+        state.write(Returned(call.record, error))
+    else:
+        state.write(_with_excerpts(Returned(call.record, error), call))
+
+
+def _write_effect(state: State, call: Invocation, error: ErrorKind | None) -> None:
+    """Keeps an effect's result. If it has edited its source, what others saw of that is stale."""
+    record, changed = call.record, call.changed
+    was_refused = error in NEVER_RAN and not call.may_have_run
+    if record.source is None or was_refused or call.is_held_back:
+        changed = {}
+    elif changed is None:
+        changed = {record.source: None}
+    returned = Returned(record, error, never_ran=call.is_held_back, altered=call.altered)
+    returned.version = None if was_refused else call.version_after
+    returned.may_have_run = call.may_have_run
+    if error is None:
+        returned.result = call.stored_as(call.result) if call.stored_as else detached(call.result)
+    elif call.arguments is not None:  # They say which effect it is that may have happened.
+        returned.arguments = excerpt(call.arguments, MAX_ARGUMENT_CHARS)
+    with state.transaction:
+        for source, version in changed.items():
+            why = f"by {record.tool} in {record.task}"
+            state.write(Flag("file_changed", source, why, exempt_task=record.task, edit=record, version=version))
+        state.write(_with_excerpts(returned, call))
+
+
+def shown_result(call: Invocation) -> object:
+    return call.shown(call.result) if call.shown else call.result
+
+
+def _with_excerpts(returned: Returned, call: Invocation) -> Returned:
+    if call.arguments is not None and returned.error is None and call.tool != MODEL and not call.is_repeat:
+        returned.arguments = excerpt(call.arguments, MAX_ARGUMENT_CHARS)
+        returned.excerpt = excerpt(shown_result(call), MAX_RESULT_CHARS)
+    return returned
