@@ -46,6 +46,8 @@ EVENTS = (
     "fork.settled",
     "subagent.outcome",
     "task.reopened",
+    "replay.finished",
+    "replay.off_recording",
     "world.pause",
     "world.change",
     "world.refute",

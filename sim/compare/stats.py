@@ -4,6 +4,10 @@ Policies run on the same seeds, so differences are paired: they are taken seed b
 both runs share. A difference is `clear` only if its interval excludes zero and enough seeds differ. An interval is
 `rough` if the sample is too small or too skewed for the normal approximation.
 The beta and Student's t distributions are computed here, since SciPy would add 100 MB. Tests check them against it.
+
+Shares use Clopper-Pearson, and means Student's t. A difference of shares is Bonett-Price, stretched to take in zero
+unless McNemar's exact test finds a difference. A difference of means is the paired t, stretched likewise unless six
+seeds differ. A sample is too small below 28 + 25 * skewness**2 runs.
 """
 
 import math

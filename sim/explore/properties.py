@@ -3,6 +3,11 @@
 - User checks: functions of a `Run` that assert, or return whether all is well.
 - Liveness (`recovers`): once the faults have stopped, the run completes.
 - Determinism (`repeatable`): two runs of one trial take the same steps at the same virtual times.
+
+`recovers` excuses a run if a call was denied, an effect is unknown or stale, a claim was refuted, an agent without
+`expects` stopped silently, or a limit on rounds or reopenings was reached. It also excuses a task with fewer attempts
+left after the last disturbance than it took in the clean run. For `repeatable`, the clean run is made twenty times, and
+one other run in ten twice. A claim whose text varies earns only a warning.
 """
 
 import inspect

@@ -1,4 +1,16 @@
-"""An agent of the Claude Agent SDK as the body of a task."""
+"""An agent of the Claude Agent SDK as the body of a task.
+
+- Decisions become the options `resume`, `fork_session` and `resume_session_at`. If the transcript has been deleted, the
+  attempt starts from the summary.
+- Name an MCP tool with or without its `mcp__server__` prefix. A `relevo.tool` that it runs is a call inside its call.
+- A tool's error goes to the model, which carries on. Arguments that an MCP server rejects, and an edit that fails with
+  its file untouched, leave no effect unknown.
+- A hook that defers a tool, blocks the prompt or stops the run makes the attempt `denied`. So does a fault that cannot
+  be injected. A request that a fault strikes is still sent.
+- A call has the arguments that your `hooks` or `can_use_tool` gave it. A hook in a settings file is seen only after the
+  tool has run, so rewriting an effect there earns a warning. `disableAllHooks` leaves Relevo's hooks on.
+- The adapter sets `verbatim_prompts`, so an `@path` or a `/command` in a prompt or a claim stays text.
+"""
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress

@@ -2,6 +2,13 @@
 
 A compiled graph cannot be given hooks. Its calls are seen through `RelevoMiddleware` where `create_agent` has built it,
 and through `relevo.tool` where it is built by hand.
+
+- List the middleware last, so that each retry by other middleware is a call. It does nothing outside a task.
+- An agent inside a tool gets no `relevo_*` tools. A worker's private conversation is never carried between attempts.
+- Each attempt has a new `thread_id`, so that a checkpointer cannot bring back a dropped context.
+- A middleware that jumps to the end, such as a call limit, makes the attempt `incomplete`. `interrupt()` makes it
+  `denied`, and the effect counts as not done.
+- The run warns if it saw no call, or could not guard one of its `effects`.
 """
 
 import uuid

@@ -1,4 +1,13 @@
-"""An agent of the OpenAI Agents SDK as the body of a task."""
+"""An agent of the OpenAI Agents SDK as the body of a task.
+
+- The run gets copies of your agents, and those are what hooks see.
+- Another task or prompt in a session starts with the agent that it was given, whatever handoffs came before.
+- To see inner agents, the adapter wraps the SDK's default runner. An inner stream's events come all at once.
+- A tool's exception still goes to the model as text, but the call has failed, and an effect is unknown. A `ToolError`,
+  a failed call inside the tool, or a failed inner agent ends the attempt, unless you gave a `failure_error_function`.
+- A stop for approval or a guardrail's tripwire is `denied`. The result of a tool with output guardrails is kept only in
+  the conversation, as they left it.
+"""
 
 import copy
 from collections.abc import Awaitable, Callable, Iterable

@@ -1,4 +1,14 @@
-"""A pydantic-ai agent as the body of a task."""
+"""A pydantic-ai agent as the body of a task.
+
+- Name a prefixed or renamed tool by either name, and an output function by its own name or its tool's.
+- Templates get the validated arguments, after any `before_tool_execute` hook. An MCP tool in `sources` or `effects` is
+  checked against its schema first, and a mistake goes back to the model.
+- A tool that raises `ApprovalRequired` or `CallDeferred` counts as not run.
+- A run that ends on a cut-off or refused reply fails, with the text so far as its `answer`. One that a hook ends before
+  the model has finished is `incomplete`.
+- A `FallbackModel` is one call, however many models it tries.
+- An inner agent's messages stay out of the session.
+"""
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
