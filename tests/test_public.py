@@ -16,8 +16,11 @@ from click.testing import CliRunner
 from pydantic import BaseModel
 
 import relevo
+from relevo.agents.policy import POLICIES, RULES
+from relevo.agents.tracing import EVENTS
 from relevo.cli import main
 from relevo.cli.catalog import SCHEMAS
+from relevo.schemas.decision import REWOUND
 
 PINNED = Path(__file__).with_name("public.json")
 ADAPTERS = {
@@ -85,10 +88,20 @@ def adapter(name):
     }
 
 
+def words():
+    """What programs give and match as plain text, so that no schema lists it."""
+    return {
+        "policies": list(POLICIES),
+        "rule codes": [*(rule.code for rule in RULES), REWOUND],
+        "trace events": list(EVENTS),
+    }
+
+
 PARTS = {
     "names": lambda: {name: shape(getattr(relevo, name)) for name in relevo.__all__},
     "commands": lambda: commands(main),
     "schemas": schemas,
+    "words": words,
     **{name: lambda name=name: adapter(name) for name in ADAPTERS},
 }
 
