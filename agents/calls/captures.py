@@ -5,12 +5,15 @@ they differ may be different work, and earns a warning. So each variable and att
 differs unless it is the very object that the effect was run with, or has the same digest, or is one that effects alter.
 """
 
+import dis
 import inspect
 import os
+import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from types import CodeType
 from typing import Any, NamedTuple
 
 from relevo.agents.calls.fingerprint import Fingerprint, attributes, function_name, short_hash
@@ -94,12 +97,19 @@ def _held_by(holder: Any, depth: int) -> Iterator[tuple[str, object]]:
 def _variables(fn: Any) -> Iterator[tuple[str, object]]:
     code = fn.__code__
     if fn.__name__ == "<lambda>":  # It has no name, so its text stands for one.
-        yield "the lambda", (code.co_names, [each for each in code.co_consts if not inspect.iscode(each)])
+        yield "the lambda", (code.co_names, _constants(code))
     for name, cell in zip(code.co_freevars, fn.__closure__ or (), strict=True):
         with suppress(ValueError):  # The variable has no value yet.
             yield name, cell.cell_contents
     yield from zip(reversed(code.co_varnames[: code.co_argcount]), reversed(fn.__defaults__ or ()), strict=False)
     yield from (fn.__kwdefaults__ or {}).items()
+
+
+def _constants(code: CodeType) -> list[object]:
+    found = [each for each in code.co_consts if not inspect.iscode(each)]
+    if sys.version_info >= (3, 14):  # Small numbers are in the instructions, and not in `co_consts`.
+        found += [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_SMALL_INT"]
+    return found
 
 
 def _is_function(value: object) -> bool:

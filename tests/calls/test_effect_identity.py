@@ -158,6 +158,10 @@ CALLABLES = {
     "default": lambda name: (default(name),),
     "partial": lambda name: (partial(Customer(name).email, 1),),
     "lambda": lambda name: (anyio.to_thread.run_sync, lambda: sent.append(name)),
+    "number in a lambda": lambda name: (
+        anyio.to_thread.run_sync,
+        {"ann": lambda: sent.insert(0, 1), "bob": lambda: sent.insert(0, 2)}[name],
+    ),
     "argument": lambda name: (send, Customer(name)),
 }
 
