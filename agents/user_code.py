@@ -2,11 +2,12 @@
 
 import hashlib
 import importlib.machinery
+import inspect
 import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -38,6 +39,15 @@ def load_object(reference: str) -> Any:
 def is_script(module: str) -> bool:
     """Whether a module is a file that was run by its path, by Python or by `load_object`."""
     return module == "__main__" or module.startswith(_MODULE_PREFIX)
+
+
+def signature_of(fn: Callable[..., Any]) -> inspect.Signature:
+    """Since Python 3.14, an annotation may name a type that was imported only for type checking, with no quotes."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(fn, annotation_format=Format.FORWARDREF)
+    return inspect.signature(fn)
 
 
 def forget_loaded_files() -> None:

@@ -21,6 +21,7 @@ from relevo.agents.runtime.api import current, is_async
 from relevo.agents.runtime.bridge import invoke
 from relevo.agents.runtime.naming import Naming, check_naming, fill
 from relevo.agents.state import MODEL
+from relevo.agents.user_code import signature_of
 from relevo.schemas.duration import parse_duration
 from relevo.schemas.errors import InputError
 from relevo.schemas.text import encodable
@@ -150,7 +151,7 @@ async def _in_thread(work: Callable[[], T]) -> T:
 
 def _signature(fn: Any) -> inspect.Signature:
     try:
-        return inspect.signature(fn)
+        return signature_of(fn)
     except ValueError:  # Many built-in functions have none.
         return inspect.signature(lambda *args, **kwargs: None)
 

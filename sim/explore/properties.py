@@ -18,7 +18,7 @@ from itertools import zip_longest
 
 from relevo.agents.runtime import MAX_REOPENINGS
 from relevo.agents.state import Call, ClaimRecord, Ended, Journal, Noted, Record, Reopened, RoundBegan
-from relevo.agents.user_code import describe, load_object, origin
+from relevo.agents.user_code import describe, load_object, origin, signature_of
 from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import Outcome
 from relevo.schemas.run import Run, Violation
@@ -81,7 +81,7 @@ def failed_checks(checks: dict[str, Check], run: Run) -> Iterator[Violation]:
 
 def _takes_a_run(check: Check) -> bool:
     try:
-        inspect.signature(check).bind(None)
+        signature_of(check).bind(None)
     except (TypeError, ValueError):
         return False
     return not inspect.iscoroutinefunction(check)
