@@ -32,7 +32,7 @@ from relevo.sim.clock.generators import Generators
 from relevo.sim.clock.handles import Handle, TimerHandle
 from relevo.sim.clock.network import WithoutIO
 from relevo.sim.clock.stacks import coroutines_of_as_completed, future_being_wrapped
-from relevo.sim.clock.threads import Threads
+from relevo.sim.clock.threads import JobFuture, Threads
 
 T = TypeVar("T")
 
@@ -335,6 +335,7 @@ class VirtualLoop(WithoutIO, _EventLoop):  # type: ignore[misc]
         job = future_being_wrapped(sys._getframe(1))
         if job:
             self._threads.expect(job)
+            return JobFuture(next(self._future_numbers), loop=self)
         return ordering.Future(next(self._future_numbers), loop=self)
 
     def create_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> "asyncio.Task[T]":

@@ -21,9 +21,11 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
+from relevo.sim.clock import ordering
 from relevo.sim.clock.stacks import Wait, is_in_a_pool, job_of, reply_to, wait_of
 
 if TYPE_CHECKING:
@@ -46,6 +48,23 @@ class _Post(NamedTuple):
     handle: "Handle"
     thread: threading.Thread
     job: "Future[Any] | None"
+
+
+class JobFuture(ordering.Future):
+    """The future that `asyncio.wrap_future` makes for a job. Its result is always posted, however quick the job was.
+
+    `wrap_future` asks it once for its loop. In newer Pythons, if that is the running loop and the job has ended, it
+    sets the result at once. Then a race would decide the order of tasks, so the first answer is a stand-in.
+    """
+
+    _is_chained = False
+
+    def get_loop(self) -> Any:
+        loop = super().get_loop()
+        if self._is_chained:
+            return loop
+        self._is_chained = True
+        return SimpleNamespace(is_closed=loop.is_closed, call_soon_threadsafe=loop.call_soon_threadsafe)
 
 
 class Threads:

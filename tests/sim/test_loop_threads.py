@@ -87,6 +87,26 @@ def test_the_clock_waits_for_an_executor_that_is_older_than_the_run():
         assert simulated(tool) == simulated(tool) == (list(range(6)), 0, [])
 
 
+def test_a_job_that_has_already_ended_is_heard_as_a_slow_one_is():
+    async def tool():
+        job = Future()
+        job.set_result("done")
+        future = asyncio.wrap_future(job)
+        return future.done(), future.get_loop() is asyncio.get_running_loop(), await future
+
+    assert simulated(tool) == ((False, True, "done"), 0, [])
+
+
+def test_a_queued_job_that_is_cancelled_does_not_hold_up_the_clock():
+    async def tool():
+        job = Future()
+        asyncio.wrap_future(job).cancel()
+        await asyncio.sleep(3)
+        return job.cancelled()
+
+    assert simulated(tool) == (True, 3, [])
+
+
 def test_the_clock_waits_for_another_process():
     async def tool():
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
