@@ -6,7 +6,8 @@ If one is renamed, the answer here is "nothing found": the clock then waits long
 
 import asyncio
 import threading
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from concurrent.futures import thread as pool
 from contextlib import suppress
@@ -49,6 +50,12 @@ def job_of(top: FrameType) -> "Future[Any] | None":
 
 def is_in_a_pool(top: FrameType) -> bool:
     return any(frame.f_code is pool._worker.__code__ for frame in _outwards(top))
+
+
+def threads_spoken_for(tops: Iterable[FrameType]) -> dict[object, int]:
+    """For each `ThreadPoolExecutor`, how many more of its threads are between jobs than it counts as idle."""
+    waiting = Counter(top.f_locals["executor_reference"]() for top in tops if top.f_code is pool._worker.__code__)
+    return {executor: count - executor._idle_semaphore._value for executor, count in waiting.items() if executor}
 
 
 def future_being_wrapped(caller: FrameType) -> "Future[Any] | None":

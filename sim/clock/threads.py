@@ -26,7 +26,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
 from relevo.sim.clock import ordering
-from relevo.sim.clock.stacks import Wait, is_in_a_pool, job_of, reply_to, wait_of
+from relevo.sim.clock.stacks import Wait, is_in_a_pool, job_of, reply_to, threads_spoken_for, wait_of
 
 if TYPE_CHECKING:
     from asyncio import Handle
@@ -40,6 +40,8 @@ _POLL_S = 0.0002
 
 _simulating: WeakSet[threading.Thread] = WeakSet()
 """Threads that have run a simulation. One simulation never waits for another."""
+_miscounts: WeakKeyDictionary[object, int] = WeakKeyDictionary()
+"""By how much an executor's count of its idle threads was found to be too low."""
 
 
 class _Post(NamedTuple):
@@ -133,6 +135,8 @@ class Threads:
                     self._give_up(each, patience)
             if unsettled:
                 time.sleep(_POLL_S)
+            elif sys.version_info >= (3, 13):
+                _wait_for_handed_jobs()
         return self._take_posts()
 
     def _look(self) -> tuple[dict[threading.Thread, Wait | None], dict[object, float]]:
@@ -214,6 +218,22 @@ class Threads:
         if post.job and post.job in self._order:
             return self._order[post.job]
         return self._order.get(post.thread, math.inf)
+
+
+def _wait_for_handed_jobs() -> None:
+    """Since Python 3.13, a queue hands a job straight to a waiting thread, which looks idle until it wakes.
+
+    Only the executor's count of idle threads shows that. A race can leave the count too low, so the wait has a limit.
+    """
+    deadline = time.monotonic() + _START_S
+    while True:
+        spoken_for = threads_spoken_for(sys._current_frames().values())
+        if all(count <= _miscounts.get(executor, 0) for executor, count in spoken_for.items()):
+            return
+        if time.monotonic() > deadline:
+            _miscounts.update(spoken_for)
+            return
+        time.sleep(_POLL_S)
 
 
 def _is_idle(wait: Wait | None) -> bool:

@@ -137,6 +137,19 @@ def test_the_clock_waits_for_a_job_that_waits_for_another_thread():
         assert simulated(tool) == ("done", 0, [])
 
 
+def test_the_clock_waits_for_a_job_that_an_idle_thread_has_just_been_given():
+    async def tool():
+        loop = asyncio.get_running_loop()
+        with ThreadPoolExecutor(2) as pool:
+            for number in range(50):
+                answer = loop.create_future()
+                pool.submit(loop.call_soon_threadsafe, answer.set_result, number)
+                await answer
+        return answer.result()
+
+    assert simulated(tool) == (49, 0, [])
+
+
 def test_a_wrapped_future_that_the_loop_resolves_lets_time_pass():
     async def tool():
         future = Future()
