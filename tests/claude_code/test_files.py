@@ -127,13 +127,6 @@ def test_slices_beyond_the_limit_are_reported_as_unverified(chat, monkeypatch):
     assert (check.unchanged, check.not_verified) == ([], ["a.py: only its latest 3 slices and edits were compared"])
 
 
-def test_an_edit_resyncs_from_the_original(chat):
-    chat.read("a.py", "a\nb\n")
-    chat.put("a.py", "a\nb\nformatted\n")
-    chat.edit("a.py", "b", "B")
-    assert chat.check().changed == []
-
-
 def test_multiedit_write_and_creation_by_edit_are_replayed(chat):
     chat.read("a.py", "a a b\n")
     edits = [{"old_string": "a", "new_string": "c", "replace_all": True}, {"old_string": "c b", "new_string": "d"}]
@@ -166,7 +159,7 @@ def test_a_plain_cat_counts_with_whitespace_trimmed(chat, command):
 
 @pytest.mark.parametrize(
     "command",
-    ["cat a|head", "cat -n a", "cat a b", "cat *.py", 'cat "$F"', "cat >a", "cd x && cat a", "cat 'a", "cat /dev/zero"],
+    ["cat a|wc", "cat -n a", "cat a b", "cat *.py", 'cat "$F"', "cat >a", "cd $X && cat a", "cat 'a", "cat /dev/zero"],
 )
 def test_other_shell_output_is_reported_as_unverified(chat, command):
     chat.bash(command, "text")

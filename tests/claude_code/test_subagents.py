@@ -25,6 +25,18 @@ def said(check):
         ({"text": "Agent type 'x' not found. Available agents: y", "failed": True}, []),
         ({"text": f"  {DIED}", "details": {"status": "completed"}}, ["rate_limit"]),
         ({"text": "API Error: 401 no"}, ["denied"]),
+        ({"text": "Prompt is too long"}, ["overflow"]),
+        ({"text": "Prompt is too long\nagentId: a1 (for resuming)\n<usage>9</usage>"}, ["overflow"]),
+        ({"text": "Prompt is too long for the form's field, so I cut it."}, []),
+        ({"text": "Prompt is too long\n\nThat is what line 9 logs."}, []),
+        ({"text": "API Error handling is missing from pay.py."}, []),
+        ({"text": "You've hit your limit \u00b7 resets 3pm"}, ["rate_limit"]),
+        ({"text": "Claude AI usage limit reached|1750000000"}, ["rate_limit"]),
+        ({"text": "Invalid API key \u00b7 Please run /login"}, ["denied"]),
+        ({"text": "Request timed out."}, ["timeout"]),
+        ({"text": " "}, ["incomplete"]),
+        ({"text": "(Subagent completed but returned no output.)"}, ["incomplete"]),
+        ({"text": "[Subagent hand-back] ...", "details": {"content": []}}, ["incomplete"]),
         ({"text": "Boom", "failed": True}, ["crash"]),
         ({"text": "Half", "details": {"turnLimit": {"turns": 2}}}, ["incomplete"]),
         ({"text": "Started", "details": LAUNCHED}, ["cancelled"]),
@@ -47,6 +59,8 @@ def test_a_subagent_is_judged_by_its_result_and_not_its_status(chat, result, kin
         ("completed", "Fine", 0),
         ("failed", "<status>completed</status>", 1),
         ("killed", "", 1),
+        ("completed", "", 1),
+        ("completed", "Credit balance is too low", 1),
         ("completed", "NOTE: this agent stopped at its 1-turn limit", 1),
     ],
 )
@@ -74,7 +88,7 @@ def test_a_subagent_that_was_sent_on_and_then_completed_has_finished(chat):
     chat.result(call, DIED, failed=True)
     message = chat.call("SendMessage", details={"resumedAgentId": "a1"}, to="a1")
     assert len(chat.check().unfinished_subagents) == 1
-    chat.user(notification(message, "completed"))
+    chat.user(notification(message, "completed", "All is well."))
     assert chat.check().unfinished_subagents == []
 
 
@@ -137,3 +151,38 @@ def test_an_agents_id_is_never_used_as_a_path(chat):
     check = chat.check()
     assert said(check) == ["Its last words."]
     assert check.summary.hypotheses == []
+
+
+@pytest.mark.parametrize("text", ["Prompt is too long", "An error of a later version"])
+@pytest.mark.parametrize("is_the_models", [True, False])
+def test_a_subagents_own_rows_settle_who_wrote_its_report(chat, text, is_the_models):
+    call, subagent = chat.launch()
+    (subagent.say if is_the_models else subagent.api_error)(text)
+    chat.file_subagent(call, subagent)
+    chat.result(call, text)
+    assert bool(chat.check().unfinished_subagents) != is_the_models
+
+
+def test_a_notification_may_leave_out_a_report_that_was_made(chat):
+    call, subagent = chat.launch()
+    subagent.say("All is well.")
+    chat.file_subagent(call, subagent)
+    chat.result(call, details=LAUNCHED)
+    chat.user(notification(call, "completed"))
+    assert chat.check().unfinished_subagents == []
+
+
+def test_a_queued_notification_ends_only_the_run_before_it(chat):
+    def queue(status):
+        chat.rows.append(
+            {"type": "queue-operation", "operation": "enqueue", "content": notification(call, status, "9")}
+        )
+
+    call, _ = chat.launch()
+    chat.result(call, details=LAUNCHED)
+    queue("completed")
+    assert chat.check().unfinished_subagents == []
+    chat.call("SendMessage", details={"resumedAgentId": "a1"}, to="a1")
+    assert len(chat.check().unfinished_subagents) == 1
+    queue("failed")
+    assert chat.check().unfinished_subagents[0].error.message == "Agent failed"

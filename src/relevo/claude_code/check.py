@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from relevo.agents.session import ask, with_causes, with_text
 from relevo.claude_code.command import command_for
 from relevo.claude_code.importer import MAIN, ImportedSession
+from relevo.claude_code.resume_warnings import resume_warnings
 from relevo.claude_code.saved_session import SavedSession
 from relevo.claude_code.transcript.subagents import SUBAGENT_TOOLS
 from relevo.schemas.claude import SessionCheck
@@ -74,6 +75,7 @@ def _warnings(saved: SavedSession, imported: ImportedSession) -> Iterator[str]:
     transcript = saved.transcript
     if not saved.project.exists:
         yield f"the project folder {saved.project.folder} is missing; if it has moved, say where with --cwd"
+    yield from resume_warnings(saved)
     if transcript.bad_lines:
         yield f"skipped {count(transcript.bad_lines, 'unreadable line')} of the transcript"
     if transcript.broken_links:

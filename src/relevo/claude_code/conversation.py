@@ -69,6 +69,7 @@ class Conversation:
     def _on_row(self, row: Row) -> None:
         if (time := row.time) is not None:
             self.active_at = max(time, self.active_at or time)
+        self.observations.on_row(row)
         if row.kind == "assistant":
             self._on_assistant(row)
         elif row.kind == "user":
@@ -105,6 +106,8 @@ class Conversation:
                 if not result.failed:
                     self.todos.on_result(use, result)
                     self.observations.on_result(use, result)
+                else:
+                    self.observations.on_failure(use, result)
         if not row.fields.get("isCompactSummary"):
             for text in row.texts:
                 self._on_message(text, is_meta=bool(row.fields.get("isMeta")))
@@ -146,6 +149,7 @@ class Subagent(NamedTuple):
 
 
 def subagents(transcript: Transcript, launches: Launches) -> Iterator[Subagent]:
+    launches.on_queued(transcript.notifications)
     finder = SubagentFinder(transcript, launches)
     for launch in launches.all():
         conversation = None

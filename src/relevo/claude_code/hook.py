@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
+from relevo.claude_code.resume_warnings import resume_warnings
 from relevo.claude_code.saved_session import load_session
 from relevo.claude_code.transcript.disk import read_regular
 from relevo.claude_code.transcript.locate import Tail, find_by_id, read_tail
@@ -17,30 +18,43 @@ from relevo.schemas.text import count, one_line
 _MAX_FILES_FOR_MODEL = 40
 _MAX_FILES_FOR_USER = 5
 _MAX_NAME_CHARS = 160
+_MAX_WARNING_CHARS = 1000
 _MAX_COMMAND_BYTES = 2**20
 _CLOCK_SLACK_S = 15
 
 
 def answer(event: Json) -> Json | None:
-    """The hook's output for a resume or a fork, or None if nothing is stale."""
+    """The hook's output for a resume or a fork, or None if there is nothing to warn of."""
     path = _find_transcript(event)
     if path is None:
         return None
     folder = as_text(event.get("cwd"))
-    changed = load_session(path, fallback=Path(folder) if folder else None).changed
-    if not changed:
+    saved = load_session(path, fallback=Path(folder) if folder else None)
+    changed = saved.changed
+    for_user, for_model = [], []
+    if changed:
+        names = [one_line(file.name, _MAX_NAME_CHARS) for file in changed]
+        for_user.append(
+            f"{count(len(names), 'file')} changed since this session saw "
+            f"{'it' if len(names) == 1 else 'them'}: {', '.join(_first(names, _MAX_FILES_FOR_USER))}. "
+            "`relevo claude check` prints the command for a fresh start."
+        )
+        lines = [
+            f"- {json.dumps(name, ensure_ascii=False)}: {file.why}" for name, file in zip(names, changed, strict=True)
+        ]
+        for_model += [
+            "These files are no longer as they appear earlier in this conversation. What you saw of them is stale, and "
+            "so may be what you concluded from it. Read each again before you rely on it or edit it.",
+            *_first(lines, _MAX_FILES_FOR_MODEL),
+        ]
+    for warning in resume_warnings(saved):
+        sentence = f"Warning: {one_line(warning, _MAX_WARNING_CHARS)}."
+        for_user.append(sentence)
+        for_model.append(sentence)
+    if not for_user:
         return None
-    names = [one_line(file.name, _MAX_NAME_CHARS) for file in changed]
-    lines = [f"- {json.dumps(name, ensure_ascii=False)}: {file.why}" for name, file in zip(names, changed, strict=True)]
-    for_model = [
-        "These files are no longer as they appear earlier in this conversation. What you saw of them is stale, and so "
-        "may be what you concluded from it. Read each again before you rely on it or edit it.",
-        *_first(lines, _MAX_FILES_FOR_MODEL),
-    ]
     return {
-        "systemMessage": f"Relevo: {count(len(names), 'file')} changed since this session saw "
-        f"{'it' if len(names) == 1 else 'them'}: {', '.join(_first(names, _MAX_FILES_FOR_USER))}. "
-        "`relevo claude check` prints the command for a fresh start.",
+        "systemMessage": f"Relevo: {' '.join(for_user)}",
         "hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": "\n".join(for_model)},
     }
 

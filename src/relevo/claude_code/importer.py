@@ -29,11 +29,11 @@ _MAX_GOAL_CHARS = 2000
 _MAX_NAME_CHARS = 60
 _MAX_ERROR_CHARS = 200
 _ERROR_KINDS: dict[ErrorKind, str] = {
-    "overflow": r"prompt is too long|context (?:window|limit)",
-    "rate_limit": r"\b(?:429|529)\b|overloaded|(?:rate|usage).limit",
-    "denied": r"\b40[13]\b|doesn't want to proceed|denied",
+    "overflow": r"prompt is too long|too large|context (?:window|limit)",
+    "rate_limit": r"\b(?:429|529)\b|overloaded|(?:rate|usage).limit|limit reached|hit your .*limit|extra usage",
+    "denied": r"\b40[13]\b|doesn't want to proceed|denied|api key|logged in|oauth|credit balance",
     "timeout": r"timed out|timeout",
-    "incomplete": r"turn limit",
+    "incomplete": r"turn limit|report was empty",
     "cancelled": r"interrupt|killed|stopped|never reported|session ended",
 }
 

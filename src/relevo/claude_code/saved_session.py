@@ -44,6 +44,9 @@ def load_session(path: Path, moved_to: Path | None = None, *, fallback: Path | N
     if not project.exists:
         project = _project_of(transcript, fallback or _cwd_if_project(path) or moved_to)
     files = list(project.compare(conversation.observations.files))
+    for file in files:
+        if file.vanished:
+            conversation.messages.drop_outdated(file.vanished, b"")
     return SavedSession(transcript, conversation, project, files, history.is_whole)
 
 

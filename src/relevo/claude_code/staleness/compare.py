@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -12,6 +13,7 @@ from relevo.claude_code.staleness.slices import within_budget
 from relevo.claude_code.transcript.disk import NotRegularError, read_regular
 
 MAX_FILE_BYTES = 16 * 2**20
+_WORD = re.compile(rb"[\w\x80-\xff]+(?:\.\d+)*")
 
 
 class FileComparison(NamedTuple):
@@ -24,6 +26,8 @@ class FileComparison(NamedTuple):
     view: FileView
     status: Literal["same", "changed", "unknown"]
     why: str = ""
+    vanished: bytes = b""
+    """The words that the agent saw in it, and has since seen go. One stands on each line."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,20 @@ class Project:
         return os.path.isdir(self.folder)
 
     def compare(self, files: dict[str, FileView]) -> Iterator[FileComparison]:
+        """Leaves out the files that the agent removed, if they are still gone."""
         for path, view in files.items():
-            yield self._compare(FileComparison(path, self._name(path), view, "same"))
+            if (
+                view.other_path
+                and not os.path.isfile(self.locate(path))
+                and os.path.isfile(self.locate(view.other_path))
+            ):
+                path = view.other_path
+            if view.presence == "there" or os.path.isfile(self.locate(path)):
+                yield self._compare(FileComparison(path, self._name(path), view, "same"))
+
+    def locate(self, path: str) -> Path:
+        """Where a path of the transcript leads now."""
+        return self.folder / (os.path.expanduser(path) if path.startswith("~/") else self._name(path))
 
     def text_now(self, file: FileComparison) -> bytes:
         try:
@@ -54,19 +70,25 @@ class Project:
         return path
 
     def _read(self, file: FileComparison) -> bytes:
-        name = os.path.expanduser(file.name) if file.path.startswith("~/") else file.name
-        return read_regular(self.folder / name, MAX_FILE_BYTES)
+        return read_regular(self.locate(file.path), MAX_FILE_BYTES)
 
     def _compare(self, file: FileComparison) -> FileComparison:
         try:
             data = self._read(file)
         except OSError as error:
             return _unreadable(file, error)
+        if file.view.presence == "removed":
+            return file._replace(status="changed", why="the agent removed it, and it is back")
         if file.view.whole is None and not file.view.steps:
             return file._replace(status="unknown", why="the transcript does not hold its contents")
-        if not file.view.matches(data):
+        superseded = file.view.superseded(data)
+        if superseded is None:
             why = "the lines that the agent saw differ" if file.view.whole is None else "its contents differ"
             return file._replace(status="changed", why=why)
+        superseded += file.view.former
+        if superseded:
+            words = set(_WORD.findall(b"\n".join(superseded))).difference(_WORD.findall(data))
+            file = file._replace(vanished=b"\n".join(sorted(words)))
         kept = len(within_budget(file.view.steps))
         if file.view.whole is None and kept < len(file.view.steps):
             return file._replace(status="unknown", why=f"only its latest {kept:,} slices and edits were compared")

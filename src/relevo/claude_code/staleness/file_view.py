@@ -1,8 +1,8 @@
 """What an agent knows of one file, and whether the file still matches it.
 
 A view holds the whole text, or slices of it, or both. The agent's own edits are applied to the view, so only a change
-made by someone else is a mismatch. Text is held as UTF-8 bytes with LF line ends and no BOM, since a `str` can take
-four times the memory.
+made by someone else is a mismatch, and only until the agent reads the changed lines again. Text is held as UTF-8
+bytes with LF line ends and no BOM, since a `str` can take four times the memory.
 """
 
 import codecs
@@ -11,7 +11,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from relevo.claude_code.staleness.slices import Edit, Step, all_occur, replay, within_budget
+from relevo.claude_code.staleness.rereads import Rereads
+from relevo.claude_code.staleness.slices import Edit, Slice, Step, missing_from, occurs_in, replay, within_budget
 from relevo.claude_code.transcript.rows import as_objects, as_text, parse_object
 
 Form = Literal["text", "trimmed", "cells", "bytes"]
@@ -46,45 +47,79 @@ class FileView:
     is_written: bool = False
     ignores_quote_style: bool = False
     """The CLI restyled an edit's quotes to suit the file, and did not record how."""
+    presence: Literal["there", "removed", "either"] = "there"
+    """Whether the agent expects to find the file."""
+    former: tuple[bytes, ...] = ()
+    """What it once saw in the file, and had seen changed by the time of an edit."""
+    other_path: str = ""
+    """Where it is instead, if the agent's `mv` took its last word the other way: as a folder, or as a new name."""
 
     @property
     def known(self) -> bytes:
-        parts = (step.new if isinstance(step, Edit) else step for step in self.steps)
+        parts = (step.new if isinstance(step, Edit) else step.text for step in self.steps)
         return b"" if self.form == "bytes" else b"\n".join([self.whole or b"", *parts])
+
+    def read(self, piece: Slice) -> None:
+        is_news = (
+            self.whole is None or self.steps or not occurs_in(b"\n%b\n" % self.whole, piece.text, piece.is_trimmed)
+        )
+        if is_news:
+            self.steps.append(piece)
 
     def edit(self, edits: Iterable[Edit], original: bytes | None) -> None:
         """Follows the agent's own edits of a file that held `original`, if the CLI noted that."""
         self.is_written = True
-        # An agent that read only slices has not seen the rest, whatever the CLI noted.
-        if original is not None and (self.whole is not None or not self.steps):
+        if original is not None and self._may_adopt(original):
+            if self.steps:
+                self.former += tuple(self.superseded(original) or ())
             self.whole, self.form, self.steps = original, "text", []
         for edit in edits:
             if not edit.old:
                 self.whole, self.form, self.steps = edit.new, "text", []
                 continue
-            if self.whole is None or self.steps:
-                self.steps.append(edit._replace(original=original))
-                original = original and edit.against(original).apply(original)
+            is_in_step = self.whole is not None and not self.steps and original in (None, self.whole)
             if self.whole is not None:
-                text = _untrimmed(self.whole, edit.old) if self.form == "trimmed" else self.whole
+                text, applied = _untrimmed(self.whole, edit.old) if self.form == "trimmed" else self.whole, edit
                 if self.ignores_quote_style:
-                    text, edit = _straighten_quotes(text), _straighten_edit(edit)
-                self.whole = edit.against(text).apply(text)
+                    text, applied = _straighten_quotes(text), _straighten_edit(edit)
+                is_in_step = is_in_step and applied.old in text
+                self.whole = applied.against(text).apply(text)
+            if not is_in_step:
+                self.steps.append(edit._replace(original=original))
+            original = original and edit.against(original).apply(original)
+
+    def _may_adopt(self, original: bytes) -> bool:
+        """The model never saw `original`, so it may stand in for the view only where the two agree."""
+        if self.whole is None:
+            return not self.steps
+        if self.steps and isinstance(self.steps[-1], Edit) and self.steps[-1].original is not None:
+            return False  # They disagreed at the last edit, and nothing has been read since.
+        return (self.whole == original and not self.steps) or self.matches(original)
 
     def matches(self, data: bytes) -> bool:
-        """Whether a file that holds `data` is as the agent saw it."""
+        """Whether a file that holds `data` is as the agent last saw it."""
+        return self.superseded(data) is not None
+
+    def superseded(self, data: bytes) -> list[bytes] | None:
+        """The texts that the agent has since seen changed, or None if there is a change that it has not seen."""
         if self.form == "bytes":
-            return data == self.whole
+            return [] if data == self.whole else None
         whole, steps = self.whole, within_budget(self.steps)
         if self.ignores_quote_style:
             whole = whole and _straighten_quotes(whole)
-            steps = [_straighten_edit(step) if isinstance(step, Edit) else _straighten_quotes(step) for step in steps]
+            steps = list(map(_straighten_step, steps))
         pieces = replay(steps)
         for text in self.readings(data):
             is_same = whole in (None, text) or (self.form == "trimmed" and _trim(whole) == _trim(text))
-            if is_same and all_occur(pieces, text):
-                return True
-        return False
+            missing = missing_from(text, pieces)
+            if is_same and not missing:
+                return []
+            outdated = None if is_same else whole
+            if outdated is not None and self.form == "trimmed":
+                outdated = _with_margins_of(text, outdated.strip())
+            if pieces and Rereads(text).forgives(outdated, pieces, missing):
+                return [*missing, outdated or b""]
+        return None
 
     def readings(self, data: bytes) -> Iterator[bytes]:
         """The ways in which the CLI may have shown a file that holds `data`."""
@@ -101,11 +136,19 @@ def _untrimmed(text: bytes, old: bytes) -> bytes:
     """Trimmed text, with as much of its outer whitespace as an edit of `old` proves it had."""
     if old in text or old.strip() not in text:
         return text
-    return old[: len(old) - len(old.lstrip())] + text + old[len(old.rstrip()) :]
+    return _with_margins_of(old, text)
+
+
+def _with_margins_of(model: bytes, text: bytes) -> bytes:
+    return model[: len(model) - len(model.lstrip())] + text + model[len(model.rstrip()) :]
 
 
 def _trim(text: bytes | None) -> str:
     return (text or b"").decode(errors="replace").strip()
+
+
+def _straighten_step(step: Step) -> Step:
+    return _straighten_edit(step) if isinstance(step, Edit) else step._replace(text=_straighten_quotes(step.text))
 
 
 def _straighten_edit(edit: Edit) -> Edit:

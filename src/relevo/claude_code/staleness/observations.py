@@ -1,20 +1,25 @@
 """Builds a `FileView` of each file from the tool calls that succeeded.
 
-Reading or writing a whole file replaces its view. A partial read or an edit adds to it. Any other result cannot be
-compared with the disk, and is only counted.
+Reading or writing a whole file replaces its view. A partial read, a search or an edit adds to it. Any other result
+cannot be compared with the disk, and is only counted.
 """
 
 import base64
 import posixpath
 import re
-import shlex
 from collections import Counter
 from collections.abc import Callable
 
+from relevo.claude_code.staleness.branch import Branch
+from relevo.claude_code.staleness.excerpts import Excerpt, Shown, numbered_lines
 from relevo.claude_code.staleness.file_view import FileView, cell_sources, normalize
-from relevo.claude_code.staleness.slices import Edit
+from relevo.claude_code.staleness.removals import Removals
+from relevo.claude_code.staleness.shell_syntax import Pipeline, Script, parse_script
+from relevo.claude_code.staleness.slices import Edit, Slice
+from relevo.claude_code.staleness.tool_output import is_understood, shown_by_grep, shown_by_shell
 from relevo.claude_code.transcript.rows import (
     Json,
+    Row,
     ToolResult,
     ToolUse,
     as_count,
@@ -26,10 +31,8 @@ from relevo.claude_code.transcript.rows import (
 )
 
 _DEFAULT_READ_LINES = 2000
+_RAN = ("Exit code ", "Error: Exit code ", "Command timed out")
 _NUMBERED_LINE = re.compile(r" *(\d{1,9})(?:[\t→](.*))?", re.DOTALL)
-_QUOTED = re.compile(r"""'[^']*'|"[^"$`\\]*"|\\.""")
-_SHELL_SYNTAX = re.compile(r"""[|&;<>()$`*?\[{~#\n"']""")
-_CUT_OUTPUT = re.compile(r"^<persisted-output>|^\.\.\. \[\d+ (?:lines|characters) truncated\] \.\.\.$", re.MULTILINE)
 # The kernel's files, and the CLI's own scratch output, come and go by themselves.
 _TRANSIENT = re.compile(r"^/(?:dev|proc|sys)/|/tasks/\w+\.output$|/[0-9a-f-]{36}/tool-results/")
 
@@ -42,12 +45,34 @@ class Observations:
         self.files: dict[str, FileView] = {}
         self.unverifiable: Counter[str] = Counter()
         """How many results of each tool cannot be compared with anything."""
+        self.branch = Branch()
+        self._removals = Removals(self.files)
+        self._logs: set[str | None] = set()
+        """Where the agent sent a program's output. Each run replaces that, so parts of it are not compared."""
+        self._offset = 0
+        self._changed_folder_at = 0
+        """The offset of the last result of a `cd`. A call that was made along with it still records the old folder."""
         self._on_seen = on_seen
         self._on_outdated = on_outdated
 
+    def on_row(self, row: Row) -> None:
+        """Follows the branch, and the CLI's notes to the model that someone else has changed a file."""
+        self.branch.on_row(row)
+        if row.offset < self._changed_folder_at:
+            self._changed_folder_at = 0  # These are the rows of another transcript.
+        self._offset = row.offset
+        if row.kind == "attachment":
+            attachment = as_object(row.fields.get("attachment"))
+            if attachment.get("type") == "edited_text_file":
+                self._glimpse(_resolve(attachment.get("filename"), row.cwd), as_text(attachment.get("snippet")))
+
+    def on_failure(self, use: ToolUse, result: ToolResult) -> None:
+        """A shell command that ran and failed may still have done a part of its work."""
+        if use.tool == "Bash" and result.text.startswith(_RAN):
+            self._shell(use, result)
+
     def on_result(self, use: ToolUse, result: ToolResult) -> None:
-        name = _printed_file(use) or use.arguments.get("file_path") or use.arguments.get("notebook_path")
-        path = _resolve(name, use.cwd)
+        path = _resolve(use.arguments.get("file_path") or use.arguments.get("notebook_path"), use.cwd)
         if path and use.tool == "Read":
             self._read(path, result.details or _details_from_text(use, result.text))
         elif path and use.tool == "Write":
@@ -55,15 +80,21 @@ class Observations:
             self._replace(path, FileView(normalize(as_text(content)), is_written=True))
         elif path and use.tool in ("Edit", "MultiEdit"):
             self._edit(path, use.arguments, result.details)
+            self._glimpse(path, result.text)  # Older versions show the lines around an edit.
         elif path and use.tool == "NotebookEdit":
             notebook = parse_object(normalize(as_text(result.details.get("updated_file"))))
             if notebook:
                 self._replace(path, FileView(cell_sources(notebook.get("cells")), "cells", is_written=True))
             else:
                 self._replace(path, FileView())
-        elif path and use.tool == "Bash" and (output := _whole_output(result)) is not None:
-            self._replace(path, FileView(normalize(output), "trimmed"))
+        elif use.tool == "Bash":
+            if not self._shell(use, result):
+                self.unverifiable[use.tool] += 1
+        elif use.tool == "Grep":
+            if not self._show(shown_by_grep(use, result), Pipeline(cwd=self._folder_of(use))):
+                self.unverifiable[use.tool] += 1
         else:
+            self._removals.doubt()
             self.unverifiable[use.tool] += 1
 
     def on_attachment(self, attachment: Json, cwd: str) -> None:
@@ -85,7 +116,58 @@ class Observations:
         else:
             view = self._view(path)
             if content:
-                view.steps.append(_slice(content, file))
+                view.read(Slice(_slice(content, file), as_count(file.get("startLine"))))
+
+    def _shell(self, use: ToolUse, result: ToolResult) -> bool:
+        """Follows a command, and says whether all that it printed can be compared."""
+        script = parse_script(as_text(use.arguments.get("command")), self._folder_of(use))
+        if script.cwd != use.cwd:
+            self._changed_folder_at = self._offset
+        self.branch.on_script(script, result.text, use.cwd, has_failed=result.failed)
+        shown = {} if result.failed else shown_by_shell(script, result)
+        is_compared = bool(script.pipelines) and script.is_straight
+        for place, pipeline in enumerate(script.pipelines):
+            if place in shown:
+                is_compared &= self._show(shown[place], pipeline)
+            if pipeline.target and pipeline.stages[0][0] not in ("cat", "echo", "printf"):
+                self._logs.add(pipeline.path(pipeline.target))
+            if pipeline.stages[-1][:1] == ["tee"]:
+                self._logs.update(map(pipeline.path, pipeline.stages[-1][1:]))
+            has_failed = result.failed and pipeline is script.pipelines[-1]
+            is_certain = _has_run(script, place, result)
+            is_removal = self._removals.follow(pipeline, result.text, is_certain=is_certain, has_failed=has_failed)
+            if not is_removal and not is_understood(pipeline):
+                self._removals.doubt()
+        if not script.is_straight:
+            self._removals.doubt()
+        return is_compared
+
+    def _folder_of(self, use: ToolUse) -> str | None:
+        return None if use.offset < self._changed_folder_at else use.cwd
+
+    def _show(self, shown: Shown, pipeline: Pipeline) -> bool:
+        """Takes in lines that a command printed, and says whether all of them can be compared."""
+        is_compared = shown.is_complete
+        paths = {name: _resolve(pipeline.path(name), "") for name in {each.name for each in shown.excerpts}}
+        for excerpt in shown.excerpts:
+            path = paths[excerpt.name]
+            if path and excerpt.is_whole:
+                self._replace(path, FileView(normalize(excerpt.text), "trimmed"))
+            elif not path or not self._takes_lines(path):
+                is_compared = False
+            elif excerpt.text.strip():
+                self._view(path).read(_as_slice(excerpt))
+        return is_compared
+
+    def _takes_lines(self, path: str) -> bool:
+        if path in self.files:
+            return self.files[path].form in ("text", "trimmed")
+        return path not in self._logs
+
+    def _glimpse(self, path: str | None, snippet: str) -> None:
+        if path in self.files and self._takes_lines(path):
+            for excerpt in numbered_lines(path, snippet).excerpts:
+                self.files[path].read(_as_slice(excerpt)._replace(is_exact=False))
 
     def _edit(self, path: str, arguments: Json, details: Json) -> None:
         view, asked = self._view(path), as_objects(arguments.get("edits"))
@@ -107,10 +189,14 @@ class Observations:
 
     def _view(self, path: str) -> FileView:
         self._on_seen(path)
-        return self.files.setdefault(path, FileView())
+        self._removals.settle(path)
+        if path not in self.files:
+            self.files[path] = FileView()
+        return self.files[path]
 
     def _replace(self, path: str, view: FileView) -> None:
         self._on_seen(path)
+        self._removals.settle(path)
         if old := self.files.pop(path, None):
             view.is_written |= old.is_written
             self._on_outdated(old.known, view.known)
@@ -124,6 +210,21 @@ def _resolve(name: object, cwd: str) -> str | None:
     if not path.startswith("~/"):
         path = posixpath.normpath(posixpath.join(cwd, path))
     return None if _TRANSIENT.search(path) else path
+
+
+def _has_run(script: Script, place: int, result: ToolResult) -> bool:
+    """Whether a pipeline has certainly run. In a call that succeeded, so has every part of the last `&&` chain."""
+    if not script.is_straight or any(map(result.details.get, ("interrupted", "backgroundTaskId"))):
+        return False
+    operators = [pipeline.after for pipeline in script.pipelines[place:]]
+    if operators[0] in (";", "\n"):
+        return not result.failed or place == 0
+    return not result.failed and set(operators) == {"&&"}
+
+
+def _as_slice(excerpt: Excerpt) -> Slice:
+    start = b"" if excerpt.is_trimmed else b"\n"
+    return Slice(start + normalize(excerpt.text.rstrip()), excerpt.line, is_trimmed=True)
 
 
 def _as_edit(fields: Json) -> Edit:
@@ -171,25 +272,3 @@ def _details_from_text(use: ToolUse, text: str) -> Json:
     total = start + len(lines) - reaches_end
     file = {"content": "\n".join(lines), "startLine": start, "numLines": len(lines), "totalLines": total}
     return {"file": file | {"trimmed": True}}
-
-
-def _printed_file(use: ToolUse) -> str | None:
-    """The file of a plain `cat FILE`."""
-    command = as_text(use.arguments.get("command")).strip() if use.tool == "Bash" else ""
-    if not command.startswith("cat") or _SHELL_SYNTAX.search(_QUOTED.sub("", command)):
-        return None
-    try:
-        words = shlex.split(command)
-    except ValueError:
-        return None
-    is_plain = words[:-1] == ["cat", "--"] or (words[:-1] == ["cat"] and not words[-1].startswith("-"))
-    return words[-1] if is_plain else None
-
-
-def _whole_output(result: ToolResult) -> str | None:
-    output = result.details.get("stdout", result.text)
-    if any(map(result.details.get, ("persistedOutputPath", "interrupted", "isImage", "backgroundTaskId"))):
-        return None
-    if not isinstance(output, str) or _CUT_OUTPUT.search(output) or _CUT_OUTPUT.search(result.text):
-        return None
-    return "" if output == "(Bash completed with no output)" else output

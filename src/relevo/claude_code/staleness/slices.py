@@ -7,7 +7,7 @@ Any edit may alter any piece before it, which is quadratic work. So the steps ar
 read, and at the end the latest ones are replayed, up to `MAX_PIECE_EDITS`.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -36,8 +36,28 @@ class Edit(NamedTuple):
         return text.replace(self.old, self.new, -1 if self.everywhere else 1)
 
 
-Step = bytes | Edit
-"""A piece that was read, or an edit."""
+class Slice(NamedTuple):
+    """A piece that was read."""
+
+    text: bytes
+    line: int = 0
+    """Where it started. It is 0 if that is unknown, and negative if it counts from the end."""
+    is_trimmed: bool = False
+    """It is whole lines, but an end with no newline may have lost white space."""
+    is_exact: bool = True
+    """False for a snippet that the CLI may have reformatted. That can clear an alarm, but raises none."""
+
+
+class Origin(NamedTuple):
+    """How a piece came to be known: the place of its step among the others, and the fields of its `Slice`."""
+
+    order: int
+    line: int = 0
+    is_trimmed: bool = False
+    is_exact: bool = True
+
+
+Step = Slice | Edit
 
 
 def within_budget(steps: Sequence[Step]) -> Sequence[Step]:
@@ -51,35 +71,63 @@ def within_budget(steps: Sequence[Step]) -> Sequence[Step]:
     return steps
 
 
-def replay(steps: Iterable[Step]) -> set[bytes]:
+def replay(steps: Iterable[Step]) -> dict[bytes, Origin]:
     """The pieces as the edits left them. What an edit wrote is a piece too."""
-    pieces: set[bytes] = set()
-    for step in steps:
-        if isinstance(step, Edit):
-            affected = _maybe_affected(pieces, step)
-            pieces.difference_update(affected)
-            edited = _edited(affected, step)
-            pieces.update(edited)
-            if not any(step.new in piece for piece in edited):
-                pieces.add(step.new)
-        else:
-            pieces.add(step)
+    pieces: dict[bytes, Origin] = {}
+    for order, step in enumerate(steps):
+        if isinstance(step, Slice):
+            is_exact = step.is_exact or (step.text in pieces and pieces[step.text].is_exact)
+            pieces[step.text] = Origin(order, step.line, step.is_trimmed, is_exact)
+            continue
+        affected = {piece: pieces.pop(piece) for piece in _maybe_affected(pieces, step)}
+        is_known = False
+        for (piece, origin), edited in zip(affected.items(), _edited(affected, step), strict=True):
+            if origin.is_trimmed and edited != piece and (not step.new or edited != step.apply(piece)):
+                origin = origin._replace(is_trimmed=False)  # It may now end in mid-line.
+            pieces[edited] = max(origin, pieces.get(edited, origin))
+            is_known |= origin.is_exact and step.new in edited
+        if not is_known:
+            pieces[step.new] = Origin(order)
     return pieces
 
 
-def all_occur(pieces: Collection[bytes], text: bytes) -> bool:
+def missing_from(text: bytes, pieces: dict[bytes, Origin]) -> set[bytes]:
+    """The pieces that should occur in a text, and do not."""
     padded = _padded(text)
-    if len(pieces) < _MIN_PIECES_TO_INDEX:
-        return all(piece in padded for piece in pieces)
-    # A piece's longest line tells where to look first, which spares most searches of a large file.
-    lines = padded.split(b"\n")
-    starts = dict(zip(lines, accumulate((len(line) + 1 for line in lines), initial=0), strict=False))
+    starts = {}
+    if len(pieces) >= _MIN_PIECES_TO_INDEX:
+        # A piece's longest line tells where to look first, which spares most searches of a large file.
+        lines = padded.split(b"\n")
+        starts = dict(zip(lines, accumulate((len(line) + 1 for line in lines), initial=0), strict=False))
 
-    def occurs(piece: bytes) -> bool:
+    def occurs(piece: bytes, origin: Origin) -> bool:
         line = max(piece.split(b"\n"), key=len)
-        return padded.startswith(piece, starts.get(line, 0) - piece.find(line)) or piece in padded
+        start = starts.get(line, 0) - piece.find(line)
+        if (
+            start >= 0
+            and padded.startswith(piece, start)
+            and (not origin.is_trimmed or _fills_lines(padded, piece, start))
+        ):
+            return True
+        return occurs_in(padded, piece, origin.is_trimmed)
 
-    return all(map(occurs, pieces))
+    return {piece for piece, origin in pieces.items() if origin.is_exact and not occurs(piece, origin)}
+
+
+def occurs_in(padded: bytes, piece: bytes, is_trimmed: bool) -> bool:
+    """Whether a piece occurs in a text that has a newline at both ends."""
+    start = padded.find(piece)
+    while is_trimmed and start >= 0 and not _fills_lines(padded, piece, start):
+        start = padded.find(piece, max(start + 1, padded.find(b"\n", start)))
+    return start >= 0
+
+
+def _fills_lines(padded: bytes, piece: bytes, start: int) -> bool:
+    """Whether only white space shares a line with the piece that stands at `start`."""
+    end = start + len(piece)
+    before = padded[padded.rfind(b"\n", 0, start + 1) : start]
+    after = padded[end : padded.find(b"\n", end - 1)]
+    return not (before + after).decode(errors="replace").strip()
 
 
 def _maybe_affected(pieces: Iterable[bytes], edit: Edit) -> list[bytes]:

@@ -17,13 +17,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from relevo.claude_code.transcript.disk import list_files, open_regular
-from relevo.claude_code.transcript.rows import Row, as_text, parse_object
+from relevo.claude_code.transcript.rows import Row, as_text, parse_object, texts_in
 
 MAX_TRANSCRIPT_BYTES = 2**30
 MAX_LINE_BYTES = 16 * 2**20
 _TURNS = ("user", "assistant", "system", "attachment")
 _NAMED_TRANSCRIPT = re.compile(r"[/\\]([0-9a-f-]{36})\.jsonl")
 _MAX_ROWS_TO_SUMMARY = 5
+_MAX_NOTIFICATION_CHARS = 4000
 
 
 @dataclass(slots=True, eq=False)
@@ -67,6 +68,10 @@ class Transcript:
         """Each working directory that it records, in order."""
         self.bad_lines = 0
         self.broken_links = 0
+        self.dropped_replies = 0
+        """How many of the model's messages are out of the context by accident. `context` counts them."""
+        self.notifications: list[tuple[int, str]] = []
+        """Each background task's notification that was queued, after its offset. Some are recorded nowhere else."""
         self.sidechains: list[tuple[str, list[Node]]] = []
         """The subagents that are recorded inline, each with its prompt."""
         self._main: list[Node] = []
@@ -75,6 +80,8 @@ class Transcript:
         self._message_of_call: dict[str, str] = {}
         self._last_turn: Node | None = None
         self._has_links = False
+        self._first_prompt_under: dict[Node, Node] = {}
+        """For each record that is no turn, such as one of progress, the first prompt that is linked to it."""
         with open_regular(path, MAX_TRANSCRIPT_BYTES) as file:
             status = os.fstat(file.fileno())
             self.size, self.modified_at = status.st_size, status.st_mtime
@@ -103,6 +110,8 @@ class Transcript:
         # Parallel calls and their results are off the chain, but share a message with a row that is on it.
         messages = {node.message_id for node in chain} - {""}
         siblings = [node for node in self._main if node.message_id in messages and node not in chain]
+        if not until:
+            self.dropped_replies = self._count_dropped(chain, messages)
         # A parent may be written after its child, so the chain keeps its own order within the offsets that it holds.
         places = dict(zip(reversed(chain), sorted(node.offset for node in chain), strict=True))
         return sorted([*chain, *siblings], key=lambda node: places.get(node, node.offset))
@@ -123,6 +132,10 @@ class Transcript:
     def _index(self, row: Row) -> None:
         if row.kind == "custom-title":
             self.name = row.text("customTitle")
+        elif row.kind == "queue-operation" and row.text("operation") == "enqueue":
+            text = "\n".join(texts_in(row.fields.get("content")))
+            if text.startswith("<task-notification>"):
+                self.notifications.append((row.offset, text[:_MAX_NOTIFICATION_CHARS]))
         if folder := row.cwd or row.text("relocatedCwd"):
             self.folders[folder] = None
         uuid = row.text("uuid")
@@ -139,6 +152,8 @@ class Transcript:
         self._has_links |= bool(parent)
         node.message_id = self._message_id(row)
         self._main.append(node)
+        if node.is_turn and not node.message_id and isinstance(node.parent, Node) and not node.parent.is_turn:
+            self._first_prompt_under.setdefault(node.parent, node)
         if uuid:
             self._by_id[uuid] = node
         if node.is_turn:
@@ -159,6 +174,19 @@ class Transcript:
             return message
         results = row.blocks("tool_result")
         return self._message_of_call.get(as_text(results[0].get("tool_use_id")), "") if results else ""
+
+    def _count_dropped(self, chain: dict[Node, None], messages: set[str]) -> int:
+        """The messages between a progress record on the chain and the first prompt that is linked to it.
+
+        A later prompt under the same record is the user's own rewind.
+        """
+        dropped = set()
+        for record, prompt in self._first_prompt_under.items():
+            node = prompt.previous if record in chain else None
+            while node and node.offset > record.offset and node not in chain:
+                dropped.add(node.message_id)
+                node = node.previous
+        return len(dropped - messages - {""})
 
     def _walk_back(self, last: Node | None) -> dict[Node, None]:
         """The chain from `last` to the root, as an ordered set."""

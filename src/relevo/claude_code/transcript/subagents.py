@@ -1,13 +1,14 @@
 """The subagents that a session started: how each ended, and where its own rows are.
 
 The CLI's status says "completed" even for a subagent that died, so the ending is read from the text that reached the
-parent. A subagent can be continued and then end again; its latest ending counts.
+parent. An empty text, or one that is only an error of the CLI's, is no report. Where the subagent's own rows survive,
+they settle who wrote the text. A subagent can be continued and then end again; its latest ending counts.
 
 No id from a transcript becomes part of a path: folders are listed, and the ids are compared with what is there.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +20,21 @@ from relevo.claude_code.transcript.reader import MAX_LINE_BYTES, MAX_TRANSCRIPT_
 from relevo.claude_code.transcript.rows import Row, ToolResult, ToolUse, as_object, as_text, parse_object, texts_in
 
 SUBAGENT_TOOLS = ("Agent", "Task")
-_DIED = re.compile(r"\s*(?:Agent terminated early|API Error|NOTE: this agent stopped at its)")
+_DIED = re.compile(r"\s*(?:Agent terminated early|API Error(?::| \(|\s*$)|NOTE: this agent stopped at its)")
+# The whole of a text. The CLI may add advice after a mark of its own, where a report would go on in a sentence.
+_BARE_ERROR = re.compile(
+    r"(?:Error: )?(?:Prompt is too long(?:: \d+ tokens.*)?|Credit balance is too low|Invalid API key|Not logged in"
+    r"|Request timed out|Request was aborted|Connection error|Repeated 529 Overloaded errors"
+    r"|OAuth token (?:revoked|has expired)|(?:Request|PDF|Image) (?:is |was )?too large(?: \(.*|\. .*)?"
+    r"|(?:Claude (?:AI )?usage|\d+-hour|Session|Weekly|Opus weekly|Usage) limit reached(?:\. Your limit .*)?"
+    r"|You['\u2019]ve hit your (?:\w+ ){0,2}limit|You['\u2019]re out of extra usage"
+    r"|\[Request interrupted by user(?: for tool use)?\])"
+    r"\.?(?: ?[\u00b7\u2219|].*)?",
+    re.IGNORECASE,
+)
+_PLACEHOLDERS = ("", "(no content)", "(Subagent completed but returned no output.)", "No response requested.")
+_TRAILER = re.compile(r"^(?:agentId: \w+ \(|<usage>)", re.MULTILINE)
+_EMPTY = "its report was empty"
 _NEVER_STARTED = re.compile(
     r"(?:<tool_use_error>|Error: )*(?:InputValidationError|No such tool|Agent type .* not found)"
 )
@@ -37,6 +52,8 @@ class Ending(NamedTuple):
     """Empty if it finished."""
     report: str = ""
     """The partial output that reached the parent."""
+    text: str | None = None
+    """What reached the parent, if the ending was judged by that alone."""
 
 
 @dataclass(slots=True)
@@ -48,6 +65,10 @@ class Launch:
     prompt: str
     offset: int
     agent_id: str = ""
+    last_words: str = ""
+    """The text that its own rows end with, once they have been read."""
+    ended_in_error: bool = False
+    """True if the CLI wrote those words, and not the model."""
 
 
 class Launches:
@@ -57,6 +78,8 @@ class Launches:
         self._started: dict[str, Launch] = {}
         self._endings: dict[str, Ending] = {}
         """By the call's id and by the agent's id."""
+        self._awaited: dict[str, int] = {}
+        """By the same ids: the offset of each call whose notification has not come."""
         self._order = 0
 
     def all(self) -> list[Launch]:
@@ -64,7 +87,13 @@ class Launches:
 
     def ending(self, launch: Launch) -> Ending:
         endings = [self._endings[key] for key in (launch.call_id, launch.agent_id) if key in self._endings]
-        return max(endings, default=Ending(0, "the session ended before it returned"))
+        ending = max(endings, key=lambda each: each.order, default=Ending(0, "the session ended before it returned"))
+        if launch.last_words and ending.text == launch.last_words:
+            return ending._replace(problem=_problem(launch.last_words) if launch.ended_in_error else "")
+        # Some versions leave the report out of a notification.
+        if launch.last_words and ending.text == "" and not launch.ended_in_error:
+            return ending._replace(problem="")
+        return ending
 
     def start(self, use: ToolUse) -> None:
         description, prompt = as_text(use.arguments.get("description")), as_text(use.arguments.get("prompt"))
@@ -76,9 +105,18 @@ class Launches:
             self._returned(self._started[use.id], result)
         elif agent_id := as_text(result.details.get("resumedAgentId")):
             self._end([agent_id], "it was sent on again, and never reported back")
+            self._awaited[agent_id] = use.offset
         elif use.tool == "TaskOutput" and task.get("status") == "completed":
-            output = as_text(task.get("output"))
-            self._end([as_text(task.get("task_id"))], _problem(output) if _DIED.match(output) else "")
+            output = as_text(task.get("result")) or as_text(task.get("output"))
+            self._end([as_text(task.get("task_id"))], _fault_in(output), text=output.strip())
+
+    def on_queued(self, notifications: Iterable[tuple[int, str]]) -> None:
+        """Reads the notifications that were only queued, and that came after the subagent was last sent to work."""
+        awaited = dict(self._awaited)
+        for offset, text in notifications:
+            sent_at = awaited.get(_tag(text, "task-id")) or awaited.get(_tag(text, "tool-use-id"))
+            if sent_at is not None and sent_at < offset:
+                self.on_message(text)
 
     def on_message(self, text: str) -> None:
         """Reads the notifications of background subagents in a message."""
@@ -86,14 +124,13 @@ class Launches:
             header, _, rest = notification.partition("<result>")
             report = rest.partition("</result>")[0]
             status = _tag(header, "status")
-            problem = ""
-            if status != "completed":
-                problem = _problem(_tag(header, "summary")) or f"its status is {status}"
-            elif _DIED.match(report):
-                problem = _problem(report)
-                report = report.strip().partition("\n\n")[2]
-            if status:
-                self._end([_tag(header, "tool-use-id"), _tag(header, "task-id")], problem, report)
+            keys = [_tag(header, "tool-use-id"), _tag(header, "task-id")]
+            if status == "completed":
+                problem = _fault_in(report)
+                partial = report.strip().partition("\n\n")[2]
+                self._end(keys, problem, partial, text=report.strip())
+            elif status:
+                self._end(keys, _problem(_tag(header, "summary")) or f"its status is {status}", report)
 
     def _returned(self, launch: Launch, result: ToolResult) -> None:
         details, text = result.details, result.text
@@ -101,21 +138,47 @@ class Launches:
             del self._started[launch.call_id]
             return
         launch.agent_id = as_text(details.get("agentId")) or next(reversed(_AGENT_ID.findall(text)), "")
-        parts = texts_in(details.get("content")) or [text]
+        keys = [launch.call_id, launch.agent_id]
+        parts = texts_in(details.get("content"))
+        if not parts:
+            parts = ["" if details.get("content") == [] and not _DIED.match(text) else _TRAILER.split(text)[0]]
+        report = "\n".join(parts).strip()
         if details.get("isAsync") or details.get("status") == "async_launched" or text.startswith("Async agent"):
             # A quick subagent's notification can come first.
-            self._endings.setdefault(launch.call_id, Ending(0, "it was started in the background, and never reported"))
-        elif _DIED.match(parts[0]) or _DIED.match(text) or result.failed:
-            problem = _problem(parts[0]) or "it failed"
-            self._end([launch.call_id, launch.agent_id], problem, "\n".join(parts[1:]))
+            if self._endings.keys().isdisjoint(keys):
+                self._endings[launch.call_id] = Ending(0, "it was started in the background, and never reported")
+                self._awaited.update(dict.fromkeys(filter(None, keys), launch.offset))
+        elif result.failed:
+            self._end(keys, _problem(parts[0]) or "it failed", "\n".join(parts[1:]))
+        elif _DIED.match(parts[0]) or _DIED.match(text):
+            self._end(keys, _problem(parts[0]) or "it failed", "\n".join(parts[1:]), text=report or None)
+        elif details.get("turnLimit"):
+            self._end(keys, _TURN_LIMIT, report)
         else:
-            problem = _TURN_LIMIT if details.get("turnLimit") else ""
-            self._end([launch.call_id, launch.agent_id], problem, "\n".join(parts))
+            self._end(keys, _fault_in(report), text=report or None)
 
-    def _end(self, keys: list[str], problem: str, report: str = "") -> None:
+    def _end(self, keys: list[str], problem: str, report: str = "", text: str | None = None) -> None:
         self._order += 1
         for key in filter(None, keys):
-            self._endings[key] = Ending(self._order, problem, report if problem else "")
+            self._awaited.pop(key, None)
+            self._endings[key] = Ending(self._order, problem, report if problem else "", text)
+
+
+def _fault_in(report: str) -> str:
+    """Why a text is no report, or "" if it is one."""
+    report = report.strip()
+    if report in _PLACEHOLDERS:
+        return _EMPTY
+    return _problem(report) if _DIED.match(report) or _BARE_ERROR.fullmatch(report) else ""
+
+
+def _noting_last_words(rows: Iterable[Row], launch: Launch) -> Iterator[Row]:
+    for row in rows:
+        if row.kind in ("user", "assistant"):
+            text = "\n".join(row.texts).strip() if row.kind == "assistant" else ""
+            launch.last_words = "" if text in _PLACEHOLDERS else text
+            launch.ended_in_error = not row.is_reply
+        yield row
 
 
 def _tag(text: str, name: str) -> str:
@@ -148,18 +211,18 @@ class SubagentFinder:
             self._inline.setdefault(prompt, []).append(nodes)
 
     def take_rows(self, launch: Launch) -> Iterator[Row] | None:
-        """The subagent's rows, or None if they are gone. Fills in a missing `launch.agent_id`. May raise OSError."""
+        """The subagent's rows, or None if they are gone. Fills in what they tell of `launch`. May raise OSError."""
         inline = self._inline.get(launch.prompt, [])
         for place, nodes in enumerate(inline):
             if nodes[0].offset > launch.offset:
-                return self._transcript.rows(inline.pop(place))
+                return _noting_last_words(self._transcript.rows(inline.pop(place)), launch)
         path = next(filter(None, self._candidates(launch)), None)
         if path is None:
             return None
         self._taken.add(_agent_id(path))
         launch.agent_id = launch.agent_id or _agent_id(path)
         own = Transcript(path)
-        return own.rows(own.context())
+        return _noting_last_words(own.rows(own.context()), launch)
 
     def _candidates(self, launch: Launch) -> Iterator[Path | None]:
         for index in (self._own, self._beside, self._elsewhere):

@@ -1,0 +1,206 @@
+"""Reads, searches, removals and moves that go through the shell. The tests run the commands, and Relevo only parses."""
+
+import subprocess
+
+import pytest
+
+A = "".join(f"{'  ' * (n % 2)}alpha {n}\n" if n % 6 else "\n" for n in range(1, 21))
+B = "beta 1\nat 10:30:00 beta 2\nbeta 3\n"
+NOT_VERIFIED = ["the output of 1 shell command"]
+
+
+def run(chat, command):
+    """Records a command as the CLI does: errors are mixed in, and the output is trimmed."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL, "text": True}
+    done = subprocess.run(["bash", "-c", command], cwd=chat.project, **options)
+    output = done.stdout.lstrip("\n").rstrip()
+    if done.returncode:
+        chat.call("Bash", f"Exit code {done.returncode}\n{output}", failed=True, command=command)
+    else:
+        chat.bash(command, output)
+
+
+@pytest.fixture
+def shop(chat):
+    chat.put("a.py", A)
+    chat.put("sub/b-1-c.py", B)
+    return chat
+
+
+@pytest.mark.parametrize(
+    ("command", "seen", "unseen"),
+    [
+        ("sed -n '3,7p' a.py", 7, 8),
+        ("sed -n 6,+3p a.py", 9, 10),
+        ("sed -n '1,2p;9,10p' a.py", 9, 5),
+        ("sed -n -e '4,6p' -e '15,$p' a.py", 20, 9),
+        ("sed -n '/alpha 3/,/alpha 5/p' a.py", 4, 7),
+        ("sed 4q a.py", 4, 5),
+        ("awk 'NR>=3 && NR<=5' a.py", 5, 7),
+        ("head a.py", 10, 11),
+        ("head -3 a.py", 3, 4),
+        ("head a.py -n3", 1, 4),
+        ("head --lines=3 < a.py", 2, 4),
+        ("head -c 25 a.py", 2, 4),
+        ("tail -n 2 a.py", 19, 17),
+        ("tail -n +16 a.py | head -2", 16, 19),
+        ("cat a.py 2>/dev/null | head -n 9 | tail -2", 8, 7),
+        ("cat -n a.py | sed -n '4,6p'", 5, 7),
+        ("sed -n 4,8p a.py | cat -n", 8, 9),
+        ("nl a.py | tail -4", 17, 16),
+        ("nl -ba a.py", 20, None),
+        ("cd sub && cat ../a.py # all of it", 20, None),
+        ("head -3 a.py sub/*.py", 3, 4),
+        ("sed -n 1,2p sub/b-1-c.py; sed -n 3,4p a.py", 3, 5),
+        ("ls && echo '--- a ---' && head -3 a.py; echo; echo end; pwd", 1, 4),
+        ("grep -n 'alpha 3$' a.py", 3, 4),
+        ("grep -A1 -e 'alpha 3' a.py", 4, 5),
+        ("grep -rn -C1 'alpha 3\\|beta 1' .", 2, 5),
+        ("grep -r 'alpha 3' --include='*.py'", 3, 4),
+        ("grep -rn 'alpha 1' a.py | grep -v 11 | head -3", 10, 11),
+        ("cat a.py | grep -n 'alpha 7'", 7, 8),
+    ],
+)
+def test_the_lines_that_a_command_printed_are_compared(shop, command, seen, unseen):
+    run(shop, command)
+    check = shop.check()
+    assert (check.changed, "a.py" in check.unchanged, bool(check.not_verified)) == ([], True, "ls" in command)
+    if unseen:
+        shop.put("a.py", "first\n" + A.replace(f"alpha {unseen}\n", "other\n"))
+        assert shop.check().changed == []
+    for form in ("alpha {}0\n", "# alpha {}\n"):
+        shop.put("a.py", A.replace(f"alpha {seen}\n", form.format(seen)))
+        assert shop.check().changed == ["a.py"]
+    run(shop, command)
+    assert shop.check().changed == [] or "grep" in command or "/alpha" in command
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cat a.py sub/b-1-c.py",
+        "head -2 a.py; cat sub/b-1-c.py",
+        "head -9 sub/b-1-c.py; head -2 a.py",
+        "pwd && head -2 a.py",
+        "cat nope | head",
+        "cat nope 2>/dev/null || echo none",
+        "cd nope; head -2 a.py",
+        "head -2 a.py; echo 'alpha 2'; cat a.py",
+        "sed 's/a/b/' a.py",
+        "sed -n '1,2s/a/b/p' a.py",
+        "head a.py | cut -c1-3",
+        "head a.py > copy",
+        "cat -A a.py",
+        "grep -no alpha a.py",
+        "grep -c alpha a.py",
+        "grep -rh a .",
+        "grep -r -C1 beta sub",
+        "for f in a.py; do head $f; done",
+        "cat <<EOF\nhead a.py\nEOF",
+    ],
+)
+def test_output_that_cannot_be_attributed_is_not_compared(shop, command):
+    run(shop, command)
+    check = shop.check()
+    assert (check.changed, check.unchanged, check.not_verified) == ([], [], NOT_VERIFIED)
+
+
+def test_a_part_of_the_agents_own_log_is_not_compared(shop):
+    run(shop, "ls > out.log")
+    run(shop, "tail -1 out.log")
+    run(shop, "pwd > out.log")
+    assert shop.check().changed == []
+
+
+def test_a_call_made_along_with_a_cd_has_no_known_folder(shop):
+    calls = [shop.start("Bash", command=command) for command in ("cd sub", "head -1 b-1-c.py")]
+    shop.result(calls[0])
+    shop.result(calls[1], "beta 1")
+    assert shop.check().changed == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "content", "compared"),
+    [
+        ({"path": "a.py", "-C": 1}, "2-alpha 2\n3:  alpha 3\n--\n7:[Omitted long matching line]", ["a.py"]),
+        ({"path": "a.py", "-n": False}, "  alpha 3", ["a.py"]),
+        ({"path": "a.py"}, "  alpha 3", ["a.py"]),
+        ({}, "a.py:3:  alpha 3", ["a.py"]),
+        ({"path": "sub"}, "sub/b-1-c.py:2:at 10:30:00 beta 2", ["sub/b-1-c.py"]),
+        ({"-A": 1}, "sub/b-1-c.py:1:beta 1\nsub/b-1-c.py-2-at 10:30:00 beta 2", ["sub/b-1-c.py"]),
+        ({"-B": 1, "head_limit": 1}, "sub/b-1-c.py-2-at 10:30:00 beta 2", []),
+        ({"path": "a.py", "-o": True}, "3:alpha", []),
+        ({"output_mode": "count"}, "a.py:17", []),
+        ({"path": "a.py"}, "<persisted-output>\n1:  alp", []),
+    ],
+)
+def test_the_lines_that_grep_showed_are_compared(shop, arguments, content, compared):
+    shop.call("Grep", content, {"content": content}, **{"output_mode": "content", "pattern": "a"} | arguments)
+    check = shop.check()
+    assert (check.changed, check.unchanged) == ([], compared)
+    shop.put("a.py", A.replace("alpha 3", "alpha 33"))
+    shop.put("sub/b-1-c.py", B.replace("beta 2", "beta 22"))
+    assert shop.check().changed == compared
+
+
+@pytest.fixture
+def known(chat):
+    for name in ("a.py", "my notes.txt", "sub/b.py", "sub/.c.py"):
+        chat.read(name, f"{name}\n")
+    return chat
+
+
+@pytest.mark.parametrize(
+    ("command", "left"),
+    [
+        ("rm a.py 'my notes.txt'", "sub/.c.py sub/b.py"),
+        ("rm -f -- *.txt sub/*.py", "a.py sub/.c.py"),
+        ("cd sub && rm -r ../my\\ notes.txt ../sub/", "a.py"),
+        ("(cd sub; rm {b,.c}.py); rm my*", "a.py"),
+        ("rm -rf sub my* && false", "a.py"),
+        ("rm -r nope sub my*", "a.py"),
+        ("cat > x <<'EOF'\nit's (\nEOF\nif true; then rm -r sub my*; fi", "a.py"),
+        ("git init -q && git add . && git rm -rqf sub '*.txt'", "a.py"),
+        ("mv 'my notes.txt' n; mv a.py sub", "n sub/.c.py sub/a.py sub/b.py"),
+        ("mkdir d && mv my* n && mv sub d && mv a.py d", "d/a.py d/sub/.c.py d/sub/b.py n"),
+        ("mv sub/ lib/ && mv my* n && rm lib/b.py", "a.py lib/.c.py n"),
+        ("mv a.py a.bak; mv a.bak a.py; mv -f my* sub/b.py", "a.py sub/.c.py sub/b.py"),
+        ("git init -q; git add .; git mv sub lib; git mv my* n", "a.py lib/.c.py lib/b.py n"),
+    ],
+)
+def test_the_agents_own_removals_and_moves_are_followed(known, command, left):
+    run(known, command)
+    check = known.check()
+    assert (check.changed, check.unchanged) == ([], left.split())
+    for name in left.split():
+        known.put(name, "other\n")
+    assert known.check().changed == left.split()
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["false && rm a.py", "echo rm a.py", "rm -f '*.py'", "cd sub; rm -f a.py", "rm .; true", "git rm --cached a.py"],
+)
+def test_a_command_that_did_not_remove_a_file_does_not_excuse_its_loss(known, command):
+    run(known, command)
+    assert known.check().changed == []
+    (known.project / "a.py").unlink()
+    assert known.check().changed == ["a.py"]
+
+
+def test_a_removed_file_that_comes_back_has_changed_unless_the_agent_may_have_restored_it(known):
+    run(known, "rm a.py")
+    known.put("a.py", "a.py\n")
+    assert known.check().how_changed == {"a.py": "the agent removed it, and it is back"}
+    known.bash("git checkout a.py")
+    assert known.check().changed == []
+    known.put("a.py", "other\n")
+    assert known.check().changed == ["a.py"]
+
+
+def test_a_moved_file_is_followed_through_later_edits(known):
+    run(known, "mkdir d; mv a.py d")
+    known.edit("d/a.py", "a.py", "edited")
+    assert known.check().changed == []
+    (known.project / "d/a.py").unlink()
+    assert known.check().changed == ["d/a.py"]
