@@ -67,7 +67,9 @@ def portable(class_name: str) -> str:
 def find_class(name: str) -> Any:
     module, _, path = name.partition(":")
     if module not in sys.modules:
-        module = next((each for each in list(sys.modules) if is_script(each) and _file_stem(each) == module), module)
+        # Scripts in two folders may share a name. The one that was loaded last is the likelier target.
+        scripts = [each for each in list(sys.modules) if is_script(each) and _file_stem(each) == module]
+        module = scripts[-1] if scripts else module
     return values.loaded_class(f"{module}:{path.partition('[')[0]}")  # A generic class stands for its instances.
 
 

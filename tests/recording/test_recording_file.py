@@ -10,6 +10,7 @@ from kit import outcome
 import relevo
 from relevo import Task
 from relevo.agents.recording import format
+from relevo.agents.user_code import load_object
 
 FILE = Path("rec.jsonl")
 
@@ -113,6 +114,9 @@ def test_no_header_or_key_is_written_and_a_replay_needs_none(record, replay):
 
 
 def test_a_killed_run_goes_on_recording_and_a_scripts_classes_replay_under_its_name():
+    Path("other").mkdir()
+    Path("other/mine.py").write_text("tasks = []\n")
+    load_object("other/mine.py:tasks")
     Path("mine.py").write_text(
         "import dataclasses, os, signal, anyio, relevo\n"
         "@dataclasses.dataclass\n"
