@@ -26,7 +26,7 @@ PINNED = Path(__file__).with_name("public.json")
 ADAPTERS = {
     "claude": "claude_agent_sdk",
     "langgraph": "langchain",
-    "openai_agents": "agents",
+    "openai_agents": "agents.run",  # `python -m pytest` finds our own folder as `agents`.
     "pydantic_ai": "pydantic_ai",
 }
 
