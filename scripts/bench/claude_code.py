@@ -96,6 +96,19 @@ def one_file(session: Session) -> None:
     session.edit(session.module(0), session.random.choice(shown) + "\n", lines=1)
 
 
+def shell_reads(session: Session) -> None:
+    """Searches and `sed -n` over 300 files, which leave the most slices for the size."""
+    path = session.module(session.random.randrange(300))
+    lines = path.read_text(encoding="utf-8").splitlines()
+    numbers = sorted(session.random.sample(range(len(lines)), 30))
+    found = "\n".join(f"{path.name}:{number + 1}:{lines[number]}" for number in numbers)
+    session.call("Grep", {"pattern": "total", "output_mode": "content"}, found, {"content": found})
+    first = session.random.randint(1, 70)
+    shown = "\n".join(lines[first - 1 : first + 19])
+    command = f"cd {session.project} && sed -n '{first},{first + 19}p' {path.name} && rm -rf build"
+    session.call("Bash", {"command": command}, shown, {"stdout": shown})
+
+
 def short_rows(session: Session) -> None:
     """The most links for the size."""
     session.ask()
@@ -136,7 +149,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--megabytes", type=float, default=100)
     size_bytes = int(parser.parse_args().megabytes * 1e6)
-    for shape in (mixed, new_files, one_file, short_rows):
+    for shape in (mixed, new_files, one_file, shell_reads, short_rows):
         with tempfile.TemporaryDirectory() as name:
             path, lines = generate(shape, Path(name), size_bytes)
             print(f"{shape.__name__}: {path.stat().st_size / 1e6:.0f} MB, {lines:,} lines")

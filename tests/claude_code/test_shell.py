@@ -11,7 +11,7 @@ NOT_VERIFIED = ["the output of 1 shell command"]
 
 def run(chat, command):
     """Records a command as the CLI does: errors are mixed in, and the output is trimmed."""
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL, "text": True}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL, "errors": "replace"}
     done = subprocess.run(["bash", "-c", command], cwd=chat.project, **options)
     output = done.stdout.lstrip("\n").rstrip()
     if done.returncode:

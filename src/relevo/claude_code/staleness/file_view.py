@@ -23,7 +23,8 @@ _QUOTES = {"\u2018": b"'", "\u2019": b"'", "\u201c": b'"', "\u201d": b'"'}
 
 
 def normalize(text: str) -> bytes:
-    return _CARRIAGE_RETURNS.sub(b"", text.removeprefix("\ufeff").encode(errors="replace"))
+    data = text.removeprefix("\ufeff").encode(errors="replace")
+    return _CARRIAGE_RETURNS.sub(b"", data) if b"\r" in data else data
 
 
 def cell_sources(cells: object) -> bytes:

@@ -9,6 +9,8 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable
+from itertools import groupby
+from operator import attrgetter
 
 from relevo.claude_code.staleness.branch import Branch
 from relevo.claude_code.staleness.excerpts import Excerpt, Shown, numbered_lines
@@ -148,15 +150,16 @@ class Observations:
     def _show(self, shown: Shown, pipeline: Pipeline) -> bool:
         """Takes in lines that a command printed, and says whether all of them can be compared."""
         is_compared = shown.is_complete
-        paths = {name: _resolve(pipeline.path(name), "") for name in {each.name for each in shown.excerpts}}
-        for excerpt in shown.excerpts:
-            path = paths[excerpt.name]
-            if path and excerpt.is_whole:
-                self._replace(path, FileView(normalize(excerpt.text), "trimmed"))
+        for name, group in groupby(shown.excerpts, attrgetter("name")):
+            path, excerpts = _resolve(pipeline.path(name), ""), list(group)
+            if path and excerpts[0].is_whole:
+                self._replace(path, FileView(normalize(excerpts[0].text), "trimmed"))
             elif not path or not self._takes_lines(path):
                 is_compared = False
-            elif excerpt.text.strip():
-                self._view(path).read(_as_slice(excerpt))
+            elif pieces := [_as_slice(each) for each in excerpts if each.text.strip()]:
+                view = self._view(path)
+                for piece in pieces:
+                    view.read(piece)
         return is_compared
 
     def _takes_lines(self, path: str) -> bool:

@@ -6,6 +6,7 @@ the file is there, it is compared as usual. A moved file's view is copied to the
 
 import getopt
 import posixpath
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -136,19 +137,20 @@ class Removals:
             if pattern in self._files and not self._files[pattern].other_path:
                 return [(pattern, pattern)]
         parts = pattern.split("/")
-        found = []
-        for path, view in self._files.items():
-            for candidate in (path, view.other_path):
-                if word.is_glob:
-                    head = candidate.split("/")[: len(parts)]
-                    is_match = len(head) == len(parts) and all(map(_matches_glob, head, parts))
-                    operand = "/".join(head) if is_match else None
-                else:
-                    operand = pattern if f"{candidate}/".startswith(f"{pattern}/") else None
-                if operand and (is_recursive or operand == candidate):
-                    found.append((operand, path))
-                    break
-        return found
+        prefix = re.split(r"[*?\[]", pattern)[0] if word.is_glob else pattern
+        candidates = {path: path for path in self._files if path.startswith(prefix)}
+        for other_path, path in self._moved_to.items():
+            if other_path.startswith(prefix) and path in self._files and self._files[path].other_path == other_path:
+                candidates[other_path] = path
+        found: dict[str, str] = {}
+        for candidate, path in candidates.items():
+            head = candidate.split("/")[: len(parts)]
+            is_match = head == parts or (
+                word.is_glob and len(head) == len(parts) and all(map(_matches_glob, head, parts))
+            )
+            if is_match and (is_recursive or "/".join(head) == candidate):
+                found.setdefault(path, "/".join(head))
+        return [(operand, path) for path, operand in found.items()]
 
 
 def _matches_glob(name: str, pattern: str) -> bool:

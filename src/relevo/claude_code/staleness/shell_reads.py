@@ -9,6 +9,7 @@ import posixpath
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from itertools import pairwise
 from typing import Literal
 
@@ -147,6 +148,7 @@ class Reading:
             self.ranges = [(start + first - 1, min(end, start + last - 1)) for first, last in ranges]
 
 
+@lru_cache(maxsize=32)  # It is asked several times of each pipeline.
 def reading_of(pipeline: Pipeline) -> Reading | None:
     if pipeline.target or not all(stage and stage[0] in _PROGRAMS for stage in pipeline.stages):
         return None

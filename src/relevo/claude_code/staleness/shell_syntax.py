@@ -21,6 +21,8 @@ _TOKEN = re.compile(
 )
 _HERE_DOCUMENT = re.compile(r"(?<!<)<<-? ?['\"\\]?(\w++)['\"]?[^\n]*+\n")
 _LITERAL = re.compile(r"""'[^']*+'|\\.|"(?:[^"\\$`]|\\[^$`\n]|\$(?=["|)]))*+\"""", re.DOTALL)
+_PLAIN = re.compile(r"[\w./,:=+@%-]+")
+_SINGLE_QUOTED = re.compile(r"'[^']*'")
 _BRACES = re.compile(r"([^{}'\"\\$]*)\{([^{}'\"\\$]*,[^{}'\"\\$]*)\}([^{}'\"\\$]*)")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _KEYWORDS = ("if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done", "case", "{", "}", "!")
@@ -35,8 +37,10 @@ class Word(str):
 
     @classmethod
     def parse(cls, source: str) -> Self:
-        if source.replace("-", "").replace(".", "").replace("/", "").isalnum():
+        if _PLAIN.fullmatch(source):
             return cls(source)
+        if _SINGLE_QUOTED.fullmatch(source):
+            return cls(source[1:-1])
         bare = _LITERAL.sub("", source)
         if re.search(r"""[$`"]|\{.*\}|^~[^/]""", bare):
             word = cls(source)
@@ -47,7 +51,7 @@ class Word(str):
         return word
 
 
-@dataclass
+@dataclass(eq=False)
 class Pipeline:
     """Simple commands joined by `|`. Each is a list of words."""
 

@@ -101,6 +101,8 @@ def missing_from(text: bytes, pieces: dict[bytes, Origin]) -> set[bytes]:
         starts = dict(zip(lines, accumulate((len(line) + 1 for line in lines), initial=0), strict=False))
 
     def occurs(piece: bytes, origin: Origin) -> bool:
+        if origin.is_trimmed and piece.removeprefix(b"\n") in starts:
+            return True
         line = max(piece.split(b"\n"), key=len)
         start = starts.get(line, 0) - piece.find(line)
         if (
