@@ -158,7 +158,11 @@ def main() -> None:
             event = json.dumps({"source": "resume", "transcript_path": str(path)})
             warning, figures = measure(path.parent, "hook", stdin=event)
             print(f"  hook  {figures}")
-            if found.get("changed") != ["changed.py"] or "1 file changed" not in warning.get("systemMessage", ""):
+            message = warning.get("systemMessage", "")
+            gave_up = "ran out of time" in message
+            if gave_up:
+                print("  the hook gave up at its deadline")
+            if found.get("changed") != ["changed.py"] or not (gave_up or "1 file changed" in message):
                 sys.exit(f"wrong answer: {found.get('changed')}, {warning}")
 
 

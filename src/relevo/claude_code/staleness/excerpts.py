@@ -65,9 +65,10 @@ def found_in_files(text: str, was_searched: Callable[[str], bool], *, has_number
         names = {name for name in names if names.isdisjoint(_context_names(name))}
     named = []
     for line, head in zip(lines, heads, strict=True):
-        candidates = [head, *_context_names(line)] if has_context else [head]
-        for name in names.intersection(candidates):
-            named.append((name, line[len(name) + 1 :]))
+        if head in names:
+            named.append((head, line[len(head) + 1 :]))
+        elif has_context:
+            named += [(name, line[len(name) + 1 :]) for name in _context_names(line) if name in names]
     shown = _found(named, has_numbers)
     return Shown(shown.excerpts, shown.is_complete and len(named) == len(lines))
 
@@ -87,7 +88,7 @@ def _found(lines: list[tuple[str, str]], has_numbers: bool) -> Shown:
     numbered = []
     for name, line in lines:
         match = _FOUND.fullmatch(line)
-        if match and not _is_cut(match[2]):
+        if match and not ("[" in line and _is_cut(match[2])):
             numbered.append((name, int(match[1]), match[2]))
     return Shown(_join(numbered), len(numbered) == len(lines))
 

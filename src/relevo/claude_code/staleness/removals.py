@@ -138,7 +138,9 @@ class Removals:
                 return [(pattern, pattern)]
         parts = pattern.split("/")
         prefix = re.split(r"[*?\[]", pattern)[0] if word.is_glob else pattern
-        candidates = {path: path for path in self._files if path.startswith(prefix)}
+        candidates = {}
+        if prefix in "\0".join(self._files):  # Most words name no known file, and this is the quick way to tell.
+            candidates = {path: path for path in self._files if path.startswith(prefix)}
         for other_path, path in self._moved_to.items():
             if other_path.startswith(prefix) and path in self._files and self._files[path].other_path == other_path:
                 candidates[other_path] = path

@@ -76,6 +76,8 @@ class Reading:
         if self.names:
             has_numbers = self.prefix == "grep"
             shown = found_in_files(text, self._was_searched, has_numbers=has_numbers, has_context=self.has_context)
+            if len(self.files) == 1 and self.is_many and not has_numbers and not shown.is_complete:
+                return NOT_ATTRIBUTED  # The glob may have stood for one file, and then grep prints no name.
             is_folder = self.files[0] in (".", "..") or self.files[0].endswith("/") or f"{self.files[0]}/" in text
             if shown.excerpts or self.names == "each line" or (is_folder and not has_numbers):
                 return shown

@@ -15,7 +15,7 @@ from relevo.claude_code.staleness.shell_reads import reading_of
 from relevo.claude_code.staleness.shell_syntax import Pipeline, Script
 from relevo.claude_code.transcript.rows import ToolResult, ToolUse, as_path
 
-_CUT_OUTPUT = re.compile(r"^<persisted-output>|^\.\.\. \[\d+ (?:lines|characters) truncated\] \.\.\.$", re.MULTILINE)
+_CUT_OUTPUT = re.compile(r"^\.\.\. \[\d+ (?:lines|characters) truncated\] \.\.\.$", re.MULTILINE)
 _NOTES = ("\nShell cwd was reset to ", "\n<system-reminder>", "\n\n[Showing results with pagination")
 _NO_OUTPUT = ("(Bash completed with no output)", "No matches found")
 _ERROR = re.compile(
@@ -40,7 +40,7 @@ def shown_by_shell(script: Script, result: ToolResult) -> dict[int, Shown]:
         return shown
     if plain := _plain_cat(script, output):
         return {0: Shown([plain])}
-    if _ERROR.search(output):
+    if ":" in output and _ERROR.search(output):
         return shown
     # Without the CLI's own notes, an unknown program's errors may stand at the end of the output.
     if "stdout" not in result.details and not all(map(is_understood, pipelines)):
@@ -97,9 +97,13 @@ def _whole_output(result: ToolResult, field: str) -> str | None:
         output = result.text
         for note in _NOTES:
             output = output.partition(note)[0]
-    if not isinstance(output, str) or _CUT_OUTPUT.search(output) or _CUT_OUTPUT.search(result.text):
+    if not isinstance(output, str) or _is_cut(output) or _is_cut(result.text):
         return None
     return "" if output in _NO_OUTPUT else output.rstrip("\n")
+
+
+def _is_cut(text: str) -> bool:
+    return text.startswith("<persisted-output>") or (" truncated] ..." in text and bool(_CUT_OUTPUT.search(text)))
 
 
 def _plain_cat(script: Script, output: str) -> Excerpt | None:
