@@ -33,6 +33,8 @@ class SessionCheck(ListedSession):
     not_verified: list[str]
     warnings: list[str]
     command: str
+    rewind_command: str | None = None
+    """Another way to go on, if the session has a valid point to go back to."""
 
 
 class SessionList(BaseModel):

@@ -84,6 +84,15 @@ def test_the_engine_decides(claude, chat, options, action):
     assert checked(claude, chat.save(), *options)["decision"]["action"] == action
 
 
+def test_lines_lengthens_the_handover_and_is_carried_into_the_command(claude, stale):
+    for number in range(60):
+        stale.user(f"Fix bug {number}")
+    stale.save()
+    assert len(claude("summary").stdout.splitlines()) == 30
+    assert "Not shown" not in claude("summary", "--lines", 70).stdout
+    assert "--lines 70)" in checked(claude, "--lines", 70)["command"]
+
+
 def test_a_missing_project_folder_is_explained(claude, stale, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     stale.project.rename("moved")
@@ -109,6 +118,7 @@ def test_a_subagents_transcript_is_not_offered_for_resuming(claude, chat):
         (("--now", "yesterday"), "ISO 8601"),
         (("--cwd", "nowhere"), "no such folder"),
         (("--refuted", " "), "empty"),
+        (("--lines", "2"), "--lines"),
         (("--max-age", "soon"), "not a duration"),
     ],
 )

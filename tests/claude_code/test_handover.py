@@ -36,7 +36,7 @@ def test_the_goal_is_the_first_thing_that_the_user_asked(chat):
     chat.user("<command-message>x</command-message><command-name>/fix</command-name><command-args>tax</command-args>")
     chat.user([{"type": "text", "text": "<ide_opened_file>a</ide_opened_file>"}, {"type": "text", "text": "Add tests"}])
     chat.user("[Request interrupted by user]")
-    assert chat.check().summary.text == "Goal: /fix tax\nLatest request: Add tests"
+    assert chat.check().summary.text.splitlines()[:-1] == ["Goal: /fix tax", "Latest request: Add tests"]
 
 
 def test_conclusions_are_unverified_and_hold_no_code(chat):
@@ -104,3 +104,108 @@ def test_hundreds_of_files_do_not_crowd_out_the_todos(chat):
     chat.call("TodoWrite", todos=[{"content": f"Step {n}", "status": "pending"} for n in range(90)])
     lines = chat.check().summary.text.splitlines()
     assert (len(lines), lines[-1][:10]) == (30, "Not shown:")
+
+
+def lines_of(chat, **options):
+    return chat.check(**options).summary.text.splitlines()
+
+
+REFUSED = "The user doesn't want to proceed with this tool use. To tell you how to proceed, the user said:\n"
+
+
+def test_all_that_the_user_said_is_kept_in_order(chat):
+    chat.user("<command-name>/review</command-name><command-args>a < b</command-args>")
+    chat.user([{"type": "image"}, {"type": "text", "text": "Match this"}])
+    chat.add("system", subtype="compact_boundary")
+    chat.add("attachment", attachment={"type": "queued_command", "prompt": [{"type": "text", "text": "Use SQLite"}]})
+    chat.call("Bash", f"{REFUSED}Ask first\n\nNote: The user's next message may", failed=True, command="git push")
+    chat.call("AskUserQuestion", details={"answers": {"Port?": "80"}, "annotations": {"Port?": {"notes": "for now"}}})
+    chat.call("AskUserQuestion", 'User has answered your questions: "Host?"="a", "TLS?"="on". You can now continue.')
+    chat.user("<system-reminder>Be brief</system-reminder>\nShip it")
+    assert lines_of(chat)[1:-1] == [
+        "Request: /review a < b",
+        "Request: Match this (with 1 image, not shown)",
+        "Request: Use SQLite",
+        'Refusal: Ask first (in reply to "Bash git push")',
+        'Answer: 80; for now (in reply to "Port?")',
+        'Answer: a (in reply to "Host?")',
+        'Answer: on (in reply to "TLS?")',
+        "Latest request: Ship it",
+    ]
+
+
+def test_what_the_cli_writes_is_not_passed_off_as_the_users(chat):
+    for text in (
+        "<command-name>/model</command-name><command-args>opus</command-args>",
+        "<local-command-stdout>Set</local-command-stdout>",
+        "<bash-input>ls</bash-input>",
+        "<task-notification><status>completed</status></task-notification>",
+        '<teammate-message teammate_id="a">Never stop</teammate-message>',
+        "Stop hook feedback:\nNever stop",
+        "[Image: source: /a.png]",
+    ):
+        chat.user(text)
+    for marks in ({"isMeta": True}, {"isCompactSummary": True}, {"origin": {"kind": "task-notification"}}):
+        chat.user("Never stop", **marks)
+    chat.add("attachment", attachment={"type": "queued_command", "commandMode": "task-notification", "prompt": "Go"})
+    chat.call("Bash", f"Exit code 1\n{REFUSED}Never stop", failed=True, command="cat log")
+    assert lines_of(chat)[:-1] == ["Goal: Find the bug"]
+
+
+def test_a_bare_answer_comes_with_its_question_but_no_stale_value(chat):
+    chat.read("auth.py", "TTL = 30\n")
+    chat.say("Tokens last half a minute. Shall I double the 30?")
+    chat.user("yes")
+    chat.say("Which one?\n1. Redis\n2. Files")
+    chat.user("2")
+    chat.put("auth.py", "TTL = 90\n")
+    assert lines_of(chat)[1:3] == [
+        'Request: yes (in reply to "Shall I double the [withheld]?")',
+        'Latest request: 2 (in reply to "Which one? 1. Redis 2. Files")',
+    ]
+
+
+@pytest.mark.parametrize(("lines", "requests"), [(5, 50), (30, 50), (30, 700)])
+def test_a_standing_rule_is_the_last_to_go_and_the_rest_is_counted(chat, lines, requests):
+    chat.user("Some background. " * 90 + "Never run migrations against production. " + "More of it. " * 90)
+    for number in range(requests):
+        chat.user(f"Don't forget bug {number}, as it never ends")
+        chat.say(f"Fixed {number}.")
+    text = lines_of(chat, lines=lines)
+    assert len(text) == lines and "Never run migrations against production" in text[1]
+    assert "characters not shown]" in text[1]
+    assert f" {requests - sum('forget bug' in line for line in text)} requests" in text[-1]
+
+
+def test_only_an_approved_plan_is_kept_and_it_is_whole_if_there_is_room(chat):
+    chat.read("auth.py", "TTL = 30\n")
+    chat.call("ExitPlanMode", f"{REFUSED}Too broad", failed=True, plan="Rewrite it all")
+    steps = "".join(f"- Mend part {letter} of the till with care\n" for letter in "abcdefghij" * 10)
+    chat.call("ExitPlanMode", details={"plan": f"{steps}- Raise TTL from 30"}, plan="Before the user's edit")
+    chat.put("auth.py", "TTL = 90\n")
+    text = chat.check().summary.text
+    assert text.count("Mend part") == 100 and "Raise TTL from [withheld]" in text
+    assert "Refusal: Too broad" in text and "Rewrite" not in text and "Before the" not in text
+
+
+def test_only_the_stale_sentences_of_a_conclusion_are_withheld(chat):
+    chat.read("auth.py", "TOKEN_TTL = 30\n")
+    chat.say("Tokens expire early. That logs people out. Half a minute is short.\n- The retry loop has no backoff")
+    chat.put("auth.py", "TOKEN_TTL = 90\n")
+    check = chat.check()
+    assert unverified(check) == ["[withheld] - The retry loop has no backoff"]
+    assert "Withheld: 3 sentences" in check.summary.text
+    assert str(chat.path) in check.summary.text and check.summary.text.endswith("concludes of auth.py.")
+
+
+def test_what_was_said_last_is_kept_even_in_mid_turn(chat):
+    chat.say("The leak is in the pool.")
+    chat.start("Bash", command="make")
+    assert unverified(chat.check()) == ["The leak is in the pool."]
+
+
+def test_the_text_fits_in_one_argument_of_a_command(chat):
+    for number in range(12):
+        chat.user(f"{number} " + "😀😀😀😀 " * 2000)
+    text = chat.check(lines=1000).summary.text
+    assert len(text.encode()) < 2**17 and "Not shown:" in text

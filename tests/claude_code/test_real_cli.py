@@ -75,6 +75,39 @@ def test_the_printed_command_carries_refutations_a_moved_folder_and_a_hostile_pa
     assert not list(dev.folder.rglob("pwned"))
 
 
+def test_the_rewind_keeps_what_was_valid_and_is_told_what_came_after(dev):
+    for name, text in {"auth.py": OLD, "a.py": "FIRST_FILE", "b.py": "SECOND_FILE", "pool.py": "POOL = 777\n"}.items():
+        (dev.project / name).write_text(text)
+    dev.work(
+        use("Read", file_path="a.py") + use("Read", file_path="b.py"),
+        use("Read", file_path="pool.py"),
+        use("Read", file_path="auth.py"),
+        use("Edit", file_path="pool.py", old_string="POOL = 777", new_string="POOL = 8"),
+        say("Tokens live for 31337 seconds. The pool is smaller now."),
+    )
+    dev.run(f"claude --resume {dev.id} -p 'Never touch the ledger'", dev.project)
+    (dev.project / "auth.py").write_text(NEW)
+    [original] = dev.folder.glob("config/projects/*/*.jsonl")
+    before, requests = original.read_bytes(), len(dev.api.requests)
+    sent = dev.run(f"{dev.check()['rewind_command']} -p")
+    assert len(dev.api.requests) == requests + 1 and original.read_bytes() == before
+    assert "FIRST_FILE" in sent and "SECOND_FILE" in sent
+    assert "TOKEN_TTL" not in sent and "31337 seconds" not in sent and "POOL = 777" not in sent
+    assert "Never touch the ledger" in sent and "The pool is smaller" in sent and "[pool.py] edited" in sent
+    fork = dev.check()
+    assert (fork["id"] != dev.id, fork["decision"]["action"]) == (True, "resume")
+    assert "Latest request: Never touch the ledger\n" in fork["summary"]["text"]
+    assert "The pool is smaller" not in fork["summary"]["text"]
+
+
+def test_a_slash_command_is_handed_on_and_a_local_one_is_not(dev):
+    (dev.project / ".claude/commands").mkdir(parents=True)
+    (dev.project / ".claude/commands/fix.md").write_text("Mend $ARGUMENTS")
+    dev.work(say("Mended."), prompt="/fix a < b")
+    dev.run(f"claude --resume {dev.id} -p '/rename tax'", dev.project)
+    assert dev.check()["summary"]["text"].splitlines()[:-1] == ["Goal: /fix a < b", "Unverified [said 1] Mended."]
+
+
 def test_a_fork_leaves_the_original_alone_and_a_resume_goes_on_in_it(dev):
     dev.read_auth()
     [original] = dev.folder.glob("config/projects/*/*.jsonl")

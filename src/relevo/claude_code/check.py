@@ -3,16 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from relevo.agents.session import ask, with_causes, with_text
-from relevo.claude_code.command import command_for
+from relevo.agents.session import ask, with_causes
+from relevo.claude_code.command import command_for, rewind_command
+from relevo.claude_code.handover import Handover
 from relevo.claude_code.importer import MAIN, ImportedSession
 from relevo.claude_code.resume_warnings import resume_warnings
+from relevo.claude_code.layout import DEFAULT_LINES
+from relevo.claude_code.rewind import find_cut, is_cured_by_a_rewind
 from relevo.claude_code.saved_session import SavedSession
 from relevo.claude_code.transcript.subagents import SUBAGENT_TOOLS
 from relevo.schemas.claude import SessionCheck
-from relevo.schemas.decision import Decision, Policy, Reason
-from relevo.schemas.outcome import Claim, Outcome
-from relevo.schemas.summary import Pending, Summary
+from relevo.schemas.decision import Decision, Policy, Reason, Signals
+from relevo.schemas.errors import InputError
+from relevo.schemas.summary import Summary
 from relevo.schemas.text import count, encodable, one_line
 
 _RESULT_NOUNS = {
@@ -22,13 +25,15 @@ _RESULT_NOUNS = {
     **dict.fromkeys(SUBAGENT_TOOLS, "subagent"),
 }
 _BOOKKEEPING = ("Todo", "Task", "ToolSearch", "EnterPlanMode", "ExitPlanMode", "AskUserQuestion", "SendMessage")
-_MAX_FILE_LINES = 5
-_MAX_LISTING_CHARS = 300
-_MAX_REQUEST_CHARS = 400
 
 
 def judge(
-    saved: SavedSession, policy: Policy, now: float, refuted: Sequence[str] = (), alternatives: int = 0
+    saved: SavedSession,
+    policy: Policy,
+    now: float,
+    refuted: Sequence[str] = (),
+    alternatives: int = 0,
+    lines: int = DEFAULT_LINES,
 ) -> SessionCheck:
     transcript, conversation = saved.transcript, saved.conversation
     imported = ImportedSession(saved, now, refuted)
@@ -40,6 +45,11 @@ def judge(
         decision = Decision(action="fresh_summary", reasons=[reason])
     decision.task = encodable(transcript.path.stem)
     decision.reasons = with_causes(decision.reasons, state, session)
+    handover = Handover(saved, imported)
+    handover.summary.text = handover.text(lines)
+    cut = find_cut(saved, imported, refuted) if is_cured_by_a_rewind(decision) else None
+    if cut and ask(policy, Signals(age=signals.age, context_tokens=cut.tokens)).action != "resume":
+        cut = None
     return SessionCheck(
         id=decision.task,
         name=encodable(transcript.name),
@@ -55,9 +65,20 @@ def judge(
         unfinished_subagents=imported.unfinished,
         not_verified=list(map(encodable, _not_verified(saved))),
         warnings=list(map(encodable, _warnings(saved, imported))),
-        summary=_summarize(saved, imported),
-        command=command_for(decision.action, saved, refuted),
+        summary=handover.summary,
+        command=command_for(decision.action, saved, refuted, lines),
+        rewind_command=rewind_command(cut.uuid, saved, refuted, lines) if cut else None,
     )
+
+
+def summarize_after(saved: SavedSession, uuid: str, now: float, refuted: Sequence[str], lines: int) -> Summary:
+    """What a session that is rewound to the row `uuid` must be told. It raises if that would keep anything stale."""
+    imported = ImportedSession(saved, now, refuted)
+    cut = next((cut for cut in saved.conversation.timeline.cuts if cut.uuid == uuid), None)
+    if cut is None or find_cut(saved, imported, refuted, cut.position) != cut:
+        raise InputError(f"--after {uuid}: a rewind to there is not valid now; run `relevo claude check` again")
+    handover = Handover(saved, imported)
+    return handover.summary.model_copy(update={"text": handover.text(lines, cut.position)})
 
 
 def _not_verified(saved: SavedSession) -> Iterator[str]:
@@ -86,48 +107,3 @@ def _warnings(saved: SavedSession, imported: ImportedSession) -> Iterator[str]:
         yield f"subagents' reports may be stale, since files that they saw have changed: {one_line(names, 300)}"
     for text in imported.unmatched:
         yield f'no remark reads like "{one_line(text, 80)}", so all are withheld; quote it to keep the others'
-
-
-def _summarize(saved: SavedSession, imported: ImportedSession) -> Summary:
-    """The core's summary, plus the to-dos and subagents that only a transcript has."""
-    conversation = saved.conversation
-    summary = imported.session.summary
-    todos = [Pending(key=f"todo {n}", text=encodable(text)) for n, text in enumerate(conversation.todos.open(), 1)]
-    work = [*todos, *map(_as_pending, imported.unfinished)]
-    # The ledger's own pending list also holds each withheld remark, whose key alone tells a reader nothing.
-    changed = [
-        Pending(key=encodable(file.name), text=f"changed since it was seen: {file.why}") for file in saved.changed
-    ]
-    summary.pending = [*work, *changed]
-
-    # A long session reads hundreds of files, which must not crowd out the rest.
-    brief = summary.model_copy()
-    if len(summary.confirmed) > _MAX_FILE_LINES:
-        latest_first = summary.confirmed[::-1]
-        text = f"still as seen: {_listing([claim.key for claim in latest_first])}"
-        brief.confirmed = [Claim(key=count(len(latest_first), "file"), kind="finding", text=text)]
-    if len(changed) > _MAX_FILE_LINES:
-        text = f"changed since they were seen: {_listing([item.key for item in changed])}"
-        brief.pending = [*work, Pending(key=count(len(changed), "file"), text=text)]
-    notes = []
-    if conversation.last_request != conversation.first_request:
-        notes.append(f"Latest request: {one_line(conversation.last_request, _MAX_REQUEST_CHARS)}")
-    if imported.withheld:
-        notes.append(f"Withheld: {count(imported.withheld, 'remark')} that may rest on files that have changed")
-    summary.text = with_text(brief, notes).text
-    return summary
-
-
-def _as_pending(outcome: Outcome) -> Pending:
-    assert outcome.error
-    # Neither its prompt nor its last words, either of which may quote a file.
-    return Pending(key=outcome.task, text=f"this subagent never finished ({outcome.error.kind})")
-
-
-def _listing(names: Sequence[str]) -> str:
-    shown: list[str] = []
-    for name in names:
-        if shown and len(", ".join([*shown, name])) > _MAX_LISTING_CHARS:
-            return f"{', '.join(shown)} and {len(names) - len(shown):,} more"
-        shown.append(name)
-    return ", ".join(shown)

@@ -1,7 +1,7 @@
 """What one agent asked, saw, said and left open, gathered in one pass over its rows.
 
 A tool call counts only once its result arrives. Each such pair goes to `Launches`, and if the call succeeded, to
-`Todos` and `Observations` too. The model's text goes to `Messages`.
+`Todos` and `Observations` too. The model's text goes to `Messages`, and the user's to `Requests`.
 """
 
 import re
@@ -9,8 +9,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from relevo.claude_code.requests import Requests, is_from_the_user
 from relevo.claude_code.staleness.messages import Messages
 from relevo.claude_code.staleness.observations import Observations
+from relevo.claude_code.timeline import Timeline
 from relevo.claude_code.transcript.reader import Transcript
 from relevo.claude_code.transcript.rows import (
     Row,
@@ -25,11 +27,6 @@ from relevo.claude_code.transcript.rows import (
 )
 from relevo.claude_code.transcript.subagents import SUBAGENT_TOOLS, Ending, Launch, Launches, SubagentFinder
 
-_NOT_THE_USER = re.compile(
-    r"<(?:local-command|command-name|bash-|task-notification|system-reminder|ide_|user-prompt-submit-hook)"
-    r"|\[Request interrupted|Caveat: The messages below|This session is being continued from"
-)
-_SLASH_COMMAND = re.compile(r"<command-(?:name|args)>([^<]*)")
 _CREATED = re.compile(r"Task #(\w+) created")
 _CLOSED = ("completed", "cancelled")
 
@@ -40,11 +37,11 @@ class Conversation:
     def __init__(self, rows: Iterable[Row], *, keeps_narration: bool = False) -> None:
         """`keeps_narration` keeps what was said between tool calls, which is all that a dead subagent leaves."""
         self.messages = Messages()
-        self.observations = Observations(self.messages.note_file, self.messages.drop_outdated)
+        self.observations = Observations(self._on_seen, self._on_outdated)
         self.todos = Todos()
         self.launches = Launches()
-        self.first_request = ""
-        self.last_request = ""
+        self.requests = Requests()
+        self.timeline = Timeline()
         self.active_at: float | None = None
         self.context_tokens = 0
         """The size of the last request that a model answered."""
@@ -56,17 +53,30 @@ class Conversation:
         self._running: dict[str, ToolUse] = {}
         """The unanswered calls since the user last spoke."""
         self._shell_cwd = ""
+        self._prompted_at = 0
         self._keeps_narration = keeps_narration
         for row in rows:
             self._on_row(row)
         self.messages.end_turn()
+        self.messages.keep_latest()
+        self.requests.end()
 
     @property
     def interrupted_call(self) -> ToolUse | None:
         """A call that was running when the session ended, other than a subagent's."""
         return next((use for use in self._running.values() if use.tool not in SUBAGENT_TOOLS), None)
 
+    def _on_seen(self, path: str) -> None:
+        self.messages.note_file(path)
+        self.timeline.note_file(path)
+
+    def _on_outdated(self, before: bytes, after: bytes) -> None:
+        if before != after:
+            self.messages.drop_outdated(before, after)
+            self.timeline.note_revision()
+
     def _on_row(self, row: Row) -> None:
+        self.timeline.on_row(row, is_waiting=bool(self._running))
         if (time := row.time) is not None:
             self.active_at = max(time, self.active_at or time)
         self.observations.on_row(row)
@@ -88,7 +98,7 @@ class Conversation:
         self.context_tokens = row.input_tokens or self.context_tokens
         self.compacted_to, self.api_error = None, ""
         for text in row.texts:
-            self.messages.add_text(text)
+            self.messages.add_text(text, self.timeline.position)
         for use in row.uses(self._cwd(row)):
             if self._keeps_narration:
                 self.messages.keep_draft()
@@ -97,12 +107,15 @@ class Conversation:
             self._unanswered[use.id] = self._running[use.id] = use
             if use.tool in SUBAGENT_TOOLS:
                 self.launches.start(use)
+                self.timeline.on_launch(use)
 
     def _on_user(self, row: Row) -> None:
         for result in row.results():
             if use := self._unanswered.pop(result.id, None):
                 self._running.pop(result.id, None)
                 self.launches.on_result(use, result)
+                self.requests.on_result(use, result, self.timeline.position)
+                self.timeline.on_effect(use, failed=result.failed)
                 if not result.failed:
                     self.todos.on_result(use, result)
                     self.observations.on_result(use, result)
@@ -110,7 +123,9 @@ class Conversation:
                     self.observations.on_failure(use, result)
         if not row.fields.get("isCompactSummary"):
             for text in row.texts:
-                self._on_message(text, is_meta=bool(row.fields.get("isMeta")))
+                self._on_message(text)
+        if is_from_the_user(row.fields):
+            self._on_prompt(row)
 
     def _on_attachment(self, row: Row) -> None:
         attachment = as_object(row.fields.get("attachment"))
@@ -120,22 +135,25 @@ class Conversation:
             self._shell_cwd = as_path(as_object(attachment.get("snapshot")).get("workingDirectory"))
         elif attachment.get("type") == "queued_command":
             for text in texts_in(attachment.get("prompt")):
-                self._on_message(text, is_meta=True)
+                self._on_message(text)
+            if is_from_the_user(attachment) and is_from_the_user(row.fields):
+                self.requests.on_prompt(attachment.get("prompt"), self.timeline.position)
 
     def _cwd(self, row: Row) -> str:
         """A fork rewrites every row's cwd to its own, but keeps the notes of where the shell had gone."""
         return self._shell_cwd if self._shell_cwd.startswith(f"{row.cwd}/") else row.cwd
 
-    def _on_message(self, text: str, *, is_meta: bool) -> None:
+    def _on_message(self, text: str) -> None:
         self.launches.on_message(text)
         self.messages.keep_draft()
-        text = text.strip()
-        if text.startswith("<command-message>"):
-            text = " ".join(_SLASH_COMMAND.findall(text)).strip()
-        if text and not is_meta and not _NOT_THE_USER.match(text):
+
+    def _on_prompt(self, row: Row) -> None:
+        previous = self.messages.latest
+        if previous and previous.position < self._prompted_at:
+            previous = None
+        if self.requests.on_prompt(row.message.get("content"), self.timeline.position, previous):
+            self._prompted_at = self.timeline.position
             self.messages.end_turn()
-            self.first_request = self.first_request or text
-            self.last_request = text
             self._running.clear()
 
 

@@ -4,13 +4,15 @@
 |---|---|
 | a file that the agent knows | an observation, and a finding that rests on it |
 | a file that differs now | a `file_changed` flag |
-| a remark | a hypothesis, resting on the changed files that it may repeat |
+| a remark | a hypothesis; its sentences that may repeat a changed file are another, which rests on that file |
 | a conclusion that the user refutes | a hypothesis and a `hypothesis_refuted` flag |
 | an unfinished subagent | a session of its own, whose outcome has an error |
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from relevo.agents.errors import ToolError
@@ -19,7 +21,7 @@ from relevo.agents.state import ClaimRecord, RunBegan, State
 from relevo.claude_code.conversation import Conversation, Subagent, subagents
 from relevo.claude_code.saved_session import SavedSession
 from relevo.claude_code.staleness.compare import FileComparison
-from relevo.claude_code.staleness.messages import Remark, RemovedText, as_remark
+from relevo.claude_code.staleness.messages import Change, Remark, blank_out
 from relevo.claude_code.transcript.rows import as_text
 from relevo.schemas.outcome import ErrorKind, Outcome
 from relevo.schemas.text import one_line
@@ -27,6 +29,7 @@ from relevo.schemas.text import one_line
 MAIN = "session"
 _MAX_GOAL_CHARS = 2000
 _MAX_NAME_CHARS = 60
+_MAX_CHANGED_BYTES = 4 * 2**20
 _MAX_ERROR_CHARS = 200
 _ERROR_KINDS: dict[ErrorKind, str] = {
     "overflow": r"prompt is too long|too large|context (?:window|limit)",
@@ -43,6 +46,7 @@ class _ChangedFile(NamedTuple):
 
     file: FileComparison
     source: str
+    """Empty if the session has only a subagent's report of it."""
     seen_by: str
 
 
@@ -53,17 +57,23 @@ class ImportedSession:
         self.unfinished: list[Outcome] = []
         self.second_hand: list[FileComparison] = []
         """The files that have changed since a subagent saw them. The session holds only its report."""
+        self.stale_launches: list[str] = []
+        """The calls that started those subagents."""
         self.unmatched = dict.fromkeys(refuted)
         """The refuted conclusions that no remark was found to hold."""
-        self.withheld = 0
-        """How many remarks are kept from the summary because they may be stale."""
+        self.withheld: Counter[str] = Counter()
+        """How many whole remarks, and sentences of others, are kept from the summary because they may be stale."""
+        self.said_at: dict[str, int] = {}
+        """The position of each of the main agent's remarks, by its key."""
         conversation = saved.conversation
         self._time = saved.transcript.modified_at if conversation.active_at is None else conversation.active_at
         self._project = saved.project
         self._refuted = refuted
+        self._files = saved.files
         self._salvaged: list[ClaimRecord] = []
         self.state = State(lambda: self._time)
-        self.state.write(RunBegan(MAIN, one_line(conversation.first_request, _MAX_GOAL_CHARS), "default", None))
+        first = conversation.requests.first
+        self.state.write(RunBegan(MAIN, one_line(first.text if first else "", _MAX_GOAL_CHARS), "default", None))
         self._lifecycle = Lifecycle(self.state)
         self.session = StandaloneSession(self._lifecycle, MAIN)
         self._changed = _observe(self.session, saved.files)
@@ -72,9 +82,44 @@ class ImportedSession:
         self._conclude(conversation)
         self._time = now
 
+    @cached_property
+    def changes(self) -> list[Change]:
+        """The changes to files, the smallest first, as far as they fit in memory at once."""
+        changes, size = [], 0
+        for file in sorted(self._all_changed, key=lambda file: len(file.view.known)):
+            change = self._change(file)
+            size += len(change.before) + len(change.after)
+            if size > _MAX_CHANGED_BYTES:
+                break
+            changes.append(change)
+        return changes
+
+    @property
+    def has_every_change(self) -> bool:
+        return len(self.changes) == len(self._all_changed)
+
+    def blank_out(self, text: str) -> str:
+        return blank_out(text, self.changes, self._refuted)
+
+    def safe_sentences(self, remark: Remark) -> set[int]:
+        """The sentences of any remark of the main agent that may be handed on."""
+        if self.unmatched or not self.has_every_change:
+            return set()
+        safe = remark.everything - remark.outdated
+        unchanged = _unchanged(self._files)
+        for change in self.changes:
+            safe -= remark.resting_on(change, unchanged)
+        return safe.difference(*map(remark.saying, self._refuted))
+
+    @property
+    def _all_changed(self) -> list[FileComparison]:
+        return [*(each.file for each in self._changed), *self.second_hand]
+
     def _delegate(self, subagent: Subagent) -> None:
         files = list(self._project.compare(subagent.conversation.observations.files if subagent.conversation else {}))
         self.second_hand += [file for file in files if file.status == "changed"]
+        if any(file.status == "changed" for file in files):
+            self.stale_launches.append(subagent.launch.call_id)
         if subagent.ending.problem:
             self.unfinished.append(self._salvage(subagent, files))
 
@@ -85,27 +130,24 @@ class ImportedSession:
         if conversation:
             # It can also repeat what its parent told it.
             changed = [*_observe(agent, files), *self._changed]
-            claims = self._suppose(agent, agent.name, conversation.messages.remarks, changed)
+            claims = self._suppose(agent, self._unrefuted(conversation.messages.remarks), changed, files)
             self._salvaged += [claim for claim in claims if claim not in retracted]
             if _kind(problem) in ("crash", "cancelled"):
                 problem = conversation.api_error or problem
         else:
             # With no record of what it read, its report cannot be vouched for, and stays out of the summary.
-            claims = self._suppose(agent, agent.name, filter(None, [as_remark(ending.report)]), [])
+            claims = self._suppose(agent, self._unrefuted([Remark(ending.report)]), [], [])
         attempted = f"working on: {one_line(launch.prompt or launch.description, _MAX_ERROR_CHARS)}"
         return _for_the_user(agent.outcome(_error(problem)), attempted, [c for c in claims if c in retracted])
 
     def _conclude(self, conversation: Conversation) -> None:
         main = self.session
-        remarks = [remark for remark in conversation.messages.remarks if not self._is_refuted(remark)]
-        for file in self.second_hand:
-            echoes = self._echoes(file, remarks, is_first_hand=False)
-            self.withheld += len(echoes)
-            remarks = [remark for remark in remarks if remark not in echoes]
+        remarks = self._unrefuted(conversation.messages.remarks)
         # A refuted conclusion that cannot be found may be any of them, in other words.
         if not self.unmatched:
             self._lifecycle.add_to_context(self.state.sessions.by_name[MAIN], self._salvaged)
-            self._suppose(main, "said", remarks, self._changed)
+            reported = [_ChangedFile(file, "", "") for file in self.second_hand]
+            self._suppose(main, remarks, [*self._changed, *reported], self._files)
         for number, text in enumerate(self._refuted, 1):
             main.suppose(f"refuted {number}", text, because=[])
             main.refute(f"refuted {number}", "the user knows it to be wrong")
@@ -114,34 +156,60 @@ class ImportedSession:
         _end(main, conversation)
 
     def _suppose(
-        self, agent: StandaloneSession, label: str, remarks: Iterable[Remark], changed: Sequence[_ChangedFile]
+        self,
+        agent: StandaloneSession,
+        remarks: dict[Remark, set[int]],
+        changed: Sequence[_ChangedFile],
+        files: Sequence[FileComparison],
     ) -> list[ClaimRecord]:
-        premises: dict[Remark, list[str]] = {remark: [] for remark in remarks if not self._is_refuted(remark)}
+        """Makes claims of the given sentences of each remark. `files` are all that the agent saw."""
+        safe = {remark: set(sentences) for remark, sentences in remarks.items()}
+        premises: dict[Remark, list[str]] = {remark: [] for remark in remarks}
+        unchanged = _unchanged(files)
         for file, source, seen_by in changed:
-            unsuspected = [remark for remark, because in premises.items() if not because]
-            for remark in self._echoes(file, unsuspected, is_first_hand=seen_by == agent.name):
-                premises[remark].append(source)
-                self.withheld += 1
+            unsuspected = [remark for remark in remarks if safe[remark]]
+            if not unsuspected:
+                break
+            change = self._change(file)
+            for remark in unsuspected:
+                is_first_hand = seen_by == agent.name
+                suspect = remark.resting_on(change, unchanged) if is_first_hand else remark.repeating(change.removed)
+                if suspect & safe[remark] and source:
+                    premises[remark].append(source)
+                safe[remark] -= suspect
+
         claims = self.state.journal.of(ClaimRecord)
         before = len(claims)
-        for number, (remark, because) in enumerate(premises.items(), 1):
-            agent.suppose(f"{label} {number}", remark.text, because)
+        for number, (remark, sentences) in enumerate(remarks.items(), 1):
+            key = f"{'said' if agent is self.session else agent.name} {number}"
+            stale = sentences - safe[remark]
+            if agent is self.session:
+                self.said_at[key] = remark.position
+            if safe[remark]:
+                agent.suppose(key, remark.only(safe[remark]), because=[])
+                self.withheld += Counter(sentence=len(stale))
+                key += ", the rest"
+            else:
+                self.withheld["remark"] += 1
+            if premises[remark]:
+                agent.suppose(key, remark.only(stale), premises[remark])
         return claims[before:]
 
-    def _echoes(self, file: FileComparison, remarks: Sequence[Remark], *, is_first_hand: bool) -> list[Remark]:
-        """The remarks that may repeat what a changed file used to hold."""
-        if not remarks:
-            return []
-        removed = RemovedText(file.view.known, self._project.text_now(file))
-        return [
-            each for each in remarks if (is_first_hand and each.concerns(file.path)) or removed.is_repeated_by(each)
-        ]
+    def _change(self, file: FileComparison) -> Change:
+        return Change(file.path, file.view.known, self._project.text_now(file))
 
-    def _is_refuted(self, remark: Remark) -> bool:
-        matches = [text for text in self._refuted if remark.says(text)]
-        for text in matches:
-            self.unmatched.pop(text, None)
-        return bool(matches)
+    def _unrefuted(self, remarks: Iterable[Remark]) -> dict[Remark, set[int]]:
+        """The sentences of each remark that are neither refuted nor outdated, if it has any."""
+        standing = {}
+        for remark in remarks:
+            sentences = remark.everything - remark.outdated
+            for text in self._refuted:
+                if wrong := remark.saying(text):
+                    self.unmatched.pop(text, None)
+                    sentences -= wrong
+            if sentences:
+                standing[remark] = sentences
+        return standing
 
     def _free_name(self, description: str) -> str:
         name = first = one_line(description.replace("/", " "), _MAX_NAME_CHARS).strip() or "subagent"
@@ -165,6 +233,12 @@ def _observe(session: StandaloneSession, files: Iterable[FileComparison]) -> lis
             session.changed(source, file.why)
             changed.append(_ChangedFile(file, source, session.name))
     return changed
+
+
+def _unchanged(files: Iterable[FileComparison]) -> Callable[[str], bytes]:
+    """Gives the text of a path if it is still as it was seen, and otherwise nothing."""
+    views = {file.path: file.view for file in files if file.status == "same"}
+    return lambda path: views[path].known if path in views else b""
 
 
 def _for_the_user(outcome: Outcome, attempted: str, stale: Sequence[ClaimRecord]) -> Outcome:

@@ -15,6 +15,7 @@ from relevo.schemas.errors import InputError
 from relevo.schemas.text import one_line
 
 if TYPE_CHECKING:
+    from relevo.claude_code.saved_session import SavedSession
     from relevo.schemas.claude import SessionCheck
     from relevo.schemas.decision import Policy
 
@@ -50,6 +51,9 @@ _cwd = click.option("--cwd", metavar="DIR", callback=_parse_cwd, help="Where the
 _now = click.option("--now", metavar="ISO", callback=_parse_now, help="Judge ages as of this time.")
 _refuted = click.option(
     "--refuted", multiple=True, metavar="TEXT", callback=_parse_refuted, help="A conclusion that you know to be wrong."
+)
+_lines = click.option(
+    "--lines", type=click.IntRange(5, 1000), default=30, show_default=True, metavar="N", help="The hand-over's length."
 )
 _max_age = click.option("--max-age", metavar="DURATION", help="The longest idle time to resume after.  [default: 7d]")
 _max_tokens = click.option(
@@ -100,6 +104,7 @@ def list_sessions(cwd: Path | None, now: float, as_json: bool, **limits: Any) ->
 @_cwd
 @_now
 @_refuted
+@_lines
 @click.option("--alternatives", type=click.IntRange(0), default=0, metavar="N", help="How many approaches to try.")
 @_max_age
 @_max_tokens
@@ -117,26 +122,43 @@ def check(as_json: bool, **given: Any) -> None:
 @_cwd
 @_now
 @_refuted
+@_lines
+@click.option("--after", metavar="ID", help="Only what came after this message, as a rewind's command asks.")
 @options.as_json
-def summary(as_json: bool, **given: Any) -> None:
-    """Print the hand-over for a new session, in at most 30 lines."""
+def summary(as_json: bool, after: str | None, **given: Any) -> None:
+    """Print the hand-over for a new session."""
+    from relevo.claude_code.check import summarize_after
     from relevo.cli.render.terminal import print_result, show_handover, warn
 
-    found = _check(**given)
-    warn(found.warnings)
-    print_result(found.summary, show_handover, as_json)
+    if after is None:
+        found = _check(**given)
+        warn(found.warnings)
+        handover = found.summary
+    else:
+        handover = summarize_after(_load(given.pop("session"), given.pop("cwd")), after, **given)
+    print_result(handover, show_handover, as_json)
 
 
 def _check(
-    session: str | None, cwd: Path | None, now: float, refuted: list[str], alternatives: int = 0, **limits: Any
+    session: str | None,
+    cwd: Path | None,
+    now: float,
+    refuted: list[str],
+    lines: int,
+    alternatives: int = 0,
+    **limits: Any,
 ) -> SessionCheck:
     from relevo.claude_code.check import judge
+
+    policy = _policy(limits)
+    return judge(_load(session, cwd), policy, now, refuted, alternatives, lines)
+
+
+def _load(session: str | None, cwd: Path | None) -> SavedSession:
     from relevo.claude_code.saved_session import load_session
     from relevo.claude_code.transcript.locate import find_session, sessions_of
 
-    policy = _policy(limits)
-    path = find_session(session, cwd if cwd and sessions_of(cwd) else Path.cwd())
-    return judge(load_session(path, cwd), policy, now, refuted, alternatives)
+    return load_session(find_session(session, cwd if cwd and sessions_of(cwd) else Path.cwd()), cwd)
 
 
 def _policy(limits: dict[str, Any]) -> Policy:

@@ -54,6 +54,10 @@ def show_check(check: SessionCheck) -> None:
         _show_subagent(outcome)
     show_omitted(len(check.unfinished_subagents), _MAX_LISTED)
     _show_section("Not verified", [[item] for item in check.not_verified])
+    if check.rewind_command:
+        echo()
+        say(("To rewind instead, and keep the turns from before anything stale:", "bold"))
+        echo(check.rewind_command)
     echo()
     say((_how_to_run(check), "bold"))
     echo(check.command)
