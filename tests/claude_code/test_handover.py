@@ -134,6 +134,23 @@ def test_all_that_the_user_said_is_kept_in_order(chat):
     ]
 
 
+def test_a_message_that_only_the_queue_recorded_is_kept(chat):
+    def queue(text, ending=None):
+        chat.rows.append({"type": "queue-operation", "operation": "enqueue", "content": text})
+        if ending:
+            chat.rows.append({"type": "queue-operation", "operation": ending})
+        chat.bash("ls")
+
+    queue("Use SQLite", "remove")
+    queue("Taken back", "popAll")
+    queue("/cost", "remove")
+    queue("<task-notification>done</task-notification>", "remove")
+    queue("Add tests", "dequeue")
+    chat.user("Add tests")
+    queue("Never delivered")
+    assert lines_of(chat)[1:-1] == ["Request: Use SQLite", "Request: Add tests", "Latest request: Never delivered"]
+
+
 def test_what_the_cli_writes_is_not_passed_off_as_the_users(chat):
     for text in (
         "<command-name>/model</command-name><command-args>opus</command-args>",

@@ -7,8 +7,8 @@ from relevo.agents.session import ask, with_causes
 from relevo.claude_code.command import command_for, rewind_command
 from relevo.claude_code.handover import Handover
 from relevo.claude_code.importer import MAIN, ImportedSession
-from relevo.claude_code.resume_warnings import resume_warnings
 from relevo.claude_code.layout import DEFAULT_LINES
+from relevo.claude_code.resume_warnings import resume_warnings
 from relevo.claude_code.rewind import find_cut, is_cured_by_a_rewind
 from relevo.claude_code.saved_session import SavedSession
 from relevo.claude_code.transcript.subagents import SUBAGENT_TOOLS

@@ -59,7 +59,6 @@ class Conversation:
             self._on_row(row)
         self.messages.end_turn()
         self.messages.keep_latest()
-        self.requests.end()
 
     @property
     def interrupted_call(self) -> ToolUse | None:
@@ -86,6 +85,8 @@ class Conversation:
             self._on_user(row)
         elif row.kind == "attachment":
             self._on_attachment(row)
+        elif row.kind == "queue-operation":
+            self.requests.on_queued(row.text("content"), self.timeline.position)
         elif row.text("subtype") == "compact_boundary":
             self.compacted_to = as_count(as_object(row.fields.get("compactMetadata")).get("postTokens"))
             self.api_error = ""

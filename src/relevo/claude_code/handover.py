@@ -160,7 +160,7 @@ class Handover:
 
     def _open_work(self) -> Iterator[Entry]:
         for item in self.summary.discarded:
-            yield Entry("refuted conclusion", _label("Discarded", item.key), item.reason, ESSENTIAL)
+            yield Entry("refuted conclusion", _label("Discarded", item.key), f"{item.text} ({item.reason})", ESSENTIAL)
         changed = self._changed
         if len(changed) > _MAX_FILE_LINES:
             text = f"changed since they were seen: {_listing([item.key for item in changed])}"

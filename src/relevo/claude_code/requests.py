@@ -11,12 +11,11 @@ A reply that means nothing by itself, such as "yes", keeps the agent's message t
 """
 
 import re
-from collections import deque
 from dataclasses import dataclass
 from typing import Literal
 
 from relevo.claude_code.staleness.messages import Remark
-from relevo.claude_code.transcript.rows import Json, Row, ToolResult, ToolUse, as_object, as_objects, as_text, texts_in
+from relevo.claude_code.transcript.rows import Json, ToolResult, ToolUse, as_object, as_objects, as_text, texts_in
 
 Kind = Literal["Request", "Refusal", "Answer", "Approved plan"]
 
@@ -89,7 +88,6 @@ class Requests:
     def __init__(self) -> None:
         self.first: Request | None = None
         self._all: dict[object, Request] = {}
-        self._queue: deque[tuple[object, int]] = deque()
 
     def all(self) -> list[Request]:
         return sorted(self._all.values(), key=lambda request: request.position)
@@ -106,24 +104,10 @@ class Requests:
             self._add("Request", position, text, replies_to=_question(text, previous), images=images)
         return bool(text or images)
 
-    def on_queue_operation(self, row: Row, position: int) -> None:
-        """Some versions note a message that was typed in mid-turn only as it enters and leaves their queue."""
-        operation = row.text("operation")
-        if operation == "enqueue":
-            self._queue.append((row.fields.get("content"), position))
-        elif operation == "popAll":  # The user took them back.
-            self._queue.clear()
-        elif operation in ("dequeue", "remove") and self._queue:
-            named = (each for each in self._queue if each[0] == row.fields.get("content"))
-            entry = next(named, self._queue[0]) if operation == "remove" else self._queue[0]
-            self._queue.remove(entry)
-            if operation == "remove":  # One that is dequeued becomes a prompt.
-                self._on_queued(entry[0], position)
-
-    def end(self) -> None:
-        """Keeps the messages that were still waiting when the session ended."""
-        while self._queue:
-            self._on_queued(*self._queue.popleft())
+    def on_queued(self, text: str, position: int) -> None:
+        """For a message as it was typed, where a slash command has no tags yet."""
+        if not (text.startswith("/") and _LOCAL_COMMAND.match(text)):
+            self.on_prompt(text, position)
 
     def on_result(self, use: ToolUse, result: ToolResult, position: int) -> None:
         if result.failed:
@@ -138,11 +122,6 @@ class Requests:
             shown = "".join(_PLAN_IN_RESULT.findall(result.text))
             if plan := as_text(result.details.get("plan")) or shown or as_text(use.arguments.get("plan")):
                 self._add("Approved plan", position, plan)
-
-    def _on_queued(self, content: object, position: int) -> None:
-        text = as_text(content)
-        if not (text.startswith("/") and _LOCAL_COMMAND.match(text)):
-            self.on_prompt(content, position)
 
     def _add(
         self, kind: Kind, position: int, text: str, subject: str = "", replies_to: Remark | None = None, images: int = 0

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from relevo.claude_code.transcript.disk import list_files, open_regular
+from relevo.claude_code.transcript.queue import Queue
 from relevo.claude_code.transcript.rows import Row, as_text, parse_object, texts_in
 
 MAX_TRANSCRIPT_BYTES = 2**30
@@ -80,6 +81,7 @@ class Transcript:
         self._message_of_call: dict[str, str] = {}
         self._last_turn: Node | None = None
         self._has_links = False
+        self._queue = Queue()
         self._first_prompt_under: dict[Node, Node] = {}
         """For each record that is no turn, such as one of progress, the first prompt that is linked to it."""
         with open_regular(path, MAX_TRANSCRIPT_BYTES) as file:
@@ -90,6 +92,7 @@ class Transcript:
                     self._index(Row(fields, offset))
                 elif line.strip():
                     self.bad_lines += 1
+        self._queue.end(self._last_turn.offset if self._last_turn else -1)
 
     @property
     def has_main_chain(self) -> bool:
@@ -128,8 +131,11 @@ class Transcript:
                     if not uuid or uuid not in seen:
                         seen.add(uuid)
                         yield row
+                        for text in self._queue.typed_after.get(node.offset, ()):
+                            yield Row({"type": "queue-operation", "content": text}, node.offset)
 
     def _index(self, row: Row) -> None:
+        self._queue.on_row(row, self._last_turn.offset if self._last_turn else -1)
         if row.kind == "custom-title":
             self.name = row.text("customTitle")
         elif row.kind == "queue-operation" and row.text("operation") == "enqueue":
