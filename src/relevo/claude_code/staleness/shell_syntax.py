@@ -12,6 +12,8 @@ from typing import Self
 
 _MAX_COMMAND_CHARS = 100_000
 _MAX_TOKENS = 2000
+_MAX_WORD_CHARS = 500
+"""`shlex` is slow, and a longer word is a program or a message."""
 _TOKEN = re.compile(
     r"""(?P<space>(?:[ \t]|\\\n)++|\#[^\n]*+)
     |(?P<redirect>(?:\d|&)?(?:>>|>&|>\||>|<<<|<<-?|<))
@@ -22,8 +24,8 @@ _TOKEN = re.compile(
 _HERE_DOCUMENT = re.compile(r"(?<!<)<<-? ?['\"\\]?(\w++)['\"]?[^\n]*+\n")
 _LITERAL = re.compile(r"""'[^']*+'|\\.|"(?:[^"\\$`]|\\[^$`\n]|\$(?=["|)]))*+\"""", re.DOTALL)
 _PLAIN = re.compile(r"[\w./,:=+@%-]+")
-_SINGLE_QUOTED = re.compile(r"'[^']*'")
-_BRACES = re.compile(r"([^{}'\"\\$]*)\{([^{}'\"\\$]*,[^{}'\"\\$]*)\}([^{}'\"\\$]*)")
+_SIMPLY_QUOTED = re.compile(r"""'[^']*'|"[^"\\$`]*\"""")
+_BRACES = re.compile(r"([^{}'\"\\$]*)\{([^{}'\"\\$,]*,[^{}'\"\\$]*)\}([^{}'\"\\$]*)")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _KEYWORDS = ("if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done", "case", "{", "}", "!")
 
@@ -39,10 +41,10 @@ class Word(str):
     def parse(cls, source: str) -> Self:
         if _PLAIN.fullmatch(source):
             return cls(source)
-        if _SINGLE_QUOTED.fullmatch(source):
+        if _SIMPLY_QUOTED.fullmatch(source):
             return cls(source[1:-1])
         bare = _LITERAL.sub("", source)
-        if re.search(r"""[$`"]|\{.*\}|^~[^/]""", bare):
+        if len(source) > _MAX_WORD_CHARS or re.search(r"""[$`"]|\{.*\}|^~[^/]""", bare):
             word = cls(source)
             word.is_known = False
             return word
@@ -127,7 +129,7 @@ def _on_word(script: Script, source: str) -> None:
     words = script.pipelines[-1].stages[-1]
     if not words and source in _KEYWORDS:
         script.is_straight = False
-    elif braces := "{" in source and _BRACES.fullmatch(source):
+    elif braces := len(source) <= _MAX_WORD_CHARS and _BRACES.fullmatch(source):
         words += [Word.parse(braces[1] + choice + braces[3]) for choice in braces[2].split(",")]
     elif words or not (_ASSIGNMENT.match(source) or source in ("sudo", "command")):
         words.append(Word.parse(source))
