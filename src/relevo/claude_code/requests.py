@@ -11,6 +11,7 @@ A reply that means nothing by itself, such as "yes", keeps the agent's message t
 """
 
 import re
+from collections import deque
 from dataclasses import dataclass
 from typing import Literal
 
@@ -25,6 +26,8 @@ CONTINUED = "  ... "
 """How each further line of a long entry in a hand-over begins."""
 
 _MAX_CHARS = 20_000
+_MAX_QUESTIONS = 1000
+"""As many as the longest hand-over could show."""
 _MAX_BARE_WORDS = 3
 _MAX_BARE_CHARS = 40
 _MAX_SUBJECT_CHARS = 100
@@ -88,6 +91,7 @@ class Requests:
     def __init__(self) -> None:
         self.first: Request | None = None
         self._all: dict[object, Request] = {}
+        self._replies: deque[Request] = deque()
 
     def all(self) -> list[Request]:
         return sorted(self._all.values(), key=lambda request: request.position)
@@ -130,9 +134,13 @@ class Requests:
             half = _MAX_CHARS // 2
             text = f"{text[:half]} [{len(text) - _MAX_CHARS:,} characters not shown] {text[-half:]}"
         request = Request(kind, position, text.encode(errors="surrogatepass"), subject, replies_to, images)
-        key = (kind, request.data, subject, replies_to)
+        key = (kind, request.data, subject, position if replies_to else 0)
         self._all.pop(key, None)
         self._all[key] = request
+        if replies_to:
+            self._replies.append(request)
+            if len(self._replies) > _MAX_QUESTIONS:
+                self._replies.popleft().replies_to = None
         if kind == "Request" and text:
             self.first = self.first or request
 

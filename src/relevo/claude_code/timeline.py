@@ -45,7 +45,7 @@ class Timeline:
         self.position += 1
         if row.text("subtype") == "compact_boundary":
             self.cuts, self._candidates, self._end = [], [], None
-        if row.kind not in ("user", "assistant") or len(self.cuts) >= _MAX_CUTS or row.offset > MAX_REWIND_BYTES:
+        if len(self.cuts) >= _MAX_CUTS or row.offset > MAX_REWIND_BYTES or row.kind not in ("user", "assistant"):
             return
         message = as_text(row.message.get("id"))
         is_new_message = row.kind == "assistant" and (not message or message != self._last_message)
