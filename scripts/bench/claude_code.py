@@ -102,7 +102,8 @@ def shell_reads(session: Session) -> None:
     lines = path.read_text(encoding="utf-8").splitlines()
     numbers = sorted(session.random.sample(range(len(lines)), 30))
     found = "\n".join(f"{path.name}:{number + 1}:{lines[number]}" for number in numbers)
-    session.call("Grep", {"pattern": "total", "output_mode": "content"}, found, {"content": found})
+    search = {"pattern": f"total|{session.lines}", "output_mode": "content"}  # The same search would replace the last.
+    session.call("Grep", search, found, {"content": found})
     first = session.random.randint(1, 70)
     shown = "\n".join(lines[first - 1 : first + 19])
     command = f"cd {session.project} && sed -n '{first},{first + 19}p' {path.name} && rm -rf build"

@@ -226,3 +226,12 @@ def test_the_text_fits_in_one_argument_of_a_command(chat):
         chat.user(f"{number} " + "😀😀😀😀 " * 2000)
     text = chat.check(lines=1000).summary.text
     assert len(text.encode()) < 2**17 and "Not shown:" in text
+
+
+def test_plans_and_todos_lose_vanished_values_but_not_a_count_of_other_things(chat):
+    chat.read("pay.py", "TIMEOUT = 30\n")
+    chat.call("ExitPlanMode", details={"plan": "1. Add 30 tests\n2. Wait 30 seconds\n3. Allow 30 timeouts"})
+    chat.call("TodoWrite", todos=[{"content": "Fix TIMEOUT = 30 in pay.py", "status": "pending"}])
+    chat.put("pay.py", "TIMEOUT = 60\n")
+    text = chat.check().summary.text
+    assert all(part in text for part in ("30 tests", "[withheld] seconds", "[withheld] timeouts", "Fix [withheld] in"))

@@ -101,3 +101,24 @@ def test_the_clis_note_of_a_change_clears_the_lines_that_it_shows(chat):
     assert chat.check().unchanged == ["a.py"]
     chat.put("a.py", "if a:\n\tb = 1\nc = 2\n")
     assert chat.check().changed == ["a.py"]
+
+
+@pytest.mark.parametrize("first", [(1, None), (5, 16)])
+@pytest.mark.parametrize("deleted", [1, 6, 13])
+def test_a_changed_line_does_not_show_a_deletion_beside_it(chat, first, deleted):
+    lines = OLD.splitlines(keepends=True)
+    now = "".join([*lines[:6], "price_7 = 75\n", *lines[7 + deleted :]])
+    chat.read("a.py", OLD, *first)
+    chat.put("a.py", now)
+    chat.bash("grep -n price_7 a.py", "7:price_7 = 75")
+    assert chat.check().changed == ["a.py"]
+    chat.read("a.py", now, 7, 2)
+    assert chat.check().changed == []
+
+
+def test_an_outdated_remark_is_counted(chat):
+    chat.read("a.py", OLD)
+    chat.say("It costs 700.")
+    chat.user("I pulled")
+    chat.read("a.py", NEW)
+    assert "Withheld: 1 remark" in chat.check().summary.text

@@ -56,8 +56,9 @@ def test_it_goes_back_past_each_read_that_a_later_edit_outdated(chat, valid):
     assert cut(chat) == valid
 
 
-def test_it_goes_back_past_other_output_that_quotes_the_changed_file(chat, valid):
-    chat.bash("git grep TTL", "auth.py:TOKEN_TTL = 30")
+@pytest.mark.parametrize("name", ["auth.py:", ""])
+def test_it_goes_back_past_other_output_that_quotes_the_changed_file(chat, valid, name):
+    chat.bash("git grep TTL", f"{name}TOKEN_TTL = 30")
     go_stale(chat)
     assert cut(chat) == valid
 
@@ -108,3 +109,21 @@ def test_the_fork_is_told_what_came_after_unless_the_cut_has_gone_stale(chat, va
     chat.put("good.py", "other\n")
     with pytest.raises(InputError, match="not valid now"):
         told()
+
+
+@pytest.mark.parametrize("first", [(1, None), (1, 2)])
+@pytest.mark.parametrize("again", [(1, None), (1, 2)])
+def test_it_goes_back_past_a_read_that_a_reread_superseded(chat, valid, first, again):
+    chat.read("pay.py", "WAIT = 10\nb\nc\n", *first)
+    chat.read("pay.py", "WAIT = 20\nb\nc\n", *again)
+    go_stale(chat)
+    assert cut(chat) == valid
+
+
+@pytest.mark.parametrize("later", [0, 13])
+def test_it_goes_back_past_a_withheld_remark(chat, valid, later):
+    for text in ["Tokens last 30 seconds.", *["Well."] * later]:
+        chat.say(text)
+        chat.user("Go on")
+    go_stale(chat)
+    assert cut(chat) == valid

@@ -102,7 +102,7 @@ def test_the_lines_that_a_command_printed_are_compared(shop, command, seen, unse
 def test_output_that_cannot_be_attributed_is_not_compared(shop, command):
     run(shop, command)
     check = shop.check()
-    assert (check.changed, check.unchanged, check.not_verified) == ([], [], NOT_VERIFIED)
+    assert (check.changed, check.unchanged, check.not_verified[:1]) == ([], [], NOT_VERIFIED)
 
 
 def test_a_part_of_the_agents_own_log_is_not_compared(shop):
@@ -204,3 +204,68 @@ def test_a_moved_file_is_followed_through_later_edits(known):
     assert known.check().changed == []
     (known.project / "d/a.py").unlink()
     assert known.check().changed == ["d/a.py"]
+
+
+@pytest.mark.parametrize("again", ["&& cat a.py", "&& grep -n omega a.py", "; sed -n 1,5p a.py"])
+def test_a_read_after_an_edit_in_the_same_call_is_a_reread(shop, again):
+    shop.read("a.py", A)
+    run(shop, f"sed -i.bak 's/alpha 3/omega 3/' a.py {again}")
+    assert shop.check().unchanged == ["a.py"]
+    run(shop, "cat a.py && sed -i.bak s/omega/psi/ a.py")
+    assert shop.check().changed == ["a.py"]
+
+
+@pytest.mark.parametrize(
+    ("command", "is_compared"),
+    [
+        ("cat a.py 2>/dev/null || echo none", True),
+        ("head -3 a.py || true", True),
+        ("cat > a.py <<'EOF'\nit's $1\nEOF", True),
+        ("cat <<EOF > a.py\none\nEOF\ncat > b.py <<EOF\ntwo\nEOF", True),
+        ("cat > a.py <<EOF\n$PWD\nEOF", False),
+        ("cat >> a.py <<'EOF'\none\nEOF", False),
+        ("echo one > a.py", False),
+        ("ls && cat a.py", False),
+        ("cat a.py; false", False),
+        ("cat sub/b-1-c.py a.py | cut -c1-9", False),
+    ],
+)
+def test_a_file_that_a_command_showed_or_wrote_is_compared_or_else_named(shop, command, is_compared):
+    run(shop, command)
+    assert shop.check().changed == []
+    shop.put("a.py", "other\n")
+    check = shop.check()
+    is_named = any(line.startswith("a.py: ") for line in check.not_verified)
+    assert (check.changed == ["a.py"], is_named) == (is_compared, not is_compared)
+
+
+def test_a_file_that_was_certainly_shown_must_still_be_there(shop):
+    run(shop, "ls && cat a.py")
+    (shop.project / "a.py").unlink()
+    assert shop.check().changed == ["a.py"]
+
+
+@pytest.mark.parametrize("search", ["grep -n stop t.py", "grep stop t.py"])
+def test_each_of_two_equal_lines_is_compared(shop, search):
+    shop.put("t.py", "a\nstop\nb\nstop\nc\nstop\n")
+    run(shop, search)
+    shop.edit("t.py", "a\nstop", "a\ngo")
+    assert shop.check().changed == []
+    shop.put("t.py", "a\ngo\nb\nhalt\nc\nstop\n")
+    assert shop.check().changed == ["t.py"]
+
+
+@pytest.mark.parametrize("line", [1, 3])
+@pytest.mark.parametrize(
+    ("again", "is_changed"),
+    [("Grep", False), ("grep -n RETRIES t.py", False), ("head -3 t.py", False), ("grep -n OTHER t.py", True)],
+)
+def test_a_deleted_match_is_cleared_by_the_same_search_or_a_read_of_its_place(shop, line, again, is_changed):
+    def search(content):
+        shop.call("Grep", content, {"content": content}, output_mode="content", pattern="RETRIES", path="t.py")
+
+    shop.put("t.py", "a\nb\n" * (line // 2) + "RETRIES = 3\n\nc\nd\n")
+    search(f"{line}:RETRIES = 3") if again == "Grep" else run(shop, "grep -n RETRIES t.py")
+    run(shop, "sed -i.bak /RETRIES/d t.py")
+    search("") if again == "Grep" else run(shop, again)
+    assert bool(shop.check().changed) == is_changed

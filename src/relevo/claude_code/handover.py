@@ -11,7 +11,7 @@ from relevo.claude_code.importer import ImportedSession
 from relevo.claude_code.layout import ESSENTIAL, GOAL, OPTIONAL, WANTED, Entry, fit, is_firm_rule
 from relevo.claude_code.requests import REWOUND, Request
 from relevo.claude_code.saved_session import SavedSession
-from relevo.claude_code.staleness.messages import Remark
+from relevo.claude_code.staleness.messages import GAP, Remark
 from relevo.schemas.outcome import Outcome
 from relevo.schemas.summary import Pending, Summary
 from relevo.schemas.text import count, encodable, listed, one_line
@@ -37,7 +37,7 @@ class Handover:
         self._imported = imported
         self._conversation = saved.conversation
         todos = enumerate(saved.conversation.todos.open(), 1)
-        self._todos = [Pending(key=f"todo {number}", text=encodable(text)) for number, text in todos]
+        self._todos = [Pending(key=f"todo {number}", text=self._todo(text)) for number, text in todos]
         self._subagents = list(map(_as_pending, imported.unfinished))
         self._changed = [
             Pending(key=encodable(file.name), text=f"changed since it was seen: {file.why}") for file in saved.changed
@@ -62,6 +62,10 @@ class Handover:
             *self._open_work(),
         ]
         return "\n".join(fit([entry for entry in entries if entry], list(self._closing()), lines, left_out))
+
+    def _todo(self, text: str) -> str:
+        blanked = self._imported.blank_out(text)
+        return encodable(blanked.replace("\n", " ") if GAP in blanked else text)
 
     def _opening(self, after: int) -> Entry | None:
         first = self._conversation.requests.first

@@ -187,7 +187,7 @@ class ImportedSession:
                 self.said_at[key] = remark.position
             if safe[remark]:
                 agent.suppose(key, remark.only(safe[remark]), because=[])
-                self.withheld += Counter(sentence=len(stale))
+                self.withheld += Counter(sentence=len(stale | remark.outdated))
                 key += ", the rest"
             else:
                 self.withheld["remark"] += 1
@@ -209,6 +209,8 @@ class ImportedSession:
                     sentences -= wrong
             if sentences:
                 standing[remark] = sentences
+            elif remark.outdated:
+                self.withheld["remark"] += 1
         return standing
 
     def _free_name(self, description: str) -> str:

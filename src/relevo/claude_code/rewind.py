@@ -1,8 +1,9 @@
 """Finds the last point at which a session held nothing stale or refuted.
 
-The cut comes before the first sight of a changed file, the launch of a subagent that saw one, any other output that
-quotes one, and the first mention of a refuted conclusion. It must not keep a read that the agent's own later edit has
-outdated, so it moves back past such reads too. Last, what it keeps is compared with the disk as a session of its own.
+The cut comes before the first sight of a file that has changed, even if the agent has read it again since. It comes
+before the launch of a subagent that saw a changed file, any other output that quotes one, any remark that a hand-over
+would withhold, and the first mention of a refuted conclusion. It must not part a read from the agent's own later edit,
+so it moves back past such reads too. Last, what it keeps is compared with the disk as a session of its own.
 """
 
 import json
@@ -12,6 +13,7 @@ from itertools import islice
 from relevo.claude_code.conversation import Conversation
 from relevo.claude_code.importer import ImportedSession
 from relevo.claude_code.saved_session import SavedSession
+from relevo.claude_code.staleness.compare import FileComparison
 from relevo.claude_code.staleness.messages import Change, Remark
 from relevo.claude_code.timeline import Cut, Timeline
 from relevo.claude_code.transcript.reader import History
@@ -37,7 +39,7 @@ def find_cut(
     # Past a broken link, the CLI's history is not the one that was checked.
     if imported.unmatched or transcript.broken_links or not (saved.is_whole and saved.project.exists):
         return None
-    stale = [timeline.first_seen.get(file.path, 0) for file in saved.changed]
+    stale = _stale_positions(saved.conversation, saved.files, imported)
     stale += [timeline.launched_at.get(call, 0) for call in imported.stale_launches]
     cut = _last_cut(timeline, min([*stale, (latest or timeline.position) + 1]))
     if cut is None or not imported.has_every_change:
@@ -49,11 +51,19 @@ def find_cut(
             break
         kept = Conversation(islice(history.rows(), cut.position))
         files = list(saved.project.compare(kept.observations.files))
-        stale = [kept.timeline.first_seen.get(file.path, 0) for file in files if file.status == "changed"]
+        stale = _stale_positions(kept, files, imported)
         if not stale:
             return cut if any(file.status == "same" for file in files) else None
         cut = _last_cut(timeline, min(stale))
     return None
+
+
+def _stale_positions(conversation: Conversation, files: list[FileComparison], imported: ImportedSession) -> list[int]:
+    """Where the agent first saw each file that has changed, and made each remark that is withheld."""
+    paths = {file.path for file in files if file.status == "changed" or file.is_superseded}
+    positions = [conversation.timeline.first_seen.get(path, 0) for path in paths | conversation.observations.superseded]
+    remarks = conversation.messages.remarks
+    return positions + [remark.position for remark in remarks if imported.safe_sentences(remark) != remark.everything]
 
 
 def _last_cut(timeline: Timeline, before: int) -> Cut | None:
@@ -79,8 +89,15 @@ def _count_clean(rows: Iterable[Row], changes: Sequence[Change], refuted: Sequen
         outputs = [result.text + json.dumps(uses[result.id].arguments) for result in row.results() if result.id in uses]
         if any(change.removed.is_quoted_by(text) for change in changes for text in prose):
             break
+        said = [Remark(text) for text in row.texts if row.kind == "assistant"]
+        if any(remark.repeating(change.removed) for remark in said for change in changes):
+            break
         # Other files share lines with a changed one, so an output must also name it, as a search does.
         if any(change.name in text and change.removed.is_quoted_by(text) for change in changes for text in outputs):
+            break
+        # A shell command may print a file without naming it.
+        printed = [result.text for result in row.results() if result.id in uses and uses[result.id].tool == "Bash"]
+        if any(change.removed.is_quoted_by(text) for change in changes for text in printed):
             break
         clean += 1
     return clean

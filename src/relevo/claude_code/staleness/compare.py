@@ -28,6 +28,8 @@ class FileComparison(NamedTuple):
     why: str = ""
     vanished: bytes = b""
     """The words that the agent saw in it, and has since seen go. One stands on each line."""
+    is_superseded: bool = False
+    """The agent saw lines of it that a later read showed to have changed."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Project:
             return _unreadable(file, error)
         if file.view.presence == "removed":
             return file._replace(status="changed", why="the agent removed it, and it is back")
-        if file.view.whole is None and not file.view.steps:
+        if file.view.whole is None and not file.view.steps and not file.view.has_unknown_lines:
             return file._replace(status="unknown", why="the transcript does not hold its contents")
         superseded = file.view.superseded(data)
         if superseded is None:
@@ -88,7 +90,9 @@ class Project:
         superseded += file.view.former
         if superseded:
             words = set(_WORD.findall(b"\n".join(superseded))).difference(_WORD.findall(data))
-            file = file._replace(vanished=b"\n".join(sorted(words)))
+            file = file._replace(vanished=b"\n".join(sorted(words)), is_superseded=True)
+        if file.view.whole is None and file.view.has_unknown_lines:
+            return file._replace(status="unknown", why="what a shell command showed or wrote of it is unclear")
         kept = len(within_budget(file.view.steps))
         if file.view.whole is None and kept < len(file.view.steps):
             return file._replace(status="unknown", why=f"only its latest {kept:,} slices and edits were compared")

@@ -26,6 +26,8 @@ class Excerpt(NamedTuple):
     is_trimmed: bool = True
     """White space may be missing at the start too."""
     is_whole: bool = False
+    spare: int = 0
+    """How many more lines were asked for."""
 
 
 class Shown(NamedTuple):
@@ -34,6 +36,8 @@ class Shown(NamedTuple):
     excerpts: list[Excerpt]
     is_complete: bool = True
     """False if it showed something else too."""
+    search: str = ""
+    """Names the search, if these are all of its matches and nothing else."""
 
 
 NOT_ATTRIBUTED = Shown([], is_complete=False)

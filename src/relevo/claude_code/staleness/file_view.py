@@ -52,6 +52,8 @@ class FileView:
     """Whether the agent expects to find the file."""
     former: tuple[bytes, ...] = ()
     """What it once saw in the file, and had seen changed by the time of an edit."""
+    has_unknown_lines: bool = False
+    """A shell command showed or wrote some of it, and what that was cannot be told."""
     other_path: str = ""
     """Where it is instead, if the agent's `mv` took its last word the other way: as a folder, or as a new name."""
 
@@ -66,6 +68,31 @@ class FileView:
         )
         if is_news:
             self.steps.append(piece)
+
+    def drop_matches(self, search: str, found: Iterable[Slice]) -> list[bytes]:
+        """Drops what a search found before and now does not, and returns it. Lines that the agent edited stay."""
+        copies = {piece.text: len(piece.twins) for piece in found}
+        kept: list[Step] = []
+        dropped, replaced = [], list[bytes]()
+        for step in reversed(self.steps):
+            if isinstance(step, Edit):
+                replaced.append(step.old)
+            elif step.search == search and copies.get(step.text, -1) < len(step.twins):
+                is_edited = any(old in step.text or step.text.strip() in old for old in replaced)
+                if not is_edited:
+                    dropped.append(step.text)
+                    continue
+            kept.append(step)
+        self.steps = kept[::-1]
+        return dropped
+
+    def is_superseded_by(self, later: "FileView") -> bool:
+        """Whether a later whole read shows that some of what the agent saw is no longer so."""
+        if self.former or later.whole is None:
+            return bool(self.former)
+        if self.whole is not None:
+            return _trim(self.whole) != _trim(later.whole)
+        return self.superseded(later.whole) != []
 
     def edit(self, edits: Iterable[Edit], original: bytes | None) -> None:
         """Follows the agent's own edits of a file that held `original`, if the CLI noted that."""

@@ -32,6 +32,11 @@ _QUANTITY = re.compile(
     r"|hundred|thousand|million|seconds|minutes?|hours?|days?|weeks?)\b",
     re.IGNORECASE,
 )
+_COUNTED = re.compile(
+    r" (?!(?:\w*seconds|secs|mins|minutes|hours|days|weeks|months|years|\w*bytes|times|\w*tries|attempts"
+    r"|this|plus|unless|across|always)\b)[a-z]{3,}s\b"
+)
+"""What follows a number that counts things, and is no measure."""
 _REFERS_BACK = re.compile(
     r"\W*(?:it|its|they|this|that|these|those|so|thus|hence|therefore|which|because|as a result|in other words)\b",
     re.IGNORECASE,
@@ -67,14 +72,22 @@ class RemovedText:
         """Whether a text quotes a line that is gone, or uses a name, a number or a vanished word from one."""
         return any(map(self._is_distinctive, words & self._words)) or self.is_quoted_by(text)
 
-    def blank_out(self, text: str) -> str:
-        """`text` without the lines, names and numbers that have vanished."""
+    def blank_out(self, text: str, name: str) -> str:
+        """A sentence without the lines, names and numbers that have vanished from the file `name`.
+
+        A count of other things, such as "30 tests", stays in a sentence that is not on the subject of the change.
+        """
+        if self._words.isdisjoint(_WORD.findall(text)) and not self.is_quoted_by(text):
+            return text
+        is_related = name in text or not all(stem.isdigit() for stem in self.stems & _stems(text))
         for line in self._quotes:
             text = text.replace(line, GAP)
         numbering = {match.end() - 2 for match in _LIST_NUMBER.finditer(text)}
 
         def blank(match: re.Match[str]) -> str:
             word = match[0]
+            if word.isdigit() and not is_related and _COUNTED.match(text, match.end()):
+                return word
             is_value = word in self._words and _NAME_OR_NUMBER.search(word) and match.end() not in numbering
             return GAP if is_value and not self._remains(word) else word
 
@@ -277,10 +290,9 @@ def blank_out(text: str, changes: Iterable[Change], refuted: Iterable[str]) -> s
     sentences = split_sentences(text)
     for conclusion in refuted:
         sentences = [GAP if Remark(sentence).says(conclusion) else sentence for sentence in sentences]
-    text = "\n".join(sentences)
     for change in changes:
-        text = change.removed.blank_out(text)
-    return text
+        sentences = [change.removed.blank_out(sentence, change.name) for sentence in sentences]
+    return "\n".join(sentences)
 
 
 def _words(text: str) -> frozenset[str]:

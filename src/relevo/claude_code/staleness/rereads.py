@@ -2,7 +2,8 @@
 
 The pieces are taken from the latest to the earliest, and each marks the lines of today's file that it shows. A piece
 that no longer occurs is lined up with the file, and is forgiven if each difference lies in lines that are marked by
-then. So a re-read that covers only some of the changed lines clears nothing.
+then. So a re-read that covers only some of the changed lines clears nothing. A deletion shows only in the lines on
+both sides of it. The end of the file counts as one more line, which a search never shows.
 
 A piece is lined up by those of its lines that occur once in the file. That cannot place a changed line at its edge.
 Such a line is looked for by its words, and failing that, by its old number.
@@ -48,9 +49,10 @@ class Rereads:
                 return False
         if whole is None:
             return True
-        hunks = self._hunks(whole.removesuffix(b"\n").split(b"\n"), 0, len(self._lines))
+        old = whole.removesuffix(b"\n").split(b"\n")
+        hunks = self._hunks(old, 0, len(self._lines))
         last = len(self._lines) - 1  # With no hunks, only the final newline differs.
-        return all(self._has_seen(start, end) for _, _, start, end in hunks or [(0, 0, last, last + 1)])
+        return all(self._has_seen(old[a:b], start, end) for a, b, start, end in hunks or [(0, 0, last, last + 1)])
 
     @cached_property
     def _squeezed(self) -> list[bytes]:
@@ -87,16 +89,30 @@ class Rereads:
             return
         rarest = min(range(len(lines)), key=lambda index: len(self._places.get(lines[index], ())))
         starts = [place - rarest for place in self._places.get(lines[rarest], ())]
-        self._work += len(lines) * len(starts)
+        self._work += (len(lines) + len(origin.twins)) * len(starts)
+        if self._work > _MAX_WORK:
+            return
         starts = [start for start in starts if start >= 0 and self._squeezed[start : start + len(lines)] == lines]
         if len(starts) == 1 or (starts and origin.line):
-            start = min(starts, key=lambda each: abs(each - self._old_place(origin)))
-            self._seen.update(range(start, start + len(lines)))
+            for line in (origin.line, *origin.twins):
+                place = self._old_place(origin._replace(line=line))
+                start = min((abs(each - place), each) for each in starts)[1]
+                self._mark_window(start, start + len(lines), place, origin.spare)
+
+    def _mark_window(self, start: int, end: int, place: int, spare: int) -> None:
+        """Marks some lines, and the empty ones around them that a read from `place` covered too."""
+        while spare and start > max(0, place) and not self._squeezed[start - 1]:
+            start, spare = start - 1, spare - 1
+        while spare and end <= len(self._lines) and not any(self._squeezed[end : end + 1]):
+            end, spare = end + 1, spare - 1
+        self._seen.update(range(start, end))
 
     def _forgives_piece(self, piece: bytes, origin: Origin) -> bool:
         if not self._seen or self._work > _MAX_WORK:
             return False
         old = _lines_of(piece)
+        if origin.twins:
+            return all(self._accounts_for(_squeeze(old), line) for line in (origin.line, *origin.twins))
         anchors = [
             (self._places[line][0], index)
             for index, line in enumerate(_squeeze(old))
@@ -112,20 +128,27 @@ class Rereads:
             old[-1] = self._lines[end - 1]
         for old_start, old_end, new_start, new_end in self._hunks(old, start, end):
             is_at_edge = old_start == 0 or old_end == len(old)
-            if self._has_seen(new_start, new_end) or (is_at_edge and old_start == old_end):
+            if self._has_seen(old[old_start:old_end], new_start, new_end) or (is_at_edge and old_start == old_end):
                 continue
             if not is_at_edge or not self._has_seen_successors(old[old_start:old_end], origin, old_start):
                 return False
         self._seen.update(range(first, last + 1))
         return True
 
+    def _accounts_for(self, old: list[bytes], line: int) -> bool:
+        """Only its number tells one of several equal pieces: it must still be there, or that place be read again."""
+        start, end = line - 1, line - 1 + len(old)
+        return line > 0 and (self._squeezed[start:end] == old or self._seen.issuperset(range(start, end)))
+
     def _has_seen_successors(self, old: list[bytes], origin: Origin, offset: int) -> bool:
         """For lines that cannot be lined up: whether the agent saw each one's look-alike, or else its old place."""
+        taken: set[int] = set()  # One line succeeds only one.
         for place, line in enumerate(old, self._old_place(origin) + offset):
-            alike = self._look_alikes(line)
+            alike = [each for each in self._look_alikes(line) if each not in taken]
+            taken.update(alike[:1])
             is_seen = bool(alike) and self._seen.issuperset(alike)
             if not is_seen and len(alike) != 1:
-                is_seen = origin.line != 0 and min(place, len(self._lines) - 1) in self._seen
+                is_seen = origin.line != 0 and min(place, len(self._lines)) in self._seen
             if not is_seen and (line.strip() or len(old) == 1):
                 return False
         return True
@@ -138,9 +161,14 @@ class Rereads:
         most = max(shared.values(), default=0)
         return [place for place, number in shared.items() if number == most >= _MIN_LIKENESS * len(words)]
 
-    def _has_seen(self, start: int, end: int) -> bool:
-        if start == end:  # Lines were deleted here, which shows in the lines on both sides.
-            return self._seen.issuperset(range(max(0, start - 1), min(end + 1, len(self._lines))))
+    def _has_seen(self, old: list[bytes], start: int, end: int) -> bool:
+        """Whether the agent saw what became of `old`."""
+        new = self._lines[start:end]
+        if not new or sum(map(bool, _squeeze(old))) > sum(map(bool, self._squeezed[start:end])):
+            # Lines were deleted, and that may be at either end, unless the line there was only changed.
+            start -= not _starts_alike(old, new)
+            end += not _starts_alike(old[::-1], new[::-1])
+            return self._seen.issuperset(range(max(0, start), end))
         places = range(start, end)
         return self._seen.issuperset([place for place in places if self._squeezed[place]] or places)
 
@@ -161,6 +189,13 @@ def _differences(old: list[bytes], new: list[bytes]) -> Iterator[_Hunk]:
     for tag, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
         if tag != "equal":
             yield old_start, old_end, new_start, new_end
+
+
+def _starts_alike(old: list[bytes], new: list[bytes]) -> bool:
+    """Whether the first new line has more words in common with the first old line than with any other."""
+    words = set(_WORD.findall(b"".join(new[:1])))
+    shared = [len(words.intersection(_WORD.findall(line))) for line in old]
+    return bool(shared) and shared[0] > max(shared[1:], default=0)
 
 
 def _common_length(left: Iterable[bytes], right: Iterable[bytes]) -> int:

@@ -7,6 +7,7 @@ left: which lines, and what stands before each. An unknown program or option giv
 import getopt
 import posixpath
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -59,6 +60,8 @@ class Reading:
     """The program that numbered the lines."""
     names: Literal["", "headers", "each line", "unless one file"] = ""
     has_context: bool = False
+    is_every_match: bool = False
+    """It is one search, with no context and no limit."""
     cut: Literal["", "head", "tail"] = ""
     """The program that counted bytes, and so may have cut a line."""
 
@@ -102,6 +105,14 @@ class Reading:
         return Shown([each for file in files for each in file.excerpts], all(file.is_complete for file in files))
 
     def _of_one_file(self, name: str, text: str) -> Shown:
+        shown = self._excerpts(name, text)
+        if len(shown.excerpts) != 1 or not self.ranges or len(self.ranges) != 1 or self.cut:
+            return shown
+        (first, last), excerpt = self.ranges[0], shown.excerpts[0]
+        asked = self.from_end if self.from_end and last < _END else last - first + 1
+        return shown._replace(excerpts=[excerpt._replace(spare=max(0, asked - excerpt.text.count("\n") - 1))])
+
+    def _excerpts(self, name: str, text: str) -> Shown:
         if self.cut:
             text = text.rpartition("\n")[0] if self.cut == "head" else text.partition("\n")[2]
         if not text.strip():
@@ -163,10 +174,24 @@ def reading_of(pipeline: Pipeline) -> Reading | None:
         for program, *arguments in pipeline.stages:
             if reading.cut or reading.names == "headers":
                 return None
+            reading.is_every_match = False
             _PROGRAMS[program](reading, program, arguments)
     except (_UnknownError, getopt.GetoptError):
         return None
     return reading if reading.names or not reading.is_many else None
+
+
+def opened_by(pipeline: Pipeline) -> list[Word]:
+    """The names that its first command reads, whatever becomes of their lines. A search may name a folder."""
+    program, *arguments = pipeline.stages[0]
+    if pipeline.target or program not in _PROGRAMS:
+        return []
+    reading = Reading([], [(1, _END)])
+    with suppress(_UnknownError, getopt.GetoptError):
+        if pipeline.source:
+            _open(reading, [pipeline.source])
+        _PROGRAMS[program](reading, program, arguments)
+    return [file for file in reading.files if isinstance(file, Word) and not file.is_glob]
 
 
 def _options(arguments: list[Word], short: str, long: list[str]) -> tuple[list[tuple[str, str]], list[str]]:
@@ -286,6 +311,7 @@ def _search(reading: Reading, program: str, arguments: list[Word]) -> None:
     if not is_first:
         return
     reading.has_context = not flags.keys().isdisjoint(_CONTEXT_OPTIONS)
+    reading.is_every_match = not reading.has_context and flags.keys().isdisjoint(("-m", "--max-count"))
     if ("-I" if is_rg else "-h") in flags:
         reading.is_many |= is_recursive
     elif reading.is_many or shows_names:

@@ -21,7 +21,7 @@ _TOKEN = re.compile(
     |(?P<word>(?:'[^']*+'|"(?:\$\([^()]*+\)|[^"\\]|\\.)*+"|\\.|`[^`]*+`|\$\([^()]*+\)|[^\s'"\\`;&|()<>])++)""",
     re.VERBOSE | re.DOTALL,
 )
-_HERE_DOCUMENT = re.compile(r"(?<!<)<<-? ?['\"\\]?(\w++)['\"]?[^\n]*+\n")
+_HERE_DOCUMENT = re.compile(r"(?<!<)<<-? ?(['\"\\]?)(\w++)['\"]?[^\n]*+\n")
 _LITERAL = re.compile(r"""'[^']*+'|\\.|"(?:[^"\\$`]|\\[^$`\n]|\$(?=["|)]))*+\"""", re.DOTALL)
 _PLAIN = re.compile(r"[\w./,:=+@%-]+")
 _SIMPLY_QUOTED = re.compile(r"""'[^']*'|"[^"\\$`]*\"""")
@@ -66,6 +66,9 @@ class Pipeline:
     """The file after `<`."""
     target: Word | None = None
     """The file after `>` or `>>`."""
+    appends: bool = False
+    document: str | None = None
+    """Its here-document, if the shell passes that on as it is."""
 
     def path(self, name: str) -> str | None:
         """Where a name leads, if that is known."""
@@ -90,7 +93,7 @@ class Script:
 def parse_script(command: str, cwd: str | None) -> Script:
     """As much of a command as can be parsed."""
     script = Script([Pipeline(cwd=cwd)], cwd, is_straight=len(command) <= _MAX_COMMAND_CHARS)
-    text = _without_here_documents(command) if script.is_straight else ""
+    text, documents = _split_here_documents(command if script.is_straight else "")
     outer_folders: list[str | None] = []
     position, redirect = 0, ""
     for _ in range(_MAX_TOKENS):
@@ -100,6 +103,8 @@ def parse_script(command: str, cwd: str | None) -> Script:
         position = token.end()
         if token.lastgroup == "redirect":
             redirect = token[0]
+            if redirect == "<<":
+                script.pipelines[-1].document = documents.get(token.start())
         elif token.lastgroup == "operator":
             _on_operator(script, token[0], outer_folders)
         elif token.lastgroup == "word" and redirect:
@@ -115,14 +120,19 @@ def parse_script(command: str, cwd: str | None) -> Script:
     return script
 
 
-def _without_here_documents(text: str) -> str:
-    kept = []
+def _split_here_documents(text: str) -> tuple[str, dict[int, str]]:
+    """The text without them, and each literal one by the place of its `<<` in that."""
+    kept, documents = "", {}
     position = 0
     while opening := _HERE_DOCUMENT.search(text, position):
-        kept.append(text[position : opening.end()])
-        closing = re.compile(rf"^\t*{opening[1]}$", re.MULTILINE).search(text, opening.end())
+        kept += text[position : opening.end()]
+        closing = re.compile(rf"^\t*{opening[2]}$", re.MULTILINE).search(text, opening.end())
+        if closing and closing[0] == opening[2]:
+            body = text[opening.end() : closing.start()]
+            if opening[1] or not re.search(r"[$`\\]", body):
+                documents[len(kept) - len(opening[0])] = body
         position = closing.end() if closing else len(text)
-    return "".join([*kept, text[position:]])
+    return kept + text[position:], documents
 
 
 def _on_word(script: Script, source: str) -> None:
@@ -141,7 +151,9 @@ def _on_redirect(pipeline: Pipeline, redirect: str, word: Word) -> None:
     elif "<" in redirect:
         pipeline.stages[-1].append(Word.parse("$INPUT"))
     elif not redirect.startswith("2"):
-        pipeline.target = word
+        pipeline.target, pipeline.appends = word, redirect.endswith(">>")
+        if redirect.endswith(">&"):
+            pipeline.target = Word(f"/dev/fd/{word}")
 
 
 def _on_operator(script: Script, operator: str, outer_folders: list[str | None]) -> None:

@@ -7,6 +7,7 @@ Any edit may alter any piece before it, which is quadratic work. So the steps ar
 read, and at the end the latest ones are replayed, up to `MAX_PIECE_EDITS`.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -46,6 +47,12 @@ class Slice(NamedTuple):
     """It is whole lines, but an end with no newline may have lost white space."""
     is_exact: bool = True
     """False for a snippet that the CLI may have reformatted. That can clear an alarm, but raises none."""
+    spare: int = 0
+    """How many more lines the read covered: empty ones that were trimmed, or those past the end of the file."""
+    twins: tuple[int, ...] = ()
+    """Where else the same output showed the same text. The file must hold it as often."""
+    search: str = ""
+    """The search that found it, if that showed every match and nothing else."""
 
 
 class Origin(NamedTuple):
@@ -55,6 +62,8 @@ class Origin(NamedTuple):
     line: int = 0
     is_trimmed: bool = False
     is_exact: bool = True
+    spare: int = 0
+    twins: tuple[int, ...] = ()
 
 
 Step = Slice | Edit
@@ -76,12 +85,20 @@ def replay(steps: Iterable[Step]) -> dict[bytes, Origin]:
     pieces: dict[bytes, Origin] = {}
     for order, step in enumerate(steps):
         if isinstance(step, Slice):
-            is_exact = step.is_exact or (step.text in pieces and pieces[step.text].is_exact)
-            pieces[step.text] = Origin(order, step.line, step.is_trimmed, is_exact)
+            line, is_exact, twins = step.line, step.is_exact, step.twins
+            if earlier := pieces.get(step.text):
+                is_exact |= earlier.is_exact
+                if len(earlier.twins) > len(twins):
+                    line, twins = earlier.line, earlier.twins
+            pieces[step.text] = Origin(order, line, step.is_trimmed, is_exact, step.spare, twins)
             continue
         affected = {piece: pieces.pop(piece) for piece in _maybe_affected(pieces, step)}
         is_known = False
         for (piece, origin), edited in zip(affected.items(), _edited(affected, step), strict=True):
+            if origin.twins:
+                if left := _twins_left(piece, edited, origin, step):
+                    pieces[piece] = origin._replace(twins=origin.twins[: left - 1])
+                origin = origin._replace(twins=())
             if origin.is_trimmed and edited != piece and (not step.new or edited != step.apply(piece)):
                 origin = origin._replace(is_trimmed=False)  # It may now end in mid-line.
             pieces[edited] = max(origin, pieces.get(edited, origin))
@@ -101,6 +118,8 @@ def missing_from(text: bytes, pieces: dict[bytes, Origin]) -> set[bytes]:
         starts = dict(zip(lines, accumulate((len(line) + 1 for line in lines), initial=0), strict=False))
 
     def occurs(piece: bytes, origin: Origin) -> bool:
+        if origin.twins:
+            return occurs_in(padded, piece, origin.is_trimmed, 1 + len(origin.twins))
         if origin.is_trimmed and piece.removeprefix(b"\n") in starts:
             return True
         line = max(piece.split(b"\n"), key=len)
@@ -116,12 +135,28 @@ def missing_from(text: bytes, pieces: dict[bytes, Origin]) -> set[bytes]:
     return {piece for piece, origin in pieces.items() if origin.is_exact and not occurs(piece, origin)}
 
 
-def occurs_in(padded: bytes, piece: bytes, is_trimmed: bool) -> bool:
-    """Whether a piece occurs in a text that has a newline at both ends."""
+def occurs_in(padded: bytes, piece: bytes, is_trimmed: bool, times: int = 1) -> bool:
+    """Whether a piece occurs so often in a text that has a newline at both ends."""
     start = padded.find(piece)
-    while is_trimmed and start >= 0 and not _fills_lines(padded, piece, start):
+    while start >= 0:
+        times -= not is_trimmed or _fills_lines(padded, piece, start)
+        if not times:
+            return True
         start = padded.find(piece, max(start + 1, padded.find(b"\n", start)))
-    return start >= 0
+    return False
+
+
+def _twins_left(piece: bytes, edited: bytes, origin: Origin, edit: Edit) -> int:
+    """How many copies of a piece are sure to outlast an edit."""
+    copies = 1 + len(origin.twins)
+    if edited == piece == _without_overlap(piece, edit) and piece.strip() not in edit.old:
+        return copies
+    if edit.original is None:
+        return 0
+    before, after = _padded(edit.original), _padded(edit.against(edit.original).apply(edit.original))
+    lines = re.compile(rb"^[ \t]*%b[ \t]*$" % re.escape(piece.strip()), re.MULTILINE)
+    lost = len(lines.findall(before)) - len(lines.findall(after))
+    return max(0, copies - max(0, lost))
 
 
 def _fills_lines(padded: bytes, piece: bytes, start: int) -> bool:

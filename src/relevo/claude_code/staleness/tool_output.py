@@ -19,11 +19,13 @@ _CUT_OUTPUT = re.compile(r"^\.\.\. \[\d+ (?:lines|characters) truncated\] \.\.\.
 _NOTES = ("\nShell cwd was reset to ", "\n<system-reminder>", "\n\n[Showing results with pagination")
 _NO_OUTPUT = ("(Bash completed with no output)", "No matches found")
 _ERROR = re.compile(
-    r"^(?:cat|nl|head|tail|sed|awk|[eufg]?grep|rg|rm|mv|cp|mkdir|touch|(?:/\S*/)?(?:ba|z)?sh|\(eval\)):(?:\d+:| )"
+    r"^(?:cat|nl|head|tail|sed|awk|[eufg]?grep|rg|rm|mv|cp|mkdir|touch|chmod|(?:/\S*/)?(?:ba|z)?sh|\(eval\)):(?:\d+:| )"
     r"|: (?:No such file or directory|Is a directory|Permission denied)(?: \(os error \d+\))?$",
     re.MULTILINE,
 )
-_SILENT = ("cd", "rm", "mv", "cp", "unlink", "mkdir", "touch", "sleep", "true", "export")
+_CONTEXT = ("-A", "-B", "-C", "context")
+_SILENT = ("cd", "rm", "mv", "cp", "unlink", "mkdir", "touch", "sleep", "true", "export", "chmod")
+_IN_PLACE = re.compile(r"-[Enprsz]*i.*|--in-place.*")
 
 
 def shown_by_shell(script: Script, result: ToolResult) -> dict[int, Shown]:
@@ -31,16 +33,24 @@ def shown_by_shell(script: Script, result: ToolResult) -> dict[int, Shown]:
     pipelines = script.pipelines
     printing = [place for place, pipeline in enumerate(pipelines) if not is_silent(pipeline)]
     shown = dict.fromkeys(printing, NOT_ATTRIBUTED)
-    if not script.is_straight or any(pipeline.after == "||" for pipeline in pipelines):
-        return shown
-    if not any(reading_of(pipelines[place]) for place in printing):
+    if not script.is_straight or not any(reading_of(pipelines[place]) for place in printing):
         return shown
     output = _whole_output(result, "stdout")
+    if result.failed:
+        found_nothing = len(pipelines) == 1 and result.text.strip().removeprefix("Error: ") == "Exit code 1"
+        return {0: Shown([], search=_search_name(pipelines[0]))} if found_nothing else shown
     if output is None:
         return shown
+    for place, pipeline in enumerate(pipelines):
+        if pipeline.after == "||" and pipeline.stages != [["true"]]:
+            fallback = _echoed(pipeline)
+            if not fallback or fallback in output:
+                return shown
+            printing.remove(place)  # It never ran.
+            del shown[place]
     if plain := _plain_cat(script, output):
         return {0: Shown([plain])}
-    if ":" in output and _ERROR.search(output):
+    if reports_error(output):
         return shown
     # Without the CLI's own notes, an unknown program's errors may stand at the end of the output.
     if "stdout" not in result.details and not all(map(is_understood, pipelines)):
@@ -56,10 +66,37 @@ def shown_by_grep(use: ToolUse, result: ToolResult) -> Shown:
     """The names that it prints are absolute, or relative to the call's folder. It prints none for a single file."""
     arguments, output = use.arguments, _whole_output(result, "content")
     is_on = {name for name, value in arguments.items() if value not in (None, False, "false", "0")}
-    if arguments.get("output_mode") != "content" or "-o" in is_on or not output:
+    if arguments.get("output_mode") != "content" or "-o" in is_on or output is None:
         return NOT_ATTRIBUTED
+    shown = _found_by_grep(use, output, is_on) if output else NOT_ATTRIBUTED
+    is_limited = result.details.get("appliedLimit") or "[Showing results with pagination" in result.text
+    if is_limited or not is_on.isdisjoint((*_CONTEXT, "head_limit", "offset")) or (output and not shown.is_complete):
+        return shown
+    return shown._replace(search=repr((use.cwd, sorted(arguments.items()))))
+
+
+def reports_error(output: str) -> bool:
+    return ":" in output and _ERROR.search(output) is not None
+
+
+def writes_given_text(pipeline: Pipeline) -> bool:
+    """Whether it is a `cat`, an `echo` or a `printf` into a file."""
+    if not pipeline.target or pipeline.target.startswith("/dev/") or len(pipeline.stages) > 1:
+        return False
+    return pipeline.stages[0][0] in ("cat", "echo", "printf")
+
+
+def _search_name(pipeline: Pipeline) -> str:
+    reading = reading_of(pipeline)
+    if not reading or not reading.is_every_match or not pipeline.cwd:
+        return ""
+    return repr((pipeline.cwd, pipeline.stages, pipeline.source))
+
+
+def _found_by_grep(use: ToolUse, output: str, is_on: set[str]) -> Shown:
+    arguments = use.arguments
     root = posixpath.normpath(posixpath.join(use.cwd, as_path(arguments.get("path"))))
-    has_context = not is_on.isdisjoint(("-A", "-B", "-C", "context"))
+    has_context = not is_on.isdisjoint(_CONTEXT)
 
     def was_searched(name: str) -> bool:
         return f"{posixpath.normpath(posixpath.join(use.cwd, name))}/".startswith(f"{root.rstrip('/')}/")
@@ -79,6 +116,10 @@ def shown_by_grep(use: ToolUse, result: ToolResult) -> Shown:
 
 def is_silent(pipeline: Pipeline) -> bool:
     program, *arguments = pipeline.stages[0]
+    if program in ("sed", "perl") and len(pipeline.stages) == 1:
+        return any(map(_IN_PLACE.fullmatch, arguments)) and not re.search("/dev/std|STD", " ".join(arguments))
+    if writes_given_text(pipeline):
+        return True
     if len(pipeline.stages) > 1 or any(re.fullmatch(r"-[a-zA-Z]*[vi].*|--verbose", word) for word in arguments):
         return False
     return program in _SILENT or [program, *arguments[:1]] == ["git", "mv"]
@@ -147,7 +188,9 @@ def _share_out(pipelines: dict[int, Pipeline], lines: list[str]) -> dict[int, Sh
     readings = {place: reading_of(pipeline) for place, pipeline in pipelines.items() if _echoed(pipeline) is None}
     if len(readings) == 1:
         text = "\n".join(lines).strip("\n")
-        return {place: reading.attribute(text) for place, reading in readings.items() if reading}
+        [(place, reading)] = readings.items()
+        found = reading.attribute(text) if reading else NOT_ATTRIBUTED
+        return {place: found._replace(search=_search_name(pipelines[place])) if found.is_complete else found}
     shown = {}
     start = 0
     for place in pipelines:
