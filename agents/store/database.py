@@ -245,7 +245,8 @@ def _code(error: Exception) -> int:
 
 
 def _connect(path: str, mode: str) -> sqlite3.Connection:
-    return sqlite3.connect(f"{Path(path).as_uri()}?mode={mode}&nolock=1", isolation_level=None, uri=True)
+    """`nolock=1` would not do: SQLite would take our lock for a live writer's, and not roll back a torn commit."""
+    return sqlite3.connect(f"{Path(path).as_uri()}?mode={mode}&vfs=unix-none", isolation_level=None, uri=True)
 
 
 def _select(connection: sqlite3.Connection, table: str, first: int = 0) -> list[Row]:
