@@ -90,6 +90,7 @@ def _turn_starts(log: Sequence[Record]) -> Iterator[int]:
     remembers_first = _remembers_before_observing(log)
     has_requests = awaits_reply = has_claimed = False
     in_flight: set[Call] = set()
+    call_start = 0
     lead_in = None  # Where the remembered items begin that may belong to the next claim.
     for place, record in enumerate(log):
         match record:
@@ -107,8 +108,11 @@ def _turn_starts(log: Sequence[Record]) -> Iterator[int]:
                     yield place
                     has_requests = True
                 elif is_outermost and not (has_requests or awaits_reply):
-                    yield lead_in if lead_in and remembers_first and not has_claimed else place
+                    call_start = lead_in if lead_in and remembers_first and not has_claimed else place
+                    yield call_start
                     lead_in = None
+            case Remembered() if in_flight and not (has_requests or awaits_reply):
+                lead_in, has_claimed = call_start, False  # No cut falls inside a call.
             case _ if has_requests or in_flight:
                 pass
             case Remembered() if _is_reply(record.item):

@@ -189,3 +189,23 @@ def test_a_step_may_be_called_model():
     scenario = study("c")
     scenario["tasks"][0]["steps"].insert(0, {"tool": "model", "tokens": 1})
     assert signals_of(scenario)[0].rewind_tokens == 9501
+
+
+def test_what_is_remembered_during_a_call_goes_with_the_claim_that_follows():
+    histories = []
+
+    async def first(ctx):
+        await ctx.call("read", anyio.sleep, 1, source="a")
+        ctx.remember("a is fine")
+        async with anyio.create_task_group() as group:
+            group.start_soon(ctx.call, "search", anyio.sleep, 2)
+            await anyio.sleep(1)
+            ctx.remember("I blame DNS")
+        ctx.suppose("dns")
+
+    async def second(ctx):
+        histories.append(ctx.history)
+
+    tasks = [Task("first", first), Task("second", second, session="first", after=["first"])]
+    relevo.simulate(tasks, events=[{"after_round": 1, "refute": "dns"}], policy="rewind")
+    assert histories == [["a is fine"]]
