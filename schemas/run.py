@@ -8,7 +8,7 @@ from relevo.schemas.decision import Decision
 from relevo.schemas.duration import format_duration
 from relevo.schemas.outcome import Outcome, Status
 from relevo.schemas.summary import Summary
-from relevo.schemas.text import count, one_line
+from relevo.schemas.text import count, first_few, one_line
 
 _MAX_LISTED = 10
 _MAX_LINE_CHARS = 240
@@ -87,12 +87,13 @@ class Run(BaseModel):
             head += f" (stopped: {self.stopped})"
         latest = {outcome.task: outcome for each in self.rounds for outcome in each.outcomes}
         outcomes = sorted(latest.values(), key=lambda outcome: outcome.status == "complete")
+        broken = [f"Broken: {each.invariant}: {each.detail}" for each in self.violations]
         lines = [
             head,
-            *_first([_describe(outcome) for outcome in outcomes], "task"),
-            *_first([f"Broken: {each.invariant}: {each.detail}" for each in self.violations], "violation"),
-            *_first([f"Unmet: {problem}" for problem in self.unmet], "unmet expectation"),
-            *_first([f"Warning: {warning}" for warning in self.warnings], "warning"),
+            *first_few([_describe(outcome) for outcome in outcomes], _MAX_LISTED, "task"),
+            *first_few(broken, _MAX_LISTED, "violation"),
+            *first_few([f"Unmet: {problem}" for problem in self.unmet], _MAX_LISTED, "unmet expectation"),
+            *first_few([f"Warning: {warning}" for warning in self.warnings], _MAX_LISTED, "warning"),
         ]
         return "\n  ".join(one_line(line, _MAX_LINE_CHARS) for line in lines)
 
@@ -104,9 +105,3 @@ def _describe(outcome: Outcome) -> str:
     if outcome.error:
         line += f"; {outcome.error.kind}: {outcome.error.message}"
     return line
-
-
-def _first(lines: list[str], noun: str) -> list[str]:
-    if len(lines) <= _MAX_LISTED:
-        return lines
-    return [*lines[:_MAX_LISTED], f"and {count(len(lines) - _MAX_LISTED, f'more {noun}')}"]

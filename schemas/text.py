@@ -31,3 +31,12 @@ def count(number: int, noun: str) -> str:
 def listed(items: Sequence[str]) -> str:
     """`a`, `a and b`, `a, b and c`."""
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
+def first_few(items: Sequence[str], limit: int, noun: str = "") -> list[str]:
+    """At most `limit` items, and then one that counts the rest: `and 2 more`, or `and 2 more tasks`."""
+    rest = len(items) - limit
+    if rest <= 0:
+        return list(items)
+    more = count(rest, f"more {noun}") if noun else f"{rest:,} more"
+    return [*items[:limit], f"and {more}"]

@@ -13,7 +13,7 @@ from relevo.claude_code.transcript.disk import read_regular
 from relevo.claude_code.transcript.locate import Tail, find_by_id, read_tail
 from relevo.claude_code.transcript.reader import transcripts_in
 from relevo.claude_code.transcript.rows import Json, as_count, as_text
-from relevo.schemas.text import count, one_line
+from relevo.schemas.text import count, first_few, one_line
 
 _MAX_FILES_FOR_MODEL = 40
 _MAX_FILES_FOR_USER = 5
@@ -36,7 +36,7 @@ def answer(event: Json) -> Json | None:
         names = [one_line(file.name, _MAX_NAME_CHARS) for file in changed]
         for_user.append(
             f"{count(len(names), 'file')} changed since this session saw "
-            f"{'it' if len(names) == 1 else 'them'}: {', '.join(_first(names, _MAX_FILES_FOR_USER))}. "
+            f"{'it' if len(names) == 1 else 'them'}: {', '.join(first_few(names, _MAX_FILES_FOR_USER))}. "
             "`relevo claude check` prints the command for a fresh start."
         )
         lines = [
@@ -45,7 +45,7 @@ def answer(event: Json) -> Json | None:
         for_model += [
             "These files are no longer as they appear earlier in this conversation. What you saw of them is stale, and "
             "so may be what you concluded from it. Read each again before you rely on it or edit it.",
-            *_first(lines, _MAX_FILES_FOR_MODEL),
+            *first_few(lines, _MAX_FILES_FOR_MODEL),
         ]
     for warning in resume_warnings(saved):
         sentence = f"Warning: {one_line(warning, _MAX_WARNING_CHARS)}."
@@ -57,10 +57,6 @@ def answer(event: Json) -> Json | None:
         "systemMessage": f"Relevo: {' '.join(for_user)}",
         "hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": "\n".join(for_model)},
     }
-
-
-def _first(items: list[str], limit: int) -> list[str]:
-    return items if len(items) <= limit else [*items[:limit], f"and {len(items) - limit:,} more"]
 
 
 def _find_transcript(event: Json) -> Path | None:

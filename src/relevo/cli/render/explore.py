@@ -2,7 +2,7 @@
 
 from relevo.cli.render.terminal import Span, echo, say
 from relevo.schemas.exploration import RERUN_ADVICE, Coverage, Exploration, Failure, Rerun
-from relevo.schemas.text import count, one_line
+from relevo.schemas.text import count, first_few, one_line
 
 _MAX_TASKS_LISTED = 12
 _MAX_TOOLS_LISTED = 8
@@ -54,8 +54,7 @@ def _show_coverage(coverage: Coverage) -> None:
         gap = f" ({len(site.kinds)} of {kinds})" if len(site.kinds) < kinds else ""
         tools.setdefault(site.task, []).append(one_line(site.tool, 40) + gap)
     for task, names in list(tools.items())[:_MAX_TASKS_LISTED]:
-        rest = [f"and {len(names) - _MAX_TOOLS_LISTED:,} more"] if len(names) > _MAX_TOOLS_LISTED else []
-        say(f"{task}: ", (", ".join(names[:_MAX_TOOLS_LISTED] + rest), "dim"), prefix=" " * 9, hang=" " * 11)
+        say(f"{task}: ", (", ".join(first_few(names, _MAX_TOOLS_LISTED)), "dim"), prefix=" " * 9, hang=" " * 11)
     if len(tools) > _MAX_TASKS_LISTED:
         say((f"and {count(len(tools) - _MAX_TASKS_LISTED, 'more task')}; --json has them all", "dim"), prefix=" " * 9)
     for label, counts in (("Faults   ", coverage.faults), ("Events   ", coverage.events)):
