@@ -1,0 +1,1 @@
+"""The model providers' formats. No other package knows them."""

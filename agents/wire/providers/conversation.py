@@ -1,0 +1,54 @@
+"""What is said to a model and what it replies, in one shape for every provider."""
+
+from typing import Literal, NamedTuple
+
+
+class ToolCall(NamedTuple):
+    id: str
+    name: str
+    arguments: str
+    """JSON text, which a reply that was cut off leaves incomplete."""
+
+
+class Turn(NamedTuple):
+    """One message. Each tool result is a turn of its own, and all that a model said in one reply is one turn."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    answers: str | None = None
+    """For a tool's result, the id of its call."""
+
+
+class Conversation(NamedTuple):
+    """What one request sends to a model."""
+
+    model: str
+    system: str
+    turns: tuple[Turn, ...]
+    tools: tuple[str, ...] = ()
+    """The names of the tools on offer."""
+    previous: str | None = None
+    """The id of a reply or conversation that the provider has stored. `turns` go on from there."""
+
+
+class Usage(NamedTuple):
+    """Tokens. `input` includes those read from the cache and written to it, and `output` includes thinking."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+class Reply(NamedTuple):
+    """What a model sent back, as far as it got."""
+
+    id: str | None
+    text: str
+    calls: tuple[ToolCall, ...]
+    stop_reason: str | None
+    """In the provider's own word. None if the reply ended without one."""
+    finished: bool
+    """The stop reason is one that is known to mean a whole reply."""
+    usage: Usage
