@@ -1,0 +1,187 @@
+"""A process that is contained and on virtual time, and one run of the program in a fork of it."""
+
+import atexit
+import os
+import pickle
+import runpy
+import signal
+import ssl
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from types import FrameType
+from typing import IO, Any, NoReturn
+
+from relevo.agents.user_code import describe
+from relevo.agents.wire import Frame
+from relevo.sim import audit
+from relevo.sim.clock.patches import VirtualProcess, replace_everywhere
+from relevo.sim.clock.scheduler import Scheduler
+from relevo.sim.program import landlock
+from relevo.sim.program.execution import Ending, Execution, Hook, Program, Raised
+from relevo.sim.program.mirror import Mirror
+from relevo.sim.program.preload import Preloader, is_library
+from relevo.sim.program.redirect import Redirect
+
+_ACTS_ON_THE_LINK = {"os.remove", "os.rmdir", "os.symlink", "os.mkdir"}
+_process: "ContainedProcess"
+
+
+def now() -> float:
+    """In a run, the virtual seconds since it began."""
+    return _process.scheduler.now
+
+
+def stop(reason: str) -> NoReturn:
+    """Ends this run at once, from any thread. The program cannot catch it."""
+    _process.end_here("stopped", reason)
+
+
+class ContainedProcess:
+    """Making one contains this process for good. Do that before it imports the program's libraries."""
+
+    def __init__(self, program: Program, mirror: Mirror) -> None:
+        global _process
+        _process = self
+        self._program = program
+        self._report: IO[bytes] | None = None
+        """Where a fork writes its result. None in the warm process."""
+        self._finish_hook: Callable[[], Any] = lambda: None
+        self._exit = os._exit
+        self.scheduler = Scheduler(self._on_stuck, lambda: not self._frames(_stack(sys._getframe())))
+        self.redirect = Redirect(mirror)
+        audit.add_hook(self._audit)
+        landlock.restrict(os.path.dirname(mirror.root))
+        self._virtual = VirtualProcess(self.scheduler, program.started_at)
+        replace_everywhere({os._exit: lambda status: self._end(Execution("exited", exit=status))})
+        for name in ("load_verify_locations", "load_default_certs", "set_default_verify_paths"):
+            setattr(ssl.SSLContext, name, lambda *args, **options: None)  # Each takes 30 ms, and nothing connects.
+        self.preloader = Preloader()
+
+    def run(self, hook: Hook, trial: object, cpu_limit: float, report: IO[bytes]) -> NoReturn:
+        """Call this in a fork."""
+        self._report, self._cpu_limit = report, cpu_limit
+        try:
+            self.redirect.is_on = True
+            signal.signal(signal.SIGPROF, self._on_overdue)
+            signal.setitimer(signal.ITIMER_PROF, cpu_limit)
+            self._virtual.begin()
+            self._finish_hook = hook(trial)
+            execution = self._run_main()
+            self._virtual.end_main_thread()
+            atexit._run_exitfuncs()
+            self._end(execution)
+        finally:
+            self._fail()
+
+    def _run_main(self) -> Execution:
+        program = self._program
+        sys.argv = [program.target, *program.args]
+        try:
+            if program.is_module:
+                sys.path.insert(0, program.folder)
+                runpy.run_module(program.target, run_name="__main__", alter_sys=True)
+            else:
+                sys.path.insert(0, os.path.dirname(os.path.realpath(program.target)))
+                runpy.run_path(os.path.abspath(program.target), run_name="__main__")
+        except SystemExit as error:
+            if error.code is None or isinstance(error.code, int):
+                return Execution("exited", exit=(error.code or 0) % 256)
+            print(error.code, file=sys.stderr)
+            return Execution("exited", exit=1)
+        except BaseException as error:
+            trace = error.__traceback__
+            while trace and is_library(trace.tb_frame.f_code.co_filename):
+                trace = trace.tb_next
+            sys.excepthook(type(error), error.with_traceback(trace), trace)
+            name = type(error).__name__
+            message = describe(error).removeprefix(name).removeprefix(": ")
+            return Execution("exited", exit=1, error=Raised(name, message, self._frames(traceback.walk_tb(trace))))
+        return Execution("exited", exit=0)
+
+    # The ways in which a run ends early.
+
+    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
+        if event in audit.EVENTS and self.redirect.is_on:
+            if action := audit.contact(event, args):
+                self._refuse(action)
+            for path in audit.written(event, args):
+                if not self.redirect.prepare_to_write(path, follows_link=event not in _ACTS_ON_THE_LINK):
+                    self._refuse(f"write {path} in a way that cannot be undone")
+        elif event == "os.chdir" and self.redirect.is_on and not isinstance(args[0], int):
+            self.redirect.prepare_to_write(os.fsdecode(args[0]), follows_link=True)
+        elif event == "import" and self._report and self.preloader.is_new_package(args[0]):
+            self._end(Execution("stopped"), args[0])  # The warm process imports it, and runs the trial again.
+
+    def _refuse(self, action: str) -> NoReturn:
+        if self._report is None:
+            raise PermissionError(f"a replay may not {action}")
+        self.end_here("refused", f"it tried to {action}")
+
+    def _on_stuck(self) -> NoReturn:
+        if self._report is None:
+            self.scheduler.waiting.clear()
+            raise RuntimeError("an import waits for a thread")
+        tops = sys._current_frames()
+        main = self._frames(_stack(tops[threading.main_thread().ident or 0]))
+        others = [_stack(tops.get(each.ident or 0)) for each in threading.enumerate()[1:] if not each.daemon]
+        others += [_awaits(task.get_coro()) for task in self._virtual.tasks.values() if not task.done()]
+        newest = next(filter(None, map(self._frames, reversed(others))), ())
+        self._end(Execution("stuck", "it waits, and nothing can wake it", main + newest))
+
+    def _on_overdue(self, number: int, main: FrameType | None) -> NoReturn:
+        """The CPU timer sends the signal. So does the warm process, if the run uses no CPU at all."""
+        frames = self._frames(_stack(sys._current_frames().get(self.scheduler.current.thread.ident or 0)))
+        if signal.getitimer(signal.ITIMER_PROF)[0]:
+            self._end(Execution("refused", "it waits for something that is not on the virtual clock", frames))
+        self._end(Execution("spun", f"it was still running after {self._cpu_limit:.3g} s of CPU time", frames))
+
+    def end_here(self, ended: Ending, detail: str) -> NoReturn:
+        self._end(Execution(ended, detail, self._frames(_stack(sys._getframe()))))
+
+    def _end(self, execution: Execution, *packages: str) -> NoReturn:
+        report, self._report = self._report, None
+        try:
+            assert report
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            self.redirect.flush()
+            for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+                with suppress(Exception):  # The program may have closed or replaced it.
+                    stream.flush()  # type: ignore[union-attr]
+            execution.seconds = self.scheduler.now
+            execution.data = None if packages else self._finish_hook()
+            pickle.dump((execution, self.preloader.wanted(*packages)), report)
+            report.flush()
+            self._exit(0)
+        finally:
+            self._report = report
+            self._fail()
+
+    def _fail(self) -> NoReturn:
+        """Reports the exception in hand as a fault of Relevo's own."""
+        try:
+            assert self._report
+            pickle.dump(traceback.format_exc(), self._report)
+            self._report.flush()
+        finally:
+            self._exit(1)
+
+    def _frames(self, stack: Iterable[tuple[FrameType, int]]) -> tuple[Frame, ...]:
+        home = self._program.folder + os.sep
+        return tuple(
+            Frame(frame.f_code.co_filename.removeprefix(home), line, frame.f_code.co_name)
+            for frame, line in stack
+            if not is_library(frame.f_code.co_filename)
+        )
+
+
+def _stack(top: FrameType | None) -> list[tuple[FrameType, int]]:
+    return list(traceback.walk_stack(top))[::-1] if top else []
+
+
+def _awaits(coroutine: Any) -> Iterator[tuple[FrameType, int]]:
+    while frame := getattr(coroutine, "cr_frame", None):
+        yield frame, frame.f_lineno
+        coroutine = coroutine.cr_await

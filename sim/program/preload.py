@@ -1,0 +1,63 @@
+"""Doing once, in the warm process, what every run would repeat. Each run reports what it had to do for itself."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import sysconfig
+from contextlib import suppress
+from typing import NamedTuple
+
+import relevo
+
+_INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+_NOT_THE_USERS = ("<", sysconfig.get_path("stdlib") + os.sep, os.path.dirname(relevo.__file__) + os.sep)
+
+
+def is_library(file: str) -> bool:
+    return file.startswith(_NOT_THE_USERS) or any(part in file for part in _INSTALLED)
+
+
+class Wanted(NamedTuple):
+    """The libraries that a run imported."""
+
+    modules: list[str]
+    environ: dict[str, str]
+    """A program may set variables for a library to read while it is imported."""
+
+
+class Preloader:
+    """Lives in the warm process. A fork asks its own copy what is `wanted`."""
+
+    def __init__(self) -> None:
+        self._tried = set(sys.modules)
+
+    def is_new_package(self, name: str) -> bool:
+        if "." in name or name in self._tried:
+            return False
+        spec = importlib.util.find_spec(name)
+        return bool(spec and any(part in (spec.origin or "") for part in _INSTALLED))
+
+    def wanted(self, *more: str) -> Wanted:
+        new = sys.modules.keys() - self._tried
+        modules = [name for name in list(sys.modules) if name in new and _is_library_module(name)] if new else []
+        modules += more
+        return Wanted(modules, dict(os.environ) if modules else {})
+
+    def load(self, wanted: Wanted) -> None:
+        before = dict(os.environ)
+        os.environ.update(wanted.environ)
+        for name in wanted.modules:
+            with suppress(Exception, SystemExit):  # Then each run imports it, and meets the error if there is one.
+                importlib.import_module(name)
+        for name, value in wanted.environ.items():
+            if os.environ.get(name) == value:  # Otherwise a library has set it.
+                del os.environ[name]
+                os.environ.update({name: before[name]} if name in before else {})
+        self._tried.update(sys.modules, wanted.modules)
+
+
+def _is_library_module(name: str) -> bool:
+    names = getattr(sys.modules[name], "__dict__", {})
+    is_built_in = name in sys.builtin_module_names
+    return is_built_in or name.startswith("relevo.") or is_library(names.get("__file__") or "")
