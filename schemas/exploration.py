@@ -5,20 +5,34 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from relevo.schemas.fault import FaultKind
+from relevo.schemas.run import Violation
 from relevo.schemas.text import count, one_line
 
 RERUN_ADVICE = "If such a tool changes the world, mark it as an effect. If it only reads, a rerun does no harm."
 Stopped = Literal["interrupted", "stuck", "time_limit", "off_recording"]
+Result = Literal["recovered", "went_on", "raised", "hung", "off_recording"]
+"""How a program came out of a fault. `went_on` means that it ended normally without the call's reply."""
 
 
-class Failure(BaseModel):
-    """The simplest run that was found to break something, standing for all that are like it."""
+class Finding(Violation):
+    """A broken invariant, or `recovers`, `repeatable`, `raises`, `expect`, or one of the user's checks.
+
+    Only a program's findings have the last four fields.
+    """
 
     model_config = ConfigDict(use_attribute_docstrings=True)
 
-    invariant: str
-    """An invariant, `recovers`, `repeatable`, `raises`, `expect`, or the name of one of the user's checks."""
-    detail: str
+    where: str | None = None
+    """The user's FILE:LINE."""
+    told: str | None = None
+    """What the coordinator, or whoever reads the output, was told."""
+    lost: str | None = None
+    fix: str | None = None
+
+
+class Failure(Finding):
+    """The simplest run that was found to break something, standing for all that are like it."""
+
     faults: list[str]
     """The faults that were added to the scenario's own."""
     events: list[str]
@@ -41,7 +55,9 @@ class Failure(BaseModel):
         return cause
 
     def __str__(self) -> str:
-        lines = [f"{self.invariant}: {self.detail}", f"  by: {'; '.join(self.cause) or 'no fault at all'}"]
+        lines = [f"{self.invariant}: {self.detail}"]
+        lines += [f"  {name}: {text}" for name in ("where", "told", "lost", "fix") if (text := getattr(self, name))]
+        lines.append(f"  by: {'; '.join(self.cause) or 'no fault at all'}")
         if not self.repeatable:
             lines.append("  The agents are not repeatable: this run does not always fail.")
         return "\n".join(map(one_line, [*lines, f"  replay: {self.replay}"]))
@@ -105,6 +121,38 @@ class Coverage(BaseModel):
     """How often each kind of event happened."""
 
 
+class Agent(BaseModel):
+    """One conversation of a program with a model, and the tools' requests that it caused."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    name: str
+    system: str
+    """The start of its system prompt."""
+    prompt: str
+    """The start of its first message."""
+    calls: int
+    tried: int
+    """How many of its calls got faults. In a long agent, that is only a few at each line of code."""
+
+
+class Cell(BaseModel):
+    """What one fault at one call led to."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    agent: str
+    call: int
+    """1 for the agent's first."""
+    tool: str
+    """`model`, or a request's method and path."""
+    kind: FaultKind
+    lasting: bool
+    """Whether it was an outage, which also strikes each repeat of the call."""
+    outcome: Result
+    broken: list[str]
+
+
 class Exploration(BaseModel):
     """The result of running one target under many faults."""
 
@@ -130,6 +178,9 @@ class Exploration(BaseModel):
     """How many runs made a call that the recording cannot answer. Only the invariants are checked in those."""
     reruns: list[Rerun] = []
     """Found only with a recording. They are not failures."""
+    agents: list[Agent] = []
+    table: list[Cell] = []
+    """For a program, the outcome of each single fault."""
 
     @property
     def ok(self) -> bool:

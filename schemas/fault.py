@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
-from relevo.schemas.duration import Duration
+from relevo.schemas.duration import Duration, parse_duration
 from relevo.schemas.errors import InputError, unknown
 from relevo.schemas.validation import Strict, explained
 
@@ -25,16 +25,20 @@ FailureKind = Literal[
     "silent",
 ]
 """The kinds that Relevo may choose by itself. Only the user knows which wrong result is plausible."""
-FaultKind = Literal[FailureKind, "returns"]
+PartialKind = Literal["truncated", "cut_stream", "broken_stream"]
+"""The kinds that deliver part of a reply. They exist only on the wire, so only a program takes them."""
+FaultKind = Literal[FailureKind, PartialKind, "returns"]
 
 _SPEC = re.compile(r"(?P<task>.+?):\s*(?P<kind>[\w-]+)\s*(?:@(?P<at>.+?))?(?P<options>(?:,\s*\w+\s*=[^,]*)*)")
 _VALUE = re.compile(r",\s*value\s*=")
-_OPTIONS = ("times", "attempt", "delay", "retry_after")
+_OPTIONS = ("times", "attempt", "delay", "retry_after", "for")
 _MAX_SPEC_CHARS = 1000
 
 
 class Fault(Strict):
-    """A failure that strikes one call of a task, once per attempt."""
+    """A failure that strikes one call of a task, once per attempt. In a program, an attempt is one request."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     task: str
     """A task's path, or a glob in which * also matches /."""
@@ -48,6 +52,8 @@ class Fault(Strict):
     delay: Duration = 60
     """How much longer a `slow` call takes."""
     retry_after: Duration | None = None
+    outage: Literal["ever"] | Duration | None = Field(default=None, alias="for")
+    """For how long it also strikes each repeat of that call."""
     value: str | None = None
     """What a `returns` call gives, as JSON text."""
 
@@ -77,6 +83,14 @@ class Fault(Strict):
             raise InputError(f"{self.at!r} is no call; write a number from 1 or a tool's name, then any ,key=value")
         return self
 
+    @field_validator("outage", mode="before")
+    @classmethod
+    def _ever_or_a_duration(cls, value: object) -> object:
+        try:
+            return value if value in ("ever", None) else parse_duration(value)
+        except InputError:
+            raise InputError(f"{repr(value)[:60]} is not how long an outage lasts; write for=5m or for=ever") from None
+
     @classmethod
     def parse(cls, spec: str) -> Self:
         """The fault that a one-line form describes."""
@@ -87,7 +101,7 @@ class Fault(Strict):
             raise InputError(f"in fault {spec[:200]!r}, {error}") from None
 
     def __str__(self) -> str:
-        options = self.model_dump(include=set(_OPTIONS), exclude_defaults=True)
+        options = self.model_dump(include={*_OPTIONS, "outage"}, exclude_defaults=True)
         suffixes = [f",{key}={str(value).removesuffix('.0')}" for key, value in options.items()]
         if self.value is not None:
             suffixes.append(f",value={self.value}")

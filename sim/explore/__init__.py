@@ -1,7 +1,7 @@
 """Finding the failures that nobody thought to inject."""
 
-from relevo.sim.explore.clean_run import failed_without_fault
+from relevo.sim.explore.api import explore, searching
 from relevo.sim.explore.repro import Request
-from relevo.sim.explore.search import Search, explore
+from relevo.sim.explore.search import Search
 
-__all__ = ["Request", "Search", "explore", "failed_without_fault"]
+__all__ = ["Request", "Search", "explore", "searching"]

@@ -2,13 +2,15 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from relevo.schemas.decision import Policy
-from relevo.sim.explore.properties import Check
-from relevo.sim.explore.trial import Trial, format_event
+from relevo.schemas.settings import Event
+from relevo.sim.checks.user_checks import Check
+from relevo.sim.explore.trial import Trial
 from relevo.sim.scenario import Target
 
 
@@ -22,6 +24,7 @@ class Request:
     checks: Sequence[str | Check] = ()
     settings: Mapping[str, object] = field(default_factory=dict)
     recording: str | os.PathLike[str] | None = None
+    ignore: Sequence[str] = ()
 
     def replay(self, trial: Trial, is_plain: bool) -> str:
         """Returns a shell command if the target, policy and checks all have names there, or else a Python call.
@@ -47,6 +50,8 @@ class Request:
                 words += ["--check", str(check)]
         if self.recording is not None:
             words += ["--recording", os.fspath(self.recording)]
+        for pattern in self.ignore:
+            words += ["--ignore", pattern]
         if self.policy != "default":
             words += ["--policy", str(self.policy)]
         for key, value in self.settings.items():
@@ -83,6 +88,18 @@ class Request:
         elif names:
             arguments.append(f"checks=[{', '.join(names)}]")
         return f"relevo.explore({', '.join(arguments)}, replay={added!r}, seed={trial.seed})"
+
+
+def format_event(event: Event) -> str:
+    """Formats an event as `--event` takes it."""
+    return ", ".join(f"{key}: {_scalar(value)}" for key, value in event.model_dump(exclude_defaults=True).items())
+
+
+def _scalar(value: object) -> str:
+    if not isinstance(value, str):
+        return json.dumps(value).removesuffix(".0")
+    is_plain = re.fullmatch(r"[A-Za-z][\w./-]*(:[\w./-]+)*", value, re.ASCII) and value.lower() != "null"
+    return value if is_plain else json.dumps(value, ensure_ascii=not value.isprintable())
 
 
 def _name(part: object, fallback: str) -> str:

@@ -1,8 +1,8 @@
 """Groups failing trials, and shrinks one of each group to the fewest, simplest faults that still fail.
 
-Shrinking takes many runs, so only a new kind of failure is shrunk. A trial's signature is the set of tasks that it
-faults, its kinds of event, and whether it shuffles. A failure joins an earlier group if it breaks the same invariant
-and its signature contains that of the group's shrunk trial.
+Shrinking takes many runs, so only a new kind of failure is shrunk. A failure joins an earlier group if it breaks the
+same invariant and its signature contains that of the group's shrunk trial. A signature is the user's line, if that is
+known. Otherwise it is the set of tasks that the trial faults, its kinds of event, and whether it shuffles.
 """
 
 import re
@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from relevo.schemas.exploration import Finding
 from relevo.schemas.fault import Fault, FaultKind
 from relevo.schemas.settings import Event
-from relevo.sim.explore.trial import Trial, TrialRunner, kind_of
+from relevo.sim.explore.trial import Judge, Trial, kind_of
 
 REPEATS = 20
 """How often a trial is run again to show that it is repeatable. A coin toss slips through once in a million."""
@@ -20,84 +21,85 @@ _MAX_GROUPS_PER_INVARIANT = 25
 _MAX_TRIES = 200
 _MAX_TRIES_IF_STUCK = 15
 _CONFIRMATIONS = 4
+_UNCONFIRMED = ("repeatable", "expect")
+"""Running the trial again says nothing of these: one is flaky by nature, and only the clean run checks the other."""
 T = TypeVar("T")
 
 _SIMPLEST_KINDS: tuple[FaultKind, ...] = ("crash", "timeout")
 
 
 @dataclass
-class Finding:
-    """A group of similar failures: one example, and how many trials failed like it."""
+class Group:
+    """Similar failures: one example, and how many trials failed like it."""
 
-    invariant: str
-    detail: str
+    finding: Finding
     trial: Trial
     is_repeatable: bool = True
     count: int = 0
 
 
-class Findings:
-    """The findings of one search. Iteration gives the smallest trials first."""
+class Groups:
+    """The failures of one search. Iteration gives the smallest trials first."""
 
     def __init__(self, seed: int, must_stop: Callable[[], bool]) -> None:
-        """Once `must_stop` is true, no more runs are made, and a finding stays as simple as it has become."""
+        """Once `must_stop` is true, no more runs are made, and a trial stays as simple as it has become."""
         self._seed = seed
         self._must_stop = must_stop
-        self._groups: dict[str, list[tuple[frozenset[object], Finding]]] = {}
+        self._groups: dict[str, list[tuple[frozenset[object], Group]]] = {}
         self.reruns: dict[str, Trial] = {}
         """For each tool that ran again, the simplest trial that was found to cause it."""
 
-    def __iter__(self) -> Iterator[Finding]:
-        findings = (finding for groups in self._groups.values() for _, finding in groups)
-        return iter(sorted(findings, key=lambda finding: finding.trial.size))
+    def __iter__(self) -> Iterator[Group]:
+        found = (group for groups in self._groups.values() for _, group in groups)
+        return iter(sorted(found, key=lambda group: group.trial.size))
 
-    def add(self, runner: TrialRunner, trial: Trial, invariant: str, detail: str) -> None:
+    def add(self, judge: Judge, trial: Trial, finding: Finding) -> None:
         """Counts a failure in its group, or starts a new group. Beyond the limit, the last group takes the rest."""
-        groups = self._groups.setdefault(invariant, [])
-        signature = _signature(trial)
-        for needed, finding in groups:
-            if needed <= signature:
-                finding.count += 1
-                return
-        if len(groups) < _MAX_GROUPS_PER_INVARIANT:
-            finding = self._shrunk(runner, Finding(invariant, detail, trial))
+        groups = self._groups.setdefault(finding.invariant, [])
+        signature = _signature(trial, finding)
+        group = next((group for needed, group in groups if needed <= signature), None)
+        if group is None and (finding.where or len(groups) < _MAX_GROUPS_PER_INVARIANT):
+            group = self._shrunk(judge, trial, finding)
             # A flaky failure has no known cause, so its empty signature matches every later failure.
-            needed = _signature(finding.trial) if finding.is_repeatable else frozenset()
-            groups.append((needed, finding))
-        groups[-1][1].count += 1
+            is_known = group.is_repeatable or finding.where
+            groups.append((_signature(group.trial, finding) if is_known else frozenset(), group))
+        (group or groups[-1][1]).count += 1
 
-    def add_rerun(self, runner: TrialRunner, trial: Trial, tool: str) -> None:
+    def add_rerun(self, judge: Judge, trial: Trial, tool: str) -> None:
         def still_reruns(trial: Trial) -> bool:
-            return not self._must_stop() and tool in runner.judge(trial).reruns
+            return not self._must_stop() and tool in judge(trial, 0).reruns
 
         if tool not in self.reruns:
             trial = shrink(trial, still_reruns, self._seed, _MAX_TRIES)
             if trial.faults:  # Otherwise the seed or the shuffle is the cause.
                 self.reruns[tool] = trial
 
-    def _shrunk(self, runner: TrialRunner, finding: Finding) -> Finding:
-        """Shrinks the finding's trial, and then confirms that the result fails every time."""
-        invariant, trial = finding.invariant, finding.trial
-        details = {trial: finding.detail}
+    def _shrunk(self, judge: Judge, first: Trial, finding: Finding) -> Group:
+        """Shrinks the trial, and then confirms that the result fails every time."""
+        invariant, trial = finding.invariant, first
+        found = {trial: finding}
         max_tries, confirmations = _MAX_TRIES, _CONFIRMATIONS
         if invariant == "terminates":  # A stuck run is slow to detect, and its memory is never freed.
             max_tries, confirmations = _MAX_TRIES_IF_STUCK, 1
 
         def still_fails(trial: Trial) -> bool:
-            broken = runner.judge(trial, REPEATS if invariant == "repeatable" else 0).broken
-            if invariant in broken:
-                details[trial] = broken[invariant]
-            return invariant in broken
+            for each in judge(trial, REPEATS if invariant == "repeatable" else 0).findings:
+                if (each.invariant, each.where) == (invariant, finding.where):
+                    found[trial] = each
+                    return True
+            return False
 
         if trial.size:
             trial = shrink(trial, lambda each: not self._must_stop() and still_fails(each), self._seed, max_tries)
-        if invariant == "repeatable" or all(self._must_stop() or still_fails(trial) for _ in range(confirmations)):
-            return Finding(invariant, details[trial], trial)
-        return Finding(invariant, finding.detail, finding.trial, is_repeatable=False)
+        if invariant in _UNCONFIRMED or all(self._must_stop() or still_fails(trial) for _ in range(confirmations)):
+            return Group(found[trial], trial)
+        return Group(finding, first, is_repeatable=False)
 
 
-def _signature(trial: Trial) -> frozenset[object]:
+def _signature(trial: Trial, finding: Finding) -> frozenset[object]:
     """Tasks that differ only in a number, as worker-1 and worker-2 do, count as one."""
+    if finding.where:
+        return frozenset([finding.where])
     parts: set[object] = {("task", re.sub(r"\d+", "#", fault.task)) for fault in trial.faults}
     parts.update(map(kind_of, trial.events))
     if trial.shuffle:
@@ -142,11 +144,13 @@ def _simpler(trial: Trial, usual_seed: int) -> Iterator[Trial]:
 
 
 def _simpler_faults(fault: Fault) -> Iterator[Fault]:
+    if fault.outage is not None:
+        yield from (fault.model_copy(update={"outage": outage}) for outage in (None, "ever"))
     if fault.times != 1:
         yield from (fault.model_copy(update={"times": times}) for times in (1, 2))
     if fault.attempt > 1:
         yield _earlier(fault)
-    bare = Fault(task=fault.task, kind=fault.kind, at=fault.at, times=fault.times, attempt=fault.attempt)
+    bare = Fault.model_validate(fault.model_dump(exclude={"delay", "retry_after"}))
     for kind in _SIMPLEST_KINDS:
         if kind == fault.kind:
             break

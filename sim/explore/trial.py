@@ -1,27 +1,21 @@
-"""A trial is one run with added faults and events. This module runs a trial and judges it."""
+"""All that a search knows of what it tests: a subject runs a trial, and gives its call sites and its verdict."""
 
-import json
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
 
-from relevo.agents.state import Journal, Noted
-from relevo.agents.user_code import describe
-from relevo.schemas.decision import Policy
-from relevo.schemas.errors import InputError, NestedInputError
-from relevo.schemas.fault import Fault
-from relevo.schemas.outcome import Outcome
-from relevo.schemas.run import Violation
-from relevo.schemas.settings import Event, Expect
-from relevo.sim.explore.clean_run import failed_without_fault
-from relevo.sim.explore.properties import Check, Recovery, failed_checks, first_divergence, load_checks
-from relevo.sim.explore.reruns import Work
-from relevo.sim.run import Options, Simulated, run_plan
-from relevo.sim.scenario import Plan
+from relevo.schemas.errors import InputError
+from relevo.schemas.exploration import Agent, Cell, Finding
+from relevo.schemas.fault import Fault, FaultKind
+from relevo.schemas.program import ProgramRun
+from relevo.schemas.run import Run
+from relevo.schemas.settings import Event
 
 EVENT_KINDS = ("change", "refute", "revert", "pause")
+_MAX_MOMENTS = 500
+_MAX_GLOB_CHARS = 400
 
 
 @dataclass(frozen=True)
@@ -42,127 +36,108 @@ def kind_of(event: Event) -> str:
     return next(kind for kind in EVENT_KINDS if getattr(event, kind) is not None)
 
 
-def format_event(event: Event) -> str:
-    """Formats an event as `--event` takes it."""
-    return ", ".join(f"{key}: {_scalar(value)}" for key, value in event.model_dump(exclude_defaults=True).items())
+class Site(NamedTuple):
+    """One call of one attempt. `at` is its tool's name or, where that would not single it out, its number."""
+
+    task: str
+    attempt: int
+    at: str | int
+    tool: str
+
+    def fault(self, **fields: object) -> Fault:
+        return Fault.model_validate({"task": task_glob(self.task), "at": self.at, "attempt": self.attempt, **fields})
 
 
-def _scalar(value: object) -> str:
-    if not isinstance(value, str):
-        return json.dumps(value).removesuffix(".0")
-    is_plain = re.fullmatch(r"[A-Za-z][\w./-]*(:[\w./-]+)*", value, re.ASCII) and value.lower() != "null"
-    return value if is_plain else json.dumps(value, ensure_ascii=not value.isprintable())
+@dataclass
+class FaultSpace:
+    """What faults and events can be aimed at. Each dict is an ordered set, so that draws from it are repeatable."""
+
+    sites: dict[Site, Sequence[FaultKind]] = field(default_factory=dict)
+    """Each site, and the kinds that can strike it."""
+    targets: dict[tuple[str, str], None] = field(default_factory=dict)
+    """A kind of event, and a source or key that it can name."""
+    moments: dict[float, None] = field(default_factory=dict)
+    """The virtual times at which calls returned."""
+    rounds: int = 0
+    """Zero if there is no coordinator, and so nothing to pause or shuffle."""
+
+    def add(self, other: "FaultSpace") -> None:
+        self.sites |= other.sites
+        self.targets |= other.targets
+        self.rounds = max(self.rounds, other.rounds)
+        if len(self.moments) < _MAX_MOMENTS:
+            self.moments |= other.moments
 
 
 class Verdict(NamedTuple):
     """The result of one trial."""
 
-    broken: dict[str, str]
-    """For each violated invariant or property, the detail of its first violation."""
-    simulated: Simulated | None
-    """None if the run raised."""
+    findings: Sequence[Finding] = ()
+    """At most one for each invariant and line."""
+    space: FaultSpace | None = None
+    """What the run showed that faults can be aimed at. It is needed only for a trial of one fault or none."""
+    injected: Sequence[tuple[str, str, str]] = ()
+    """The trial's faults that struck, by task, tool and kind."""
+    events: Sequence[str] = ()
+    """The kinds of the trial's events that happened."""
     off_recording: str | None = None
     """How the run left the recording, if it did."""
     reruns: Sequence[str] = ()
     """The tools that ran again."""
+    cell: Cell | None = None
+    """Its place in the table, if it has one fault."""
+    is_stuck: bool = False
+    """The run never ended, and this process has lost memory to it."""
+
+
+Judge = Callable[[Trial, int], Verdict]
+"""Runs a trial, and then up to so many times more to see whether it goes the same way. Workers get it by pickle."""
+
+
+class Subject(Protocol):
+    """Tasks, or a program. Making one does its clean run, so bad input fails there."""
+
+    name: str
+    policy: str
+    kinds: Sequence[FaultKind]
+    has_outages: bool
+    default_runs: int
+    batch_size: int
+    checked: list[str]
+    worst_first: Sequence[str]
+    """The order of invariants in a result. Any others follow."""
+    agents: list[Agent]
+    warnings: list[str]
+    space: FaultSpace
+    """That of the clean run."""
 
     @property
-    def is_stuck(self) -> bool:
-        return "terminates" in self.broken
+    def judge(self) -> Judge: ...
+
+    def judge_clean_run(self, repeats: int) -> Verdict: ...
+
+    def replay(
+        self, repeats: int, faults: Iterable[str], events: Iterable[Mapping[str, Any] | Event], shuffle: bool
+    ) -> tuple[Trial, Verdict, Run | ProgramRun | None]:
+        """Judges the one trial that a user describes. The run is None if it raised."""
+
+    def command(self, trial: Trial, invariant: str | None = None) -> str:
+        """The line that shows a trial again, and that it breaks `invariant`."""
+
+    def close(self) -> None: ...
 
 
-@dataclass(frozen=True)
-class TrialRunner:
-    """Runs trials of one target. It can be pickled for a worker if the user's tasks, policy and checks can."""
-
-    plan: Plan
-    policy: str | Policy
-    given_checks: Sequence[str | Check]
-    recovery: Recovery | None = None
-    clean_work: Work | None = None
-    """What the clean run did, if it is the replay of a recording."""
-
-    @cached_property
-    def checks(self) -> dict[str, Check]:
-        return load_checks(self.given_checks)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Leaves out the loaded checks: a worker loads them again from their files.
-        return TrialRunner, (self.plan, self.policy, self.given_checks, self.recovery, self.clean_work)
-
-    def simulate(self, trial: Trial) -> Simulated:
-        """Keeps the scenario's own faults and events. Drops its `expect`, which holds only with nothing added."""
-        own = self.plan.settings
-        added = {"faults": own.faults + trial.faults, "events": own.events + trial.events, "expect": Expect()}
-        plan = replace(self.plan, settings=own.model_copy(update=added))
-        return run_plan(plan, Options(trial.seed, self.policy, trial.shuffle))
-
-    def judge(self, trial: Trial, repeats: int = 0) -> Verdict:
-        """Runs a trial, and then again up to `repeats` times to see whether it goes the same way."""
-        try:
-            simulated = self.simulate(trial)
-        except Exception as error:
-            return Verdict(_raised(error), None)
-        found = list(simulated.run.violations)
-        off_recording = _off_recording(simulated.journal)
-        if not off_recording:
-            found = self._violations(trial, simulated, repeats)
-        elif not trial.size:
-            detail = f"the run left the recording with no fault added; {off_recording}"
-            found.append(Violation(invariant="clean_run", detail=detail))
-        broken: dict[str, str] = {}
-        for violation in found:
-            broken.setdefault(violation.invariant, violation.detail)
-        return Verdict(broken, simulated, off_recording, self._reruns(trial, simulated))
-
-    def _reruns(self, trial: Trial, simulated: Simulated) -> list[str]:
-        if self.clean_work is None or trial.events:
-            return []
-        return Work.of(simulated.journal).reruns(self.clean_work)
-
-    def _violations(self, trial: Trial, simulated: Simulated, repeats: int) -> list[Violation]:
-        """Of the invariants and all other properties. A run that left the recording would break those unfairly."""
-        run, journal, _ = simulated
-        found = list(run.violations)
-        if not trial.size:
-            found += map(_as_violation, failed_without_fault(journal, self.plan.settings))
-        if self.recovery and not found:
-            found += [Violation(invariant="recovers", detail=detail) for detail in self.recovery.check(run, journal)]
-        if run.stopped != "stuck":
-            # Before any repeat, since a check may look at what this run left in the user's fakes.
-            found += failed_checks(self.checks, run)
-            if divergence := self._repeat(trial, simulated, repeats):
-                found.append(Violation(invariant="repeatable", detail=divergence))
-        return found
-
-    def _repeat(self, trial: Trial, first: Simulated, repeats: int) -> str | None:
-        """Runs the trial again until a run differs from `first`, and describes how."""
-        try:
-            for _ in range(repeats):
-                if divergence := first_divergence(first.journal, self.simulate(trial).journal):
-                    return divergence
-        except Exception as error:
-            return f"the same run once ended and once raised {describe(error)}"
-        return None
+def task_glob(task: str) -> str:
+    """A task's path as a fault names it. A star replaces whatever the one-line fault syntax cannot express."""
+    if is_parseable(task, "tool"):
+        return task
+    return re.sub(r"[^\w/.-]+", "*", task[:_MAX_GLOB_CHARS]) + "*"
 
 
-def _off_recording(journal: Journal) -> str | None:
-    for note in journal.of(Noted):
-        if note.event == "replay.off_recording":
-            return f"in {note.fields['task'] or 'some task'}, {note.fields['message']}"
-    return None
-
-
-def _as_violation(failed: Outcome) -> Violation:
-    error = failed.error
-    assert error
-    if error.kind == "crash" and error.where.tool is None:
-        return Violation(invariant="raises", detail=f"{error.where.task} raised {error.message}")
-    detail = f"{failed.task} failed with no fault injected; {error.kind} while {error.attempted}: {error.message}"
-    return Violation(invariant="clean_run", detail=detail)
-
-
-def _raised(error: Exception) -> dict[str, str]:
-    if isinstance(error, NestedInputError) and error.path[:1] == ("faults",):
-        return {"repeatable": f"the tasks are not the same in every run: {error}"}
-    return {"raises": str(error) if isinstance(error, InputError) else describe(error)}
+@lru_cache(maxsize=4096)
+def is_parseable(task: str, tool: str) -> bool:
+    try:
+        fault = Fault.parse(f"{task}:crash@{tool}")
+    except InputError:
+        return False
+    return (fault.task, fault.at) == (task, tool) and tool.isprintable() and len(task + tool) < _MAX_GLOB_CHARS

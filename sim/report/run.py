@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 from relevo.agents.state import Ended, Entry, Flag, Journal, RoundBegan
 from relevo.schemas.outcome import Outcome
 from relevo.schemas.run import Round, Run
-from relevo.sim.explore import failed_without_fault
+from relevo.sim.checks import failed_without_fault
 from relevo.sim.report.attempts import AttemptView, attempts_in
 from relevo.sim.report.counterfactuals import Counterfactuals, replay_choices
 from relevo.sim.report.page import write_page

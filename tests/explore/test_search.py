@@ -12,8 +12,9 @@ import relevo
 from relevo import InputError, Task
 from relevo.schemas.fault import Fault
 from relevo.schemas.settings import Event
+from relevo.sim.explore.repro import format_event
 from relevo.sim.explore.shrink import shrink
-from relevo.sim.explore.trial import Trial, format_event
+from relevo.sim.explore.trial import Trial
 
 
 async def tool():

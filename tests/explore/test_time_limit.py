@@ -27,9 +27,9 @@ def tick(monkeypatch):
 def test_the_most_distinct_kinds_go_first_and_the_rest_is_owned_up_to(tick):
     found = relevo.explore(TASKS, runs=5, checks=tick, time_limit="8s")
     assert (found.stopped, found.ok, found.single_faults) == ("time_limit", False, 7)
-    assert {kind: n for kind, n in found.coverage.faults.items() if n} == {"lost_reply": 3, "overflow": 3, "hang": 1}
-    assert (found.untried.single_faults["hang"], sum(found.untried.single_faults.values())) == (2, 26)
-    assert "not tried: hang at 2 calls; timeout, slow, crash" in str(found)
+    assert {kind: n for kind, n in found.coverage.faults.items() if n} == {"crash": 3, "lost_reply": 3, "overflow": 1}
+    assert (found.untried.single_faults["overflow"], sum(found.untried.single_faults.values())) == (2, 26)
+    assert "not tried: overflow at 2 calls; hang, timeout, slow" in str(found)
     assert found.untried.seeded_runs == 5
 
 
@@ -43,7 +43,7 @@ def test_a_limit_that_is_just_enough_changes_nothing(tick):
 
 
 def test_what_broke_before_the_limit_is_reported(tick):
-    found = relevo.explore([Task("agent", three_calls, timeout=None)], checks=tick, time_limit=8)
+    found = relevo.explore([Task("agent", three_calls, timeout=None)], checks=tick, time_limit=11)
     assert [(each.invariant, each.faults) for each in found.failures] == [("terminates", ["agent:hang@a"])]
 
 

@@ -14,7 +14,7 @@ from relevo.agents.runtime import coordinator
 from relevo.agents.runtime.attempt import Attempt
 from relevo.agents.session import outcomes as outcomes_module
 from relevo.agents.state import TaskState, effects
-from relevo.schemas.fault import FaultKind
+from relevo.schemas.fault import FailureKind
 
 
 def broken(run):
@@ -127,7 +127,7 @@ def scenarios(draw):
     fault = st.builds(
         "{}:{}@{},times={}".format,
         st.sampled_from([*paths, "*"]),
-        st.sampled_from([kind for kind in FaultKind.__args__ if kind != "returns"]),
+        st.sampled_from(FailureKind.__args__),
         st.integers(1, 3),
         st.sampled_from([1, 2, "always"]),
     )

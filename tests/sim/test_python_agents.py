@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import relevo
 from relevo import Task
-from relevo.schemas.fault import FaultKind
+from relevo.schemas.fault import FailureKind
 
 SOURCES = st.sampled_from(["s0", "s1"])
 KEYS = st.sampled_from(["k0", "k1", "k2"])
@@ -26,9 +26,7 @@ SPECS = st.lists(
     st.tuples(SCRIPTS, SCRIPTS, SHAPES, st.sampled_from(["x", "y", None]), st.booleans()), min_size=1, max_size=4
 )
 FAULTS = st.lists(
-    st.builds(
-        "*:{}@{}".format, st.sampled_from([kind for kind in FaultKind.__args__ if kind != "returns"]), st.integers(1, 4)
-    ),
+    st.builds("*:{}@{}".format, st.sampled_from(FailureKind.__args__), st.integers(1, 4)),
     max_size=1,
 )
 CHANGES = st.lists(st.tuples(st.integers(0, 12).map(lambda t: t + 0.3), SOURCES), max_size=3)

@@ -18,11 +18,9 @@ if TYPE_CHECKING:
 @options.target
 @click.option(
     "--runs",
-    default=1000,
     type=click.IntRange(min=0),
     metavar="N",
-    show_default=True,
-    help="Seeded runs to make after the single faults.",
+    help="Seeded runs to make after the single faults. [default: 1000, and 200 for a program]",
 )
 @click.option("--time-limit", metavar="DURATION", help="Stop after this long, such as 5m, and say what is left.")
 @click.option("--recording", metavar="FILE", help="Answer every call from this recording, so that no tool runs.")
@@ -39,7 +37,7 @@ if TYPE_CHECKING:
 @options.as_json
 def explore(
     target: str,
-    runs: int,
+    runs: int | None,
     time_limit: str | None,
     recording: str | None,
     seed: int,
@@ -60,7 +58,7 @@ def explore(
     failure comes shrunk, with a line that replays it. The exit status is 1 if there is any, or if it stops early.
     """
     from relevo.cli.render.terminal import progress
-    from relevo.sim.explore import Request, Search
+    from relevo.sim.explore import Request, searching
 
     if (faults or events or shuffle) and not replay:
         raise click.UsageError(
@@ -69,13 +67,14 @@ def explore(
         )
     with options.user_output_on_stderr():
         settings = dict(map(options.parse_change, changes))
-        search = Search(Request(target, seed, policy, checks, settings, recording), time_limit)
+        request = Request(target, seed, policy, checks, settings, recording)
+        search = click.get_current_context().with_resource(searching(request, time_limit))
     if replay:
         result = _replay(search, target, faults, events, shuffle, as_json)
     else:
         label = f"Exploring for up to {time_limit}" if time_limit else "Exploring"
         try:
-            with progress(search.single_faults + runs, label) as advance, options.user_output_on_stderr():
+            with progress(search.size(runs), label) as advance, options.user_output_on_stderr():
                 search.run(runs, jobs, scheduler, advance)
         except KeyboardInterrupt:
             _show(search.result(), as_json)
@@ -90,6 +89,7 @@ def _replay(
 ) -> Exploration:
     from relevo.cli.render.run import show_run
     from relevo.cli.render.terminal import print_json, say, warn
+    from relevo.schemas.run import Run
 
     with options.user_output_on_stderr():
         added = options.load(target, ["events=[]"], events=events).settings.events
@@ -97,12 +97,12 @@ def _replay(
     result = search.result()
     if as_json:
         print_json(result)
-    elif run:
+    elif isinstance(run, Run):
         show_run(run, faults)
     else:
         for failure in result.failures:
             say((failure.invariant, "red"), f": {failure.detail}", prefix=("Broken  ", "bold"))
-    warn([*result.warnings, *(run.warnings if run else ())])
+    warn([*result.warnings, *(run.warnings if isinstance(run, Run) else ())])
     return result
 
 

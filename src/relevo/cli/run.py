@@ -60,7 +60,7 @@ def run(
     """
     from relevo.cli.render.run import describe_failed, show_run
     from relevo.cli.render.terminal import print_json, warn
-    from relevo.sim.explore import failed_without_fault
+    from relevo.sim.checks import failed_without_fault
     from relevo.sim.run import Options, run_plan
 
     if real:
