@@ -95,7 +95,7 @@ def test_runs_that_leave_the_recording_are_counted_and_are_not_failures():
     found = relevo.explore(recorded(body), recording="run.jsonl", runs=0, checks=no_retry)
     assert found.ok
     assert found.off_recording == 8  # All but slow, denied and silent lead to a retry.
-    assert "relevo.simulate(tasks, recording='run.jsonl', faults=['agent:hang@primary']" in found.warnings[0]
+    assert "relevo.simulate(tasks, recording='run.jsonl', faults=['agent:crash@primary']" in found.warnings[0]
 
 
 def test_a_clean_run_that_leaves_the_recording_fails_and_so_does_its_replay():
