@@ -43,7 +43,7 @@ def add_hook(hook: Callable[[str, tuple[Any, ...]], None]) -> None:
         sys.audit("_posixsubprocess.fork_exec")
         return fork_exec(*args)
 
-    _posixsubprocess.fork_exec = audited  # type: ignore[assignment]
+    _posixsubprocess.fork_exec = audited
     sys.addaudithook(hook)
 
 

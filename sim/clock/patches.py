@@ -196,13 +196,12 @@ class VirtualProcess:
             return lambda seconds=None: convert(wall() if seconds is None else seconds)
 
         strftime = time.strftime
-        replace_everywhere(
-            {time.sleep: sleep, time.time: wall, time.time_ns: lambda: int(wall() * 1e9)}
-            | dict.fromkeys([time.monotonic, time.perf_counter], monotonic)
-            | dict.fromkeys([time.monotonic_ns, time.perf_counter_ns], lambda: int(monotonic() * 1e9))
-            | {convert: of_now(convert) for convert in (time.localtime, time.gmtime, time.ctime)}
-            | {time.strftime: lambda form, moment=None: strftime(form, moment or time.localtime())}
-        )
+        clocks: dict[Any, Any] = {time.sleep: sleep, time.time: wall, time.time_ns: lambda: int(wall() * 1e9)}
+        clocks |= dict.fromkeys([time.monotonic, time.perf_counter], monotonic)
+        clocks |= dict.fromkeys([time.monotonic_ns, time.perf_counter_ns], lambda: int(monotonic() * 1e9))
+        clocks |= {convert: of_now(convert) for convert in (time.localtime, time.gmtime, time.ctime)}
+        clocks[strftime] = lambda form, moment=None: strftime(form, moment or time.localtime())
+        replace_everywhere(clocks)
         _set_classmethod(datetime.date, "today", lambda cls: cls.fromtimestamp(wall()))
         _set_classmethod(datetime.datetime, "now", lambda cls, tz=None: cls.fromtimestamp(wall(), tz))
         _set_classmethod(datetime.datetime, "utcnow", lambda cls: cls.now(datetime.UTC).replace(tzinfo=None))

@@ -127,7 +127,7 @@ class ContainedProcess:
         tops = sys._current_frames()
         main = self._frames(_stack(tops[threading.main_thread().ident or 0]))
         others = [_stack(tops.get(each.ident or 0)) for each in threading.enumerate()[1:] if not each.daemon]
-        others += [_awaits(task.get_coro()) for task in self._virtual.tasks.values() if not task.done()]
+        others += [list(_awaits(task.get_coro())) for task in self._virtual.tasks.values() if not task.done()]
         newest = next(filter(None, map(self._frames, reversed(others))), ())
         self._end(Execution("stuck", "it waits, and nothing can wake it", main + newest))
 

@@ -60,9 +60,10 @@ WAITS = {
     "portal": "with anyio.from_thread.start_blocking_portal() as portal: portal.call(anyio.sleep, 3600)",
     "polling": "for _ in range(36_000): time.sleep(0.1)",
     "spinner": "import rich.live\nwith rich.live.Live('x'): time.sleep(3600)",
-    "daemon": "t = threading.Thread(target=lambda: [time.sleep(1) for _ in range(3600)], daemon=True); t.start(); t.join()",
+    "daemon": "(t := Thread(target=lambda: [time.sleep(1) for _ in range(3600)], daemon=True)).start(); t.join()",
 }
-IMPORTS = "import anyio, anyio.from_thread, asyncio, queue, threading, time; from concurrent.futures import *\n"
+IMPORTS = "import anyio, anyio.from_thread, asyncio, queue, threading, time; from concurrent.futures import *; "
+IMPORTS += "from threading import Thread\n"
 
 
 @pytest.mark.parametrize("how", WAITS)
@@ -88,7 +89,7 @@ HANGS = {
     "loop": "asyncio.run(asyncio.Event().wait())",
     "sleep for ever": "anyio.run(anyio.sleep_forever)",
     "spinner": "import rich.live; rich.live.Live('x').start(); queue.Queue().get()",
-    "heartbeat": "threading.Thread(target=lambda: any(iter(lambda: time.sleep(1), 0)), daemon=True).start(); Future().result()",
+    "heartbeat": "Thread(target=lambda: any(iter(lambda: time.sleep(1), 0)), daemon=True).start(); Future().result()",
     "polling": "while True: time.sleep(0.5)",
 }
 
