@@ -1,13 +1,21 @@
 """HTTP traffic below the clients: seeing it, answering it, and reading it in the model providers' formats."""
 
 from relevo.agents.wire.exchange import Chunk, Exchange, Frame, Origin, Request, Response
+from relevo.agents.wire.faults import WIRE_FAULTS, WireFault, refusal_of, shortened, strike
+from relevo.agents.wire.interception import intercept, prepare
+from relevo.agents.wire.origin import current_origin, trace_tasks
 from relevo.agents.wire.providers.conversation import Conversation, Reply, ToolCall, Turn, Usage
+from relevo.agents.wire.providers.reading import conversation_of, history_error, reply_of
+from relevo.agents.wire.providers.services import is_service, is_telemetry
+from relevo.agents.wire.transfer import Handler
 
 __all__ = [
+    "WIRE_FAULTS",
     "Chunk",
     "Conversation",
     "Exchange",
     "Frame",
+    "Handler",
     "Origin",
     "Reply",
     "Request",
@@ -15,4 +23,17 @@ __all__ = [
     "ToolCall",
     "Turn",
     "Usage",
+    "WireFault",
+    "conversation_of",
+    "current_origin",
+    "history_error",
+    "intercept",
+    "is_service",
+    "is_telemetry",
+    "prepare",
+    "refusal_of",
+    "reply_of",
+    "shortened",
+    "strike",
+    "trace_tasks",
 ]

@@ -70,6 +70,8 @@ class Response:
     wait: float = 0
     """Seconds of silence before the headers, or before the ending if there are none."""
     ending: Ending = "clean"
+    gzipped: bool = False
+    """The server sent it with gzip. A program that uses urllib undoes that itself, so it must get it that way again."""
 
     @cached_property
     def body(self) -> bytes:

@@ -1,1 +1,1 @@
-"""One module for each HTTP client that can be intercepted. Each is loaded only after its client is."""
+"""One module for each HTTP client that can be intercepted. None imports its client."""

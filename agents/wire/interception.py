@@ -1,0 +1,47 @@
+"""Putting a handler between a program's HTTP clients and the network."""
+
+import functools
+import os
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from relevo.agents.wire.clients import aiohttp, http_client, httpx
+from relevo.agents.wire.origin import patch_spawning, tracing_origins
+from relevo.agents.wire.patching import around, when_imported
+from relevo.agents.wire.transfer import Handler, Interception, active
+
+
+@functools.cache
+def prepare() -> None:
+    """Patches each client, now or when it is imported. The patches stay, and do nothing outside `intercept`."""
+    patch_spawning()
+    when_imported("httpx", httpx.patch)
+    when_imported("httpx2", httpx.patch)
+    when_imported("http.client", http_client.patch)
+    when_imported("urllib3", http_client.patch_urllib3)
+    when_imported("aiohttp", aiohttp.patch)
+
+
+@contextmanager
+def intercept(handler: Handler, *, root: str | os.PathLike[str] = ".", offline: bool = False) -> Iterator[None]:
+    """Shows `handler` every request of this process. Those still under way at the end are ended then.
+
+    The user's files are named relative to `root`. Say `offline` if the handler answers every request: clients then
+    load no CA certificates, which takes each of them 30 ms.
+    """
+    prepare()
+    interception = Interception(handler, time.monotonic())
+    with ExitStack() as stack:
+        stack.enter_context(tracing_origins(os.fspath(root)))
+        if offline:
+            for name in ("load_verify_locations", "load_default_certs", "set_default_verify_paths"):
+                stack.callback(around(ssl.SSLContext, name)(lambda *args, **kwargs: None))
+        active.append(interception)
+        try:
+            yield
+        finally:
+            active.pop()
+            for transfer in list(interception.under_way):
+                transfer.end()

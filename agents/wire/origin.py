@@ -1,0 +1,128 @@
+"""Following a request back to the user's lines, also through the tasks and threads that a framework started."""
+
+import asyncio
+import itertools
+import os
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from relevo.agents.wire.exchange import Frame, Origin
+from relevo.agents.wire.patching import around, when_imported
+
+_MAX_FRAMES = 40
+_STANDARD_LIBRARY = ("<", sysconfig.get_path("stdlib") + os.sep)
+
+
+class _Origins:
+    """Where each task and thread was started."""
+
+    def __init__(self, root: str) -> None:
+        self._root = os.path.join(os.path.abspath(root), "")
+        self._numbers = itertools.count(1)
+        self._files: dict[str, str | None] = {}
+        self.starts: WeakKeyDictionary[object, Origin] = WeakKeyDictionary()
+
+    def here(self) -> Origin:
+        task = asyncio.current_task() if asyncio._get_running_loop() else None
+        start = self.starts.get(task) if task else None
+        # Below a task's own frames are those of whoever runs the loop, and `start` has the right ones.
+        last = getattr(task.get_coro(), "cr_frame", None) if task and start else None
+        start = start or self.starts.get(threading.current_thread()) or Origin()
+        return Origin((*self._user_frames(last), *start.stack)[:_MAX_FRAMES], start.lineage)
+
+    def child(self) -> Origin:
+        """The start of a task or thread that is being created here."""
+        stack, lineage = self.here()
+        return Origin(stack, (*lineage, next(self._numbers)))
+
+    def as_job(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A pool's thread runs many jobs. Each one is a child of whoever submitted it."""
+        start = self.child()
+
+        def job(*args: Any, **kwargs: Any) -> Any:
+            self.starts[threading.current_thread()] = start
+            return function(*args, **kwargs)
+
+        return job
+
+    def _user_frames(self, last: FrameType | None) -> Iterator[Frame]:
+        frame: FrameType | None = sys._getframe()
+        while frame:
+            code = frame.f_code
+            if code.co_filename not in self._files:
+                self._files[code.co_filename] = self._user_file(frame)
+            if file := self._files[code.co_filename]:
+                yield Frame(file, frame.f_lineno, code.co_name)
+            if frame is last or (code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__"):
+                return
+            frame = frame.f_back
+
+    def _user_file(self, frame: FrameType) -> str | None:
+        path = frame.f_code.co_filename
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        program = str(getattr(sys.modules.get("__main__"), "__package__", None)).partition(".")[0]
+        if package == "relevo" or (is_library(path) and package not in ("__main__", program)):
+            return None
+        return path.removeprefix(self._root)
+
+
+_origins: _Origins | None = None
+
+
+def is_library(path: str) -> bool:
+    """Whether a source file belongs to Python or to an installed package."""
+    return path.startswith(_STANDARD_LIBRARY) or "site-packages" in path or "dist-packages" in path
+
+
+def current_origin() -> Origin:
+    return _origins.here() if _origins else Origin()
+
+
+@contextmanager
+def tracing_origins(root: str) -> Iterator[None]:
+    global _origins
+    before, _origins = _origins, _Origins(root)
+    try:
+        yield
+    finally:
+        _origins = before
+
+
+def trace_tasks(loop_class: type) -> None:
+    """Notes where each task of this class of event loop is created."""
+
+    @around(loop_class, "create_task")
+    def create_task(original: Any, *args: Any, **kwargs: Any) -> Any:
+        task = original(*args, **kwargs)
+        if _origins:
+            _origins.starts[task] = _origins.child()
+        return task
+
+
+def patch_spawning() -> None:
+    trace_tasks(asyncio.BaseEventLoop)
+    when_imported("uvloop", lambda uvloop: trace_tasks(uvloop.Loop))
+    when_imported("anyio._backends._asyncio", _patch_anyio)
+
+    @around(threading.Thread, "start")
+    def start(original: Any, thread: threading.Thread) -> None:
+        if _origins:
+            _origins.starts[thread] = _origins.child()
+        original(thread)
+
+    @around(ThreadPoolExecutor, "submit")
+    def submit(original: Any, pool: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return original(pool, _origins.as_job(function) if _origins else function, *args, **kwargs)
+
+
+def _patch_anyio(backend: Any) -> None:
+    @around(backend.AsyncIOBackend, "run_sync_in_worker_thread")
+    def run_in_thread(original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return original(_origins.as_job(function) if _origins else function, *args, **kwargs)

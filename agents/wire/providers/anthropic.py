@@ -1,0 +1,152 @@
+"""Anthropic's Messages API, also on Vertex AI and Bedrock."""
+
+from collections.abc import Iterator
+
+from relevo.agents.wire.exchange import parse_json
+from relevo.agents.wire.providers.conversation import Conversation, Reply, ToolCall, Turn, Usage
+from relevo.agents.wire.providers.format import Json, Problem, as_json, conversation_from, first_half, text_of, unpaired
+
+_FINISHED = ("end_turn", "tool_use", "stop_sequence")
+_ERRORS = {
+    "rate_limit": ("rate_limit_error", "This request would exceed the rate limit for your organization."),
+    "crash": ("api_error", "Internal server error"),
+    "denied": ("permission_error", "Your API key does not have permission to use the specified resource."),
+    "overflow": ("invalid_request_error", "prompt is too long: 215000 tokens > 200000 maximum"),
+    "invalid": ("invalid_request_error", ""),
+}
+
+
+def matches(path: str, body: Json) -> bool:
+    return "messages" in body and ("anthropic_version" in body or (path.endswith("/messages") and "model" in body))
+
+
+def conversation(path: str, body: Json) -> Conversation:
+    turns = (turn for message in body["messages"] for turn in _turns(message))
+    tools = (tool.get("name") or tool["type"] for tool in body.get("tools") or ())
+    return conversation_from(body.get("model"), text_of(body.get("system")), turns, tools)
+
+
+def _blocks(message: Json) -> list[Json]:
+    content = message["content"]
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _turns(message: Json) -> Iterator[Turn]:
+    if message["role"] == "assistant":
+        yield _said(_blocks(message))
+        return
+    others: list[Json] = []
+    for block in _blocks(message):
+        if block["type"] != "tool_result":
+            others.append(block)
+            continue
+        if others:
+            yield Turn(message["role"], text_of(others))
+            others = []
+        yield Turn("tool", text_of(block.get("content")), answers=block["tool_use_id"])
+    if others:
+        yield Turn(message["role"], text_of(others))
+
+
+def _said(blocks: list[Json]) -> Turn:
+    calls = (
+        ToolCall(each["id"], each["name"], as_json(each["input"])) for each in blocks if each["type"] == "tool_use"
+    )
+    return Turn("assistant", "".join(each["text"] for each in blocks if each["type"] == "text"), tuple(calls))
+
+
+def history_error(body: Json, conversation: Conversation) -> str | None:
+    messages = body["messages"]
+    if not messages:
+        return "messages: at least one message is required"
+    for index, message in enumerate(messages):
+        if message["role"] == "system" or (message["role"] == "assistant" and message is messages[-1]):
+            continue
+        if not message["content"]:
+            return f"messages.{index}: all messages must have non-empty content"
+        for block in _blocks(message):
+            if block["type"] == "text" and not block["text"].strip():
+                return f"messages.{index}: text content blocks must contain non-whitespace text"
+            if block["type"] == "tool_use" and not isinstance(block["input"], dict):
+                return f"messages.{index}: tool_use.input: Input should be a valid dictionary"
+            if block["type"] == "tool_result" and block.get("is_error") and not block.get("content"):
+                return f"messages.{index}: tool_result: content cannot be empty if `is_error` is true"
+    ids = [call.id for turn in conversation.turns for call in turn.calls]
+    if len(set(ids)) < len(ids):
+        return "messages: `tool_use` ids must be unique"
+    calls, results = unpaired(turn for turn in conversation.turns if turn.role != "system")
+    if calls:
+        return f"messages: `tool_use` ids were found without `tool_result` blocks immediately after: {', '.join(calls)}"
+    return f"messages: unexpected `tool_use_id` found in `tool_result` blocks: {results[0]}" if results else None
+
+
+def assemble(events: list[Json]) -> Json:
+    document: Json = {}
+    blocks: dict[int, Json] = {}
+    inputs: dict[int, str] = {}
+    for event in events:
+        kind, index = event.get("type"), event.get("index", 0)
+        if kind == "message_start":
+            document = event["message"]
+        elif kind == "content_block_start":
+            blocks[index] = event["content_block"]
+        elif kind == "content_block_delta":
+            delta = event["delta"]
+            if delta["type"] == "input_json_delta":
+                inputs[index] = inputs.get(index, "") + delta["partial_json"]
+            for name in {"text", "thinking", "signature"} & delta.keys():
+                blocks[index][name] = blocks[index].get(name, "") + delta[name]
+        elif kind == "message_delta":
+            counts = {name: count for name, count in (event.get("usage") or {}).items() if count is not None}
+            document |= event["delta"] | {"usage": document.get("usage", {}) | counts}
+    for index, text in inputs.items():
+        if text:
+            blocks[index]["input"] = text if (whole := parse_json(text)) is None else whole
+    return document | {"content": [*document.get("content", ()), *blocks.values()]}
+
+
+def reply(document: Json) -> Reply:
+    said, stop, counts = _said(document["content"]), document.get("stop_reason"), document.get("usage") or {}
+    read, written = counts.get("cache_read_input_tokens") or 0, counts.get("cache_creation_input_tokens") or 0
+    usage = Usage((counts.get("input_tokens") or 0) + read + written, counts.get("output_tokens") or 0, read, written)
+    return Reply(document.get("id"), said.text, said.calls, stop, stop in _FINISHED, usage)
+
+
+def shorten(document: Json, at_limit: bool) -> None:
+    blocks = document["content"]
+    while blocks[-1]["type"] != "tool_use" and not blocks[-1].get("text"):
+        blocks.pop()
+    if blocks[-1]["type"] == "text":
+        blocks[-1]["text"] = first_half(blocks[-1]["text"])
+    else:  # The input stays an object, with only the fields that were complete.
+        fields = list(blocks[-1]["input"].items())
+        blocks[-1]["input"] = dict(fields[: len(fields) // 2])
+    if at_limit:
+        document["stop_reason"] = "max_tokens"
+
+
+def stream(document: Json) -> tuple[list[Json], list[Json | str]]:
+    events: list[Json] = [{"type": "message_start", "message": document | {"content": [], "stop_reason": None}}]
+    for index, block in enumerate(document["content"]):
+        delta = None
+        if block["type"] == "text":
+            block, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
+        elif block["type"] == "tool_use":
+            text = as_json(block["input"])
+            is_cut = block is document["content"][-1]
+            block, delta = (
+                block | {"input": {}},
+                {"type": "input_json_delta", "partial_json": text[:-1] if is_cut else text},
+            )
+        events.append({"type": "content_block_start", "index": index, "content_block": block})
+        if delta:
+            events.append({"type": "content_block_delta", "index": index, "delta": delta})
+        events.append({"type": "content_block_stop", "index": index})
+    stop = {"stop_reason": document["stop_reason"], "stop_sequence": document.get("stop_sequence")}
+    last = {"type": "message_delta", "delta": stop, "usage": document.get("usage", {})}
+    return events[:-1], [events[-1], last, {"type": "message_stop"}]
+
+
+def error(problem: Problem, message: str | None = None) -> Json:
+    kind, usual = _ERRORS[problem]
+    return {"type": "error", "error": {"type": kind, "message": message or usual}}

@@ -1,0 +1,160 @@
+"""One request on its way: noting what the real server sends, or playing the handler's answer in its place."""
+
+import math
+import threading
+import time
+from collections.abc import AsyncGenerator, Generator, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from relevo.agents.wire import http1
+from relevo.agents.wire.exchange import Chunk, Ending, Exchange, Headers, Request, Response
+from relevo.agents.wire.origin import current_origin
+
+is_sending = ContextVar("is_sending", default=False)
+"""True while a client really sends a request. A connection that is opened at any other time is not intercepted."""
+
+
+class Handler(Protocol):
+    """Sees each request, in the task or thread that makes it. Neither method may wait."""
+
+    def answer(self, exchange: Exchange) -> Response | None:
+        """The response to play, or None to send the request for real."""
+
+    def ended(self, exchange: Exchange) -> None:
+        """Called once for each exchange, when it has its `response` and its `ended`."""
+
+
+@dataclass
+class Interception:
+    handler: Handler
+    began: float
+    under_way: dict["Transfer", None] = field(default_factory=dict)
+
+
+active: list[Interception] = []
+"""Requests go to the last one. With none, the patched clients work as usual."""
+
+
+class Transfer:
+    """If `answer` is None, the client sends the request inside `sending`, and notes what comes. If not, it plays it."""
+
+    def __init__(self, method: str, url: str, headers: Headers, body: bytes, timeout: float | None) -> None:
+        self._interception = active[-1]
+        headers, [body] = http1.decompressed(headers, [body])
+        self.request = Request(method, url, headers, body, timeout)
+        self._exchange = Exchange(self.request, current_origin(), self._now())
+        self._head = Response()
+        self._chunks: list[Chunk] = []
+        self._listening_since = self._exchange.started
+        self.is_raw = False
+        """What is noted is all that the connection receives, with the status line, the headers and the framing."""
+        self.answer = self._interception.handler.answer(self._exchange)
+        self._interception.under_way[self] = None
+
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        token = is_sending.set(True)
+        try:
+            yield
+        finally:
+            is_sending.reset(token)
+
+    def listen(self) -> None:
+        """The client begins to wait. The time that it spent on other work is not the server's silence."""
+        self._listening_since = self._now()
+
+    def note_head(self, status: int, headers: Headers) -> None:
+        self._head = Response(status, headers, wait=self._silence())
+
+    def note_data(self, data: bytes) -> None:
+        if data and self._exchange.ended is None:
+            self._chunks.append(Chunk(self._silence(), data))
+
+    def end(self, ending: Ending = "silence") -> None:
+        """Only the first call counts. The default is for a client that stops listening."""
+        if self._interception.under_way.pop(self, True):
+            return
+        response = replace(self._head, chunks=tuple(self._chunks), ending=ending)
+        if self.is_raw:
+            response = http1.parsed(self.request.method, self._chunks, ending)
+        if response.status is None:
+            response = replace(response, wait=self._silence())
+        elif self.answer is None:
+            headers, parts = http1.decompressed(response.headers, [chunk.data for chunk in response.chunks])
+            chunks = (Chunk(chunk.wait, part) for chunk, part in zip(response.chunks, parts, strict=True))
+            gzipped = response.headers.get("content-encoding") == "gzip" and "content-encoding" not in headers
+            response = replace(response, headers=headers, chunks=tuple(chunks), gzipped=gzipped)
+        elif self.answer.ending == "clean" and response.body == self.answer.body:
+            response = replace(response, ending="clean")
+        self._exchange.response, self._exchange.ended = response, self._now()
+        self._interception.handler.ended(self._exchange)
+
+    def steps(self, timeout: float | None) -> Iterator[float | bytes]:
+        """The answer as steps: seconds to wait, b"" when the headers arrive, and the body's bytes.
+
+        It raises `TimeoutError` or a `ConnectionError` as a socket would. Each client turns that into its own error.
+        """
+        answer = self.answer
+        assert answer is not None
+        yield from self._pause(answer.wait, timeout)
+        if answer.status is not None:
+            self.note_head(answer.status, answer.headers)
+            yield b""
+            for wait, data in answer.chunks:
+                if wait:
+                    yield from self._pause(wait, timeout)
+                if data:
+                    self._chunks.append(Chunk(wait, data))
+                    yield data
+        if answer.ending == "silence":
+            yield from self._pause(math.inf, timeout)
+        self.end(answer.ending)
+        if answer.ending == "refused":
+            raise ConnectionRefusedError(111, "Connection refused")
+        if answer.ending == "broken":
+            raise ConnectionResetError(104, "Connection reset by peer")
+
+    def _pause(self, seconds: float, timeout: float | None) -> Iterator[float]:
+        if timeout is None or seconds <= timeout:
+            yield seconds
+        else:
+            yield timeout
+            self.end()
+            raise TimeoutError("timed out")
+
+    def play(self, steps: Iterator[float | bytes]) -> Generator[bytes, None, None]:
+        try:
+            for step in steps:
+                if isinstance(step, bytes):
+                    yield step
+                elif step == math.inf:
+                    threading.Event().wait()
+                else:
+                    time.sleep(step)
+        finally:
+            self.end()
+
+    async def play_async(self, steps: Iterator[float | bytes]) -> AsyncGenerator[bytes, None]:
+        import anyio
+
+        try:
+            for step in steps:
+                if isinstance(step, bytes):
+                    yield step
+                elif step == math.inf:
+                    await anyio.Event().wait()
+                else:
+                    await anyio.sleep(step)
+        finally:
+            self.end()
+
+    def _now(self) -> float:
+        return time.monotonic() - self._interception.began
+
+    def _silence(self) -> float:
+        """Never longer than the timeout. Time spent on connecting or on a busy machine must not time a replay out."""
+        since, self._listening_since = self._listening_since, self._now()
+        return min(self._listening_since - since, self.request.timeout or math.inf)
