@@ -36,6 +36,8 @@ class Origin(NamedTuple):
 
     They are numbered from 1 in the order of their creation. The main thread's lineage is empty.
     """
+    depth: int = 0
+    """How many of the frames are this task's or thread's own. The next one is the line that started it."""
 
 
 @dataclass(frozen=True)

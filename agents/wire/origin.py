@@ -35,11 +35,12 @@ class _Origins:
         # Below a task's own frames are those of whoever runs the loop, and `start` has the right ones.
         last = getattr(task.get_coro(), "cr_frame", None) if task and start else None
         start = start or self.starts.get(threading.current_thread()) or Origin()
-        return Origin((*self._user_frames(last), *start.stack)[:_MAX_FRAMES], start.lineage)
+        own = tuple(itertools.islice(self._user_frames(last), _MAX_FRAMES))
+        return Origin(own + start.stack[:_MAX_FRAMES], start.lineage, len(own))
 
     def child(self) -> Origin:
         """The start of a task or thread that is being created here."""
-        stack, lineage = self.here()
+        stack, lineage, _ = self.here()
         return Origin(stack, (*lineage, next(self._numbers)))
 
     def as_job(self, function: Callable[..., Any]) -> Callable[..., Any]:

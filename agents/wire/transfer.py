@@ -12,6 +12,7 @@ from typing import Protocol
 from relevo.agents.wire import http1
 from relevo.agents.wire.exchange import Chunk, Ending, Exchange, Headers, Request, Response
 from relevo.agents.wire.origin import current_origin
+from relevo.agents.wire.providers.reading import reply_of
 
 is_sending = ContextVar("is_sending", default=False)
 """True while a client really sends a request. A connection that is opened at any other time is not intercepted."""
@@ -89,6 +90,8 @@ class Transfer:
             response = replace(response, headers=headers, chunks=tuple(chunks), gzipped=gzipped)
         elif self.answer.ending == "clean" and response.body == self.answer.body:
             response = replace(response, ending="clean")
+        if response.ending == "silence" and (reply := reply_of(self.request, response)) and reply.stop_reason:
+            response = replace(response, ending="clean")  # OpenAI's client closes a stream at its last event.
         self._exchange.response, self._exchange.ended = response, self._now()
         self._interception.handler.ended(self._exchange)
 

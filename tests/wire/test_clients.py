@@ -228,6 +228,7 @@ def test_a_request_is_traced_through_tasks_and_pools_to_the_users_lines():
         ["main", here],
         ["get", "in_anyio", "main", here],
     ]
+    assert [origin.depth for origin in origins] == [1, 0, 1]
     assert {origin.lineage[0] for origin in origins} == {1}
     assert len({origin.lineage[1] for origin in origins}) == len({origin.lineage[2] for origin in origins}) == 3
 

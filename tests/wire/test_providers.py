@@ -72,7 +72,8 @@ def ask(api, stream, url=NOWHERE, messages=ASK, timeout=30):
 
 
 def gemini_response(reply, stream):
-    parts = [{"text": "Hmm.", "thought": True}, {"text": reply.text[:5]}, {"text": reply.text[5:]}]
+    texts = [reply.text[:5], reply.text[5:]] if stream else [reply.text]
+    parts = [{"text": "Hmm.", "thought": True}, *({"text": text} for text in texts)]
     parts += [{"functionCall": {"name": name, "args": arguments}} for name, arguments in reply.calls]
     usage = {"promptTokenCount": 100, "cachedContentTokenCount": 40, "candidatesTokenCount": 7, "thoughtsTokenCount": 3}
 
@@ -130,7 +131,7 @@ def test_an_error_is_the_clients_own(api):
         "rate_limit": (sdk.RateLimitError, "429"),
         "crash": (sdk.InternalServerError, "500"),
         "denied": (sdk.PermissionDeniedError, "403"),
-        "overflow": (sdk.BadRequestError, "too long|context_length_exceeded|exceeds the maximum"),
+        "overflow": (sdk.BadRequestError, "too long|context (length|window)|exceeds the maximum"),
         "hang": (sdk.APITimeoutError, "timed out"),
         "lost_reply": (sdk.APIConnectionError, "Connection error|disconnected"),
     }
@@ -138,7 +139,7 @@ def test_an_error_is_the_clients_own(api):
         if api == "gemini":
             expected = (genai.errors.APIError, httpx.TransportError, httpx2.TransportError)
         with pytest.raises(expected, match=words):
-            played(api, False, strike(kind, request, response), timeout=0.01)
+            played(api, False, strike(kind, request, response), timeout=0.06)
 
 
 @each_api
