@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from relevo.schemas.errors import InputError, unknown
@@ -18,7 +18,8 @@ from relevo.schemas.text import encodable, one_line
 
 _MAX_MESSAGE_CHARS = 2000
 _MODULE_PREFIX = "relevo_user_"
-_LIBRARIES = ("<", sysconfig.get_path("stdlib") + os.sep, sysconfig.get_path("purelib") + os.sep)
+_STANDARD_LIBRARY = ("<", sysconfig.get_path("stdlib") + os.sep)
+_INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
 
 def is_reference(target: str) -> bool:
@@ -39,6 +40,24 @@ def load_object(reference: str) -> Any:
 def is_script(module: str) -> bool:
     """Whether a module is a file that was run by its path, by Python or by `load_object`."""
     return module == "__main__" or module.startswith(_MODULE_PREFIX)
+
+
+def is_installed(file: str) -> bool:
+    return any(part in file for part in _INSTALLED)
+
+
+def is_library(module: str, file: str) -> bool:
+    """Whether a module is Python's, Relevo's or an installed package's."""
+    return module.partition(".")[0] == "relevo" or file.startswith(_STANDARD_LIBRARY) or is_installed(file)
+
+
+def is_users(frame: FrameType) -> bool:
+    return not is_library(str(frame.f_globals.get("__name__")), frame.f_code.co_filename)
+
+
+def is_loading_a_file(frame: FrameType) -> bool:
+    """Whether the frame is where `load_object` runs a file."""
+    return frame.f_code is _import.__code__
 
 
 def signature_of(fn: Callable[..., Any]) -> inspect.Signature:
@@ -90,9 +109,8 @@ def origin(error: BaseException) -> str | None:
     if isinstance(error, SyntaxError) and error.filename:
         return encodable(f"{Path(error.filename).name}:{error.lineno}")
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        file = frame.f_code.co_filename
-        if not file.startswith(_LIBRARIES) and not frame.f_globals.get("__name__", "").startswith("relevo."):
-            return encodable(f"{Path(file).name}:{line}")
+        if is_users(frame):
+            return encodable(f"{Path(frame.f_code.co_filename).name}:{line}")
     return None
 
 

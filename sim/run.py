@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import anyio
 
-from relevo.agents.calls import FaultInjector
+from relevo.agents.calls import FaultInjector, StageFactory
 from relevo.agents.recording import Replay
 from relevo.agents.runtime import ActiveRun, Host, Task, open_run
 from relevo.agents.session import abandon, ask, names, policy_name, resolve_policy, standing_claims
@@ -24,7 +24,8 @@ from relevo.schemas.fault import Fault
 from relevo.schemas.run import Run, Violation
 from relevo.schemas.text import count, encodable
 from relevo.sim.checks import check_invariants, score, unmet
-from relevo.sim.clock import Stuck, VirtualLoop, offline, rarer_collections
+from relevo.sim.clock import Stuck, VirtualLoop, rarer_collections
+from relevo.sim.guard import Guard, guarded_by
 from relevo.sim.scenario import Plan, Target, load_plan
 from relevo.sim.world import World, scripted_tasks
 
@@ -73,13 +74,15 @@ def simulate(
     max_concurrency: int | None = None,
     max_tokens: int | None = None,
     recording: str | os.PathLike[str] | None = None,
+    fakes: bool = False,
 ) -> Run:
     """Runs tasks or a scenario on the virtual clock, injects faults, and checks the invariants.
 
     `target` is a list of tasks, a function that returns one, or a scenario: its name, its path or its content as a
     dict. `faults`, `events` and `constraints` add to a scenario's own. `settings` changes any other part of it, by
     dotted keys such as `model.trust_stale`. `store` is a file that keeps the run, to go on from later. The tools of
-    Python tasks really run, unless a `recording` that `coordinate` made answers for them.
+    Python tasks really run, unless a `recording` that `coordinate` made answers for them. Such a replay stops with
+    `InputError` before any other code connects, starts a process or writes a file, unless `fakes` says that is safe.
     """
     if not isinstance(seed, Integral):
         raise InputError(f"the seed is {seed!r}; give a whole number")
@@ -95,28 +98,35 @@ def simulate(
     if added:
         changes["constraints"] = plan.settings.constraints + added
     plan = plan.with_settings(changes).adding(faults, events).with_recording(recording)
+    plan = plan.guarded(unless=fakes or recording is None)
     with rarer_collections():
         return run_plan(plan, Options(int(seed), policy, shuffle, trace=trace, store=store)).run
 
 
 def run_plan(plan: Plan, options: Options) -> Simulated:
-    return _outside_any_loop(lambda: _Simulation(plan, options).run())
+    def run() -> Simulated:
+        guard = Guard(is_replay=plan.recording is not None) if plan.is_guarded else None
+        return _Simulation(plan, options, guard).run()
+
+    return _outside_any_loop(run)
 
 
 class _Simulation:
     """One run: the coordinator in a simulated host, with the world acting between its rounds."""
 
-    def __init__(self, plan: Plan, options: Options) -> None:
+    def __init__(self, plan: Plan, options: Options, guard: Guard | None) -> None:
         self._plan = plan
+        self._guard = guard
         self._options = options
         self._loop = VirtualLoop(random.Random(options.seed) if options.shuffle else None)
         self._world = World(self._loop, plan.settings, options.seed)
         self._injector = FaultInjector(plan.settings.faults)
-        self._replay = Replay(plan.recording) if plan.recording else None
+        self._replay = Replay(plan.recording, may_run_effects=not guard) if plan.recording else None
         self._forced = dict(options.forced)
         """The forced decisions that have not been made yet."""
         self._violations: list[Violation] = []
-        tasks = plan.python_tasks()
+        with guarded_by(guard):
+            tasks = plan.python_tasks()
         self._is_scripted = tasks is None
         self._loop.runs_user_code = not self._is_scripted
         self._tasks: Sequence[Task] = scripted_tasks(plan.scripts, self._world) if tasks is None else tasks
@@ -124,25 +134,32 @@ class _Simulation:
 
     def run(self) -> Simulated:
         options = self._options
+        stages: list[StageFactory] = [self._injector]
+        if self._replay:
+            stages.append(self._replay)
+        elif self._guard:
+            stages.append(lambda state, started: self._guard)
         host = Host(
             self._start_clock,
             self._decide,
             policy_name(options.policy),
             versions=self._replay.version if self._replay else None,
-            stages=[self._injector, self._replay] if self._replay else [self._injector],
+            stages=stages,
             seed=options.seed,
             may_use_threads=not self._is_scripted,
         )
         try:
             with rarer_collections(), open_run(host, self._plan.settings, options.trace, options.store) as active:
                 stored_rounds = active.state.round
-                stopped = self._play_offline(active, self._replay) if self._replay else self._play(active)
+                with guarded_by(self._guard):
+                    stopped = self._play(active)
                 for message in self._warnings(active, stored_rounds):
                     active.state.write(Noted("warning", {"message": message}))
                 run = active.finish(self._judge(active, active.result(stopped)))
                 return Simulated(run, active.state.journal, active.state.ledger.retractions)
         finally:
-            self._loop.close()
+            with guarded_by(self._guard):  # Tasks that are left clean up now.
+                self._loop.close()
 
     def _start_clock(self, stored: "StoredRun | None") -> Callable[[], float]:
         if stored:
@@ -157,13 +174,6 @@ class _Simulation:
         if move == "rewind":
             return Decision(action="fork", reasons=[*reasons, Reason(code=REWOUND)])
         return Decision(action=move, reasons=reasons)
-
-    def _play_offline(self, active: ActiveRun, replay: Replay) -> Literal["max_rounds", "max_tokens", "stuck"] | None:
-        with offline() as guard:
-            stopped = self._play(active)
-        if guard.has_refused:
-            replay.note_connection(active.state)
-        return stopped
 
     def _play(self, active: ActiveRun) -> Literal["max_rounds", "max_tokens", "stuck"] | None:
         state = active.state

@@ -76,7 +76,7 @@ class Recorded(_Line):
     """A digest of what else tells it from a call with the same arguments."""
     seconds: float = Field(ge=0, allow_inf_nan=False)
     nested: bool = False
-    """It had calls inside it, so a replay runs its function."""
+    """It had calls inside it and is no effect, so a replay runs its function."""
     cancelled: bool = False
     error: Raised | None = None
     lost: list[str] = []

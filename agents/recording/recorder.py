@@ -106,7 +106,7 @@ class Recorder(Stage):
             self._write(Version(source=source, version=version))
 
     async def admit(self, call: Invocation) -> None:
-        if call.outer in self._running:
+        if call.outer in self._running and not call.outer.effect:  # A replay answers an effect as a whole.
             self._running[call.outer].line.nested = True
 
     async def before(self, call: Invocation) -> None:

@@ -33,8 +33,9 @@ _PROVIDERS = ("anthropic.", "langchain_core.", "openai.", "pydantic_ai.")
 class Replay:
     """One run's replay. It gives a stage to each attempt."""
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, *, may_run_effects: bool) -> None:
         self.recording = recording
+        self.may_run_effects = may_run_effects
         self.matcher = Matcher(recording)
         self.played: Counter[int] = Counter()
         """How often each recorded call has finished."""
@@ -42,12 +43,6 @@ class Replay:
 
     def __call__(self, state: State, started: Started) -> Stage:
         return _Answers(self, state, started)
-
-    def note_connection(self, state: State) -> None:
-        fix = "mark the function that connects with relevo.tool, and record again"
-        message = f"the run tried to connect outside any recorded call, which is off the recording; {fix}"
-        state.write(Noted("replay.off_recording", {"task": None, "tool": None, "message": message}))
-        self.warnings[message] = None
 
     def version(self, source: str) -> str | None:
         """A source changes at the point of the run where it did."""
@@ -69,6 +64,8 @@ class _Answers(Stage):
         try:
             place = self._find_request(call) if call.tool == MODEL else self._find_tool_call(call)
             recorded = self._replay.recording.calls[place]
+            if recorded.nested and call.effect and not self._replay.may_run_effects:
+                raise NoMatchError("it is an effect with calls inside it, and its result was not kept; record again")
             result = self._result(place)
         except NoMatchError as error:
             await self._leave(call, str(error))

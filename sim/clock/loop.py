@@ -30,9 +30,9 @@ from relevo.agents.user_code import describe
 from relevo.sim.clock import ordering
 from relevo.sim.clock.generators import Generators
 from relevo.sim.clock.handles import Handle, TimerHandle
-from relevo.sim.clock.network import WithoutIO
 from relevo.sim.clock.stacks import coroutines_of_as_completed, future_being_wrapped
 from relevo.sim.clock.threads import JobFuture, Threads
+from relevo.sim.clock.without_io import WithoutIO
 
 T = TypeVar("T")
 

@@ -41,15 +41,17 @@ def compare(
     sweep: Mapping[str, Iterable[object]] | None = None,
     jobs: int | None = 1,
     scheduler: str | None = None,
+    fakes: bool = False,
 ) -> Comparison:
     """Simulates each policy on `runs` seeds in a row, and gives 95% intervals, paired differences and a verdict.
 
     `target`, `settings` and `faults` are as for `simulate`. `policies` defaults to all the built-in ones, and the
     others are set against the first. `sweep` gives settings a list of values each, and every combination is run too.
     `jobs` processes, or the dask cluster at `scheduler`, share the work and never change the result. After Ctrl-C the
-    result covers the seeds that have finished, and says `interrupted`.
+    result covers the seeds that have finished, and says `interrupted`. Python tasks are stopped with `InputError`
+    before their first side effect, unless `fakes` says that their tools are safe to run again and again.
     """
-    plan = portable_plan(load_plan(target).with_settings(settings or {}).adding(faults), target)
+    plan = portable_plan(load_plan(target).with_settings(settings or {}).adding(faults).guarded(unless=fakes), target)
     return run_experiment(plan, runs, seed, policies, sweep or {}, jobs, scheduler)
 
 

@@ -33,6 +33,7 @@ def explore(
     recording: str | os.PathLike[str] | None = None,
     time_limit: float | str | timedelta | None = None,
     ignore: Iterable[str] | str = (),
+    fakes: bool = False,
 ) -> Exploration:
     """Tries every single fault at every call of a clean run, and then `runs` seeded combinations of faults.
 
@@ -41,13 +42,14 @@ def explore(
     Each of `checks` takes a run, and asserts or returns whether all is well. `jobs` is a number of processes, or None
     for one to a core; `scheduler` is a dask cluster's address. `replay` judges just one run, with the `faults`,
     `events` and `shuffle` that a failure's replay gives. After `time_limit` no run begins, and the result's `untried`
-    says what is left. `ignore` drops a program's findings, each as INVARIANT or INVARIANT:GLOB.
+    says what is left. `ignore` drops a program's findings, each as INVARIANT or INVARIANT:GLOB. Python tasks are
+    stopped with `InputError` before their first side effect, unless `fakes` says that it is safe to repeat.
     """
     if isinstance(checks, str) or not isinstance(checks, Iterable):
         checks = [checks]
     ignore = [ignore] if isinstance(ignore, str) else list(ignore)
     with searching(
-        Request(target, seed, policy, list(checks), settings or {}, recording, ignore), time_limit
+        Request(target, seed, policy, list(checks), settings or {}, recording, ignore, fakes), time_limit
     ) as search:
         if replay is None:
             search.run(runs, jobs, scheduler)

@@ -25,6 +25,7 @@ class Request:
     settings: Mapping[str, object] = field(default_factory=dict)
     recording: str | os.PathLike[str] | None = None
     ignore: Sequence[str] = ()
+    fakes: bool = False
 
     def replay(self, trial: Trial, is_plain: bool) -> str:
         """Returns a shell command if the target, policy and checks all have names there, or else a Python call.
@@ -50,6 +51,8 @@ class Request:
                 words += ["--check", str(check)]
         if self.recording is not None:
             words += ["--recording", os.fspath(self.recording)]
+        if self.fakes:
+            words.append("--fakes")
         for pattern in self.ignore:
             words += ["--ignore", pattern]
         if self.policy != "default":
@@ -75,6 +78,8 @@ class Request:
         arguments = [_name(self.target, "scenario" if isinstance(self.target, Mapping) else "tasks")]
         if self.recording is not None:
             arguments.append(f"recording={os.fspath(self.recording)!r}")
+        if self.fakes:
+            arguments.append("fakes=True")
         if self.policy != "default":
             arguments.append(f"policy={_name(self.policy, 'policy')}")
         if self.settings:

@@ -23,6 +23,7 @@ from relevo.sim.checks.reruns import Work
 from relevo.sim.checks.user_checks import Check, failed_checks, load_checks
 from relevo.sim.explore.repro import Request
 from relevo.sim.explore.trial import FaultSpace, Site, Trial, Verdict, is_parseable, kind_of
+from relevo.sim.guard import SideEffectError
 from relevo.sim.parallel import anchored, portable_plan, portable_policy, run_here
 from relevo.sim.run import Options, Simulated, run_plan
 from relevo.sim.scenario import Plan, load_plan
@@ -44,7 +45,8 @@ class Tasks:
         if request.ignore:
             raise InputError("ignore: only a program's findings can be ignored; leave it out")
         self._request = request
-        self._plan = load_plan(request.target).with_settings(request.settings).with_recording(request.recording)
+        plan = load_plan(request.target).with_settings(request.settings).with_recording(request.recording)
+        self._plan = plan.guarded(unless=request.fakes)
         checks = [anchored(check) if isinstance(check, str) else check for check in request.checks]
         self.judge = TrialRunner(portable_plan(self._plan, request.target), portable_policy(request.policy), checks)
         self.checked = ["repeatable", *load_checks(request.checks)]
@@ -145,6 +147,8 @@ class TrialRunner:
     def run(self, trial: Trial, repeats: int) -> tuple[Verdict, Simulated | None]:
         try:
             simulated = self.simulate(trial)
+        except SideEffectError:
+            raise
         except Exception as error:
             return Verdict([_raised(error)]), None
         journal, found = simulated.journal, list(simulated.run.violations)
@@ -203,6 +207,8 @@ class TrialRunner:
             for _ in range(repeats):
                 if divergence := first_divergence(first.journal, self.simulate(trial).journal):
                     return divergence
+        except SideEffectError:
+            raise
         except Exception as error:
             return f"the same run once ended and once raised {describe(error)}"
         return None

@@ -14,7 +14,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import IO, Any, NoReturn
 
-from relevo.agents.user_code import describe
+from relevo.agents.user_code import describe, is_users
 from relevo.agents.wire import Frame
 from relevo.sim import audit
 from relevo.sim.clock.patches import VirtualProcess, replace_everywhere
@@ -22,7 +22,7 @@ from relevo.sim.clock.scheduler import Scheduler
 from relevo.sim.program import landlock
 from relevo.sim.program.execution import Ending, Execution, Hook, Program, Raised
 from relevo.sim.program.mirror import Mirror
-from relevo.sim.program.preload import Preloader, is_library
+from relevo.sim.program.preload import Preloader
 from relevo.sim.program.redirect import Redirect
 
 _ACTS_ON_THE_LINK = {"os.remove", "os.rmdir", "os.symlink", "os.mkdir"}
@@ -93,7 +93,7 @@ class ContainedProcess:
             return Execution("exited", exit=1)
         except BaseException as error:
             trace = error.__traceback__
-            while trace and is_library(trace.tb_frame.f_code.co_filename):
+            while trace and not is_users(trace.tb_frame):
                 trace = trace.tb_next
             sys.excepthook(type(error), error.with_traceback(trace), trace)
             name = type(error).__name__
@@ -173,7 +173,7 @@ class ContainedProcess:
         return tuple(
             Frame(frame.f_code.co_filename.removeprefix(home), line, frame.f_code.co_name)
             for frame, line in stack
-            if not is_library(frame.f_code.co_filename)
+            if is_users(frame)
         )
 
 

@@ -4,18 +4,10 @@ import importlib
 import importlib.util
 import os
 import sys
-import sysconfig
 from contextlib import suppress
 from typing import NamedTuple
 
-import relevo
-
-_INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
-_NOT_THE_USERS = ("<", sysconfig.get_path("stdlib") + os.sep, os.path.dirname(relevo.__file__) + os.sep)
-
-
-def is_library(file: str) -> bool:
-    return file.startswith(_NOT_THE_USERS) or any(part in file for part in _INSTALLED)
+from relevo.agents.user_code import is_installed, is_library
 
 
 class Wanted(NamedTuple):
@@ -36,7 +28,7 @@ class Preloader:
         if "." in name or name in self._tried:
             return False
         spec = importlib.util.find_spec(name)
-        return bool(spec and any(part in (spec.origin or "") for part in _INSTALLED))
+        return bool(spec and is_installed(spec.origin or ""))
 
     def wanted(self, *more: str) -> Wanted:
         new = sys.modules.keys() - self._tried
@@ -59,5 +51,4 @@ class Preloader:
 
 def _is_library_module(name: str) -> bool:
     names = getattr(sys.modules[name], "__dict__", {})
-    is_built_in = name in sys.builtin_module_names
-    return is_built_in or name.startswith("relevo.") or is_library(names.get("__file__") or "")
+    return name in sys.builtin_module_names or is_library(name, names.get("__file__") or "")

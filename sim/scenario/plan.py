@@ -37,6 +37,7 @@ class Plan:
     scripts: Sequence[Script] = ()
     make_tasks: Callable[[], Sequence[Task]] | None = None
     recording: Recording | None = None
+    is_guarded: bool = False
 
     def python_tasks(self) -> Sequence[Task] | None:
         """The tasks for one run, or None if the plan has scripts."""
@@ -56,6 +57,10 @@ class Plan:
         if self.make_tasks is None:
             raise InputError(f"{path}: a scenario's steps are not replayed; give the Python tasks that were recorded")
         return replace(self, recording=load_recording(path))
+
+    def guarded(self, *, unless: bool) -> "Plan":
+        """A plan whose Python tasks are stopped before their first side effect."""
+        return replace(self, is_guarded=self.make_tasks is not None and not unless)
 
     def with_settings(self, changes: Mapping[str, object]) -> "Plan":
         """A plan with some settings changed, each named by a dotted key such as `model.trust_stale`."""

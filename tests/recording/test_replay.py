@@ -1,8 +1,6 @@
 """What a replay answers, and what it refuses to."""
 
-import socket
 from collections import Counter, defaultdict, deque
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -144,31 +142,6 @@ def test_a_source_changes_where_it_did(record, replay):
     Path("a").unlink()
     run = replay(tasks)
     assert (texts(run), len(run.rounds), run.ok) == ({"a": "new"}, 3, True)
-
-
-@pytest.mark.parametrize("way", ["loop", "blocking", "thread", "old pool"])
-def test_nothing_connects_during_a_replay(record, replay, way):
-    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor(1) as pool:
-        address = server.getsockname()
-        pool.submit(int).result()
-
-        async def body(ctx):
-            if way == "loop":
-                await anyio.connect_tcp(*address)
-            elif way == "blocking":
-                socket.create_connection(address)
-            elif way == "thread":
-                await anyio.to_thread.run_sync(socket.create_connection, address)
-            else:
-                pool.submit(socket.create_connection, address).result()
-
-        record([Task("t", lambda ctx: anyio.sleep(0))])
-        run = replay([Task("t", body, max_attempts=1)])
-        assert run.status == "failed" and "tried to connect" in run.warnings[0]
-        server.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            server.accept()
-        socket.create_connection(address).close()
 
 
 def test_what_cannot_be_replayed_is_said_while_recording(record, replay):

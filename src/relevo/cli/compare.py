@@ -17,6 +17,7 @@ from relevo.cli import options
 @options.changes
 @click.option("--sweep", multiple=True, metavar="KEY=V1,V2", help="Try each value, such as model.drift=0,1,4.")
 @options.faults
+@options.fakes
 @options.jobs
 @options.scheduler
 @click.option("--report", metavar="FILE", help="Save the comparison as one HTML page.")
@@ -29,6 +30,7 @@ def compare(
     changes: tuple[str, ...],
     sweep: tuple[str, ...],
     faults: tuple[str, ...],
+    fakes: bool,
     jobs: int | None,
     scheduler: str | None,
     report: str | None,
@@ -47,7 +49,7 @@ def compare(
     for source in (target, *policies):
         options.check_outputs(source, report=report)
     with progress(runs, "Comparing") as advance, options.user_output_on_stderr():
-        plan = portable_plan(options.load(target, changes, faults), target)
+        plan = portable_plan(options.load(target, changes, faults).guarded(unless=fakes), target)
         comparison = run_experiment(plan, runs, seed, policies, options.parse_sweeps(sweep), jobs, scheduler, advance)
     try:
         if report:

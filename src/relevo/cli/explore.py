@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 )
 @click.option("--time-limit", metavar="DURATION", help="Stop after this long, such as 5m, and say what is left.")
 @click.option("--recording", metavar="FILE", help="Answer every call from this recording, so that no tool runs.")
+@options.fakes
 @options.seed
 @options.policy
 @options.changes
@@ -40,6 +41,7 @@ def explore(
     runs: int | None,
     time_limit: str | None,
     recording: str | None,
+    fakes: bool,
     seed: int,
     policy: str,
     changes: tuple[str, ...],
@@ -67,7 +69,7 @@ def explore(
         )
     with options.user_output_on_stderr():
         settings = dict(map(options.parse_change, changes))
-        request = Request(target, seed, policy, checks, settings, recording)
+        request = Request(target, seed, policy, checks, settings, recording, fakes=fakes)
         search = click.get_current_context().with_resource(searching(request, time_limit))
     if replay:
         result = _replay(search, target, faults, events, shuffle, as_json)

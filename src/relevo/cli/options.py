@@ -36,6 +36,9 @@ shuffle = click.option("--shuffle", is_flag=True, help="Let the seed order what 
 changes = click.option(
     "--set", "changes", multiple=True, metavar="KEY=VALUE", help="Change a setting, such as policy.max_age=12h."
 )
+fakes = click.option(
+    "--fakes", is_flag=True, help="My tools are safe to run again and again: allow their side effects."
+)
 jobs = click.option("--jobs", type=int, metavar="N", help="How many processes to use. [default: one for each core]")
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Send the work to a dask.distributed cluster.")
 

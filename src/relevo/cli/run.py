@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from relevo.schemas.run import Run
     from relevo.sim.scenario import Plan
 
-_SIMULATED_OPTIONS = ("seed", "events", "force", "shuffle", "recording")
+_SIMULATED_OPTIONS = ("seed", "events", "force", "shuffle", "recording", "fakes")
 _SIMULATED_SETTINGS = ("model", "events", "expect")
 
 
@@ -35,6 +35,7 @@ _SIMULATED_SETTINGS = ("model", "events", "expect")
 @click.option("--real", is_flag=True, help="Run Python tasks on the real clock, with the network.")
 @click.option("--record", metavar="FILE", help="With --real, save every call, to replay later.")
 @click.option("--recording", metavar="FILE", help="Answer every call from this recording. No tool runs.")
+@options.fakes
 @options.as_json
 def run(
     target: str,
@@ -51,6 +52,7 @@ def run(
     real: bool,
     record: str | None,
     recording: str | None,
+    fakes: bool,
     as_json: bool,
 ) -> None:
     """Simulate a scenario or your own agents, and tell what happened.
@@ -73,6 +75,7 @@ def run(
     failed = []
     with options.user_output_on_stderr():
         plan = options.load(target, changes, faults, events).with_recording(recording)
+        plan = plan.guarded(unless=fakes or recording is None)
         if real:
             finished = _run_for_real(plan, policy, trace=trace, store=store, record=record, report=report)
         else:
