@@ -19,7 +19,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from relevo.agents.calls import Invocation, Stage
-from relevo.agents.user_code import is_loading_a_file, is_users
+from relevo.agents.user_code import is_library, is_loading_a_file, is_users
 from relevo.schemas.errors import InputError
 from relevo.schemas.text import one_line
 from relevo.sim import audit
@@ -57,8 +57,7 @@ class Guard(Stage):
 
     async def before(self, call: Invocation) -> None:
         if call.effect:
-            code = getattr(inspect.unwrap(call.origin or call.fn), "__code__", None)  # type: ignore[arg-type]
-            self._refuse(f"run the effect {call.tool}", code and f"{Path(code.co_filename).name}:{code.co_firstlineno}")
+            self._refuse(f"run the effect {call.tool}", _definition(call.origin or call.fn) or call.record.task)
 
     def covers_this_thread(self) -> bool:
         return threading.current_thread() not in self._bystanders or job_of(sys._getframe()) is not None
@@ -96,9 +95,9 @@ class Guard(Stage):
             return not self._made.isdisjoint([path, *path.parents])
         return True
 
-    def _refuse(self, action: str, fallback: str | None = None) -> NoReturn:
+    def _refuse(self, action: str, fallback: str = "a library that the tasks use") -> NoReturn:
         lines = (f"{Path(each.f_code.co_filename).name}:{each.f_lineno}" for each in _frames() if is_users(each))
-        where = next(lines, fallback or "a library that the tasks use")
+        where = next(lines, fallback)
         self.error = self.error or SideEffectError(f"{where}: stopped before it could {action}; {self._ways_on}")
         raise _Refused(self.error)
 
@@ -132,6 +131,15 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
         thread = threading.current_thread()
         if guard := _guards[thread] if thread in _guards else next(covering, None):
             guard.hear(event, args)
+
+
+def _definition(tool: Any) -> str | None:
+    """FILE:LINE of a function of the user's."""
+    function = inspect.unwrap(tool)
+    code = getattr(function, "__code__", None)
+    if code is None or is_library(str(function.__module__), code.co_filename):
+        return None
+    return f"{Path(code.co_filename).name}:{code.co_firstlineno}"
 
 
 def _is_done_once() -> bool:

@@ -1,7 +1,7 @@
 """A LangGraph agent as a task. It needs the langgraph extra, and no key.
 
     python scripts/adapters/with_langgraph.py
-    relevo explore scripts/adapters/with_langgraph.py:tasks
+    relevo explore scripts/adapters/with_langgraph.py:tasks --fakes
 
 For a real model, give create_agent its name in the place of the stand-in, install and configure its provider, and run
 `await relevo.coordinate(tasks)` in the place of `simulate`.

@@ -3,6 +3,7 @@
 import atexit
 import os
 import pickle
+import random
 import runpy
 import signal
 import ssl
@@ -79,6 +80,7 @@ class ContainedProcess:
     def _run_main(self) -> Execution:
         program = self._program
         sys.argv = [program.target, *program.args]
+        random.seed(program.seed)
         try:
             if program.is_module:
                 sys.path.insert(0, program.folder)

@@ -30,6 +30,8 @@ class Program:
     """Added to this process's environment."""
     started_at: float = 0
     """Where the wall clock starts."""
+    seed: int = 0
+    """For `random`, as in the recorded run."""
     created: Sequence[str] = ()
     """Files and folders that are absent at the start."""
     connection: str | None = None

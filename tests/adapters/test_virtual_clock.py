@@ -147,7 +147,7 @@ def test_exploring_faults_breaks_no_invariant(in_process):
     def tasks():
         return [Task("t", in_process.agent([use("ping"), confirm("a")], tools=[ping], effects=["ping"]))]
 
-    found = relevo.explore(tasks, runs=5)
+    found = relevo.explore(tasks, runs=5, fakes=True)
     assert found.runs > 5 and found.failures == []
 
 

@@ -38,7 +38,7 @@ POLICIES = [
 
 
 def caught(target, invariant, **options):
-    found = relevo.explore(target, runs=RUNS, **options)
+    found = relevo.explore(target, runs=RUNS, fakes=True, **options)
     assert found.runs <= 1000
     assert {failure.invariant for failure in found.failures} == {invariant}
     assert all(1 <= len(failure.cause) <= 2 and failure.repeatable for failure in found.failures), str(found)

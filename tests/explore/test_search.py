@@ -97,7 +97,7 @@ SOUND = {
 
 @pytest.mark.parametrize("target", SOUND.values(), ids=SOUND)
 def test_recovery_raises_no_false_alarm(target):
-    found = relevo.explore(target, runs=200)
+    found = relevo.explore(target, runs=200, fakes=True)
     assert "recovers" in found.checked
     assert found.ok, str(found)
 
