@@ -14,6 +14,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from relevo.schemas.errors import InputError, unknown
+from relevo.schemas.secrets import scrub_text
 from relevo.schemas.text import encodable, one_line
 
 _MAX_MESSAGE_CHARS = 2000
@@ -115,9 +116,9 @@ def origin(error: BaseException) -> str | None:
 
 
 def describe(error: BaseException) -> str:
-    """An exception's type and text, even if its `__str__` is broken."""
+    """An exception's type and scrubbed text, even if its `__str__` is broken."""
     try:
-        text = encodable(error)[:_MAX_MESSAGE_CHARS]
+        text = scrub_text(encodable(error), _MAX_MESSAGE_CHARS)[:_MAX_MESSAGE_CHARS]
     except (Exception, SystemExit):
         text = ""
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

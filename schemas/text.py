@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from relevo.schemas.secrets import scrub_text
+
 _BREAKS = re.compile(r"[\t-\r\x1c-\x1e\x85\u2028\u2029]+")
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -15,7 +17,8 @@ def encodable(value: object) -> str:
 
 
 def one_line(text: str, limit: int | None = None) -> str:
-    """`text` on one line of at most `limit` characters, with its control codes spelt out."""
+    """`text` fit to show: on one line of at most `limit` characters, with no credential and no control code."""
+    text = scrub_text(text)
     if not text.isprintable():
         text = _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], _BREAKS.sub(" ", text))
     if limit is not None and len(text) > limit:

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relevo.agents.secrets import placeholders, scrub, scrub_chunks, scrub_headers, scrub_text
+from relevo.schemas.secrets import placeholders, scrub, scrub_chunks, scrub_headers, scrub_text
 
 KEY = "sk-ant-api03-DUMMY0123456789abcdefDUMMY"
 OPAQUE = "0123456789abcdef0123"
@@ -32,12 +32,16 @@ LEAKS = [
     ("a\ntoken={}", OPAQUE),
     ("Authorization: Basic {}", "YW5uOmh1bnRlcg=="),
     ("sent Bearer {} twice", "abc.def.123"),
+    ("get(auth=('{0}', '{0}'), n='1')", "ann"),
+    ('{{"cookies": {{"id": "{}"}}, "n": "1"}}', "abc"),
     ("Cookie: {}\nHost: a", "a=1; b=2"),
 ]
 ORDINARY = [
     "max_tokens=100, sort_key=created_at, key=value",
     f"https://example.com:8080/a@b?page_token={OPAQUE}&key=name",
     f'{{"NextToken": "{OPAQUE}", "token": "ETH", "password": null}}',
+    "--fault auth:rate_limit@2 auth: hypothesis_refuted, auth: 401, reset_password:user42",
+    '{"auth": "healthy", "password": {"type": "string"}}',
     "invalid password: expected 8 characters",
     "def login(password: str): connect(password=password, api_key=os.environ['KEY'])",
     'input("password: ") or input("secret: ")',
@@ -56,6 +60,11 @@ def test_a_credential_goes_and_the_rest_stays(template, secret):
 @pytest.mark.parametrize("text", ORDINARY)
 def test_ordinary_text_stays(text):
     assert scrub_text(text) == text
+
+
+def test_a_word_or_a_number_goes_where_it_can_only_be_a_password():
+    assert scrub_text("user: ann\npassword: swordfish\n") == "user: ann\npassword: REDACTED\n"
+    assert scrub_text('{"password":1234}') == '{"password":"REDACTED"}'
 
 
 def test_data_is_scrubbed_by_name_and_keeps_its_shape():

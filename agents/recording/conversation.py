@@ -18,8 +18,9 @@ from collections.abc import Mapping
 
 from relevo.agents.calls import short_hash
 from relevo.agents.errors import attribute
-from relevo.agents.recording.data import distinct, is_secret, plain
+from relevo.agents.recording.data import distinct, is_left_out, plain
 from relevo.agents.session import is_summary_line
+from relevo.schemas.secrets import scrub_text
 
 CUT_OFF = "This call was cut off before it returned. It may or may not have run."
 """For an adapter to put in place of a result, where its provider has no way to mark an error."""
@@ -51,7 +52,7 @@ class Conversation:
         self._counts: Counter[str] = Counter()
         self._is_prompt_beginning = False
         named = arguments if isinstance(arguments, Mapping) else {"": arguments}
-        sent = [value for name, value in named.items() if not is_secret(name, value) and name != "timeout"]
+        sent = [value for name, value in named.items() if not is_left_out(name, value) and name != "timeout"]
         for value in distinct(sent):
             self._read(value, 0)
 
@@ -66,7 +67,7 @@ class Conversation:
         elif _role(item) in _MODEL_ROLES:
             said = "".join(_texts(item, depth))
             if said:
-                self._add_step(SAID + short_hash(said))
+                self._add_step(SAID + short_hash(scrub_text(said)))
         elif id := _answered_call(item):
             self.last_result = re.sub(rf"{AGAIN}\d+$", "", id)
             self._is_prompt_beginning = False
@@ -79,7 +80,7 @@ class Conversation:
             self._add_text(json.dumps(plain(item), ensure_ascii=False, sort_keys=True))
 
     def _add_text(self, text: str) -> None:
-        for line in map(str.strip, text.split("\n")):
+        for line in map(str.strip, scrub_text(text).split("\n")):
             if not line or is_summary_line(line):
                 continue
             if self._is_prompt_beginning:

@@ -1,5 +1,6 @@
 """Arguments and results as a recording holds them: in the store's codec, less all headers and credentials."""
 
+import base64
 import json
 import re
 import sys
@@ -9,19 +10,22 @@ from typing import Any
 
 from relevo.agents import values
 from relevo.agents.user_code import is_script
+from relevo.schemas.secrets import scrub_text
 
-_SECRET = re.compile(
-    r"(?:.*[_-])?(?:auth|authorization|cookies?|credentials?|passwd|password|secret|api[_-]?key"
+_LEFT_OUT = re.compile(
+    r".*headers|(?:.*[_-])?(?:auth|authorization|cookies?|credentials?|passwd|password|secret|api[_-]?key"
     r"|(?:access|secret|private)[_-]?key|(?:access|api|auth|bearer|refresh|session)[_-]?token)",
     re.IGNORECASE,
 )
 _MIN_TOKEN_CHARS = 16
+_HTTP_HEADERS = ("headers", "httpheaders", "requestheaders", "responseheaders")
 
 
-def is_secret(name: object, value: object) -> bool:
+def is_left_out(name: object, value: object) -> bool:
+    """Whether an argument is written as null, so that a replay may pass anything for it. This is part of the format."""
     if name in ("token", "Token", "TOKEN"):  # A short one is more likely a word or a ticker.
         return isinstance(value, str) and len(value) >= _MIN_TOKEN_CHARS
-    return isinstance(name, str) and (_is_headers(name) or bool(_SECRET.fullmatch(name)))
+    return isinstance(name, str) and bool(_LEFT_OUT.fullmatch(name))
 
 
 def distinct(arguments: Iterable[object]) -> Iterable[object]:
@@ -37,17 +41,20 @@ def plain(value: object) -> Any:
             return fields["is"]
         if fields.get("$") in ("set", "frozenset"):
             return sorted(fields["is"], key=json.dumps)
-        return {name: None if is_secret(name, part) else part for name, part in fields.items()}
+        return {name: None if is_left_out(name, part) else part for name, part in fields.items()}
 
     return rewritten(values.dump(value, set(), describe=_type_name), canonical)
 
 
 def freeze(value: object, lost: set[str]) -> Any:
-    """A result as JSON. The types of the parts that cannot be kept are added to `lost`."""
+    """A result as JSON, still to be scrubbed. The types of the parts that cannot be kept are added to `lost`."""
 
     def kept(fields: dict[str, Any]) -> dict[str, Any]:
         if fields.get("$") == "object":
             return fields | {"class": portable(fields["class"])}
+        if fields.get("$") == "bytes":
+            text = scrub_text(base64.b64decode(fields["is"]).decode("latin-1"))
+            return fields | {"is": base64.b64encode(text.encode("latin-1", "replace")).decode()}
         return {name: {} if _is_headers(name) and _is_mapping(part) else part for name, part in fields.items()}
 
     return rewritten(values.dump(value, lost, describe=_type_name), kept)
@@ -83,7 +90,7 @@ def rewritten(data: Any, change: Callable[[dict[str, Any]], Any]) -> Any:
 
 
 def _is_headers(name: str) -> bool:
-    return name.lower().endswith("headers")
+    return name.lower().replace("_", "") in _HTTP_HEADERS
 
 
 def _is_mapping(data: object) -> bool:

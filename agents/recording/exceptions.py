@@ -1,34 +1,34 @@
 """A tool's exception, written down and raised again. An agent's `except` clauses must see what they saw before."""
 
-import re
+from collections.abc import Callable
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
 from relevo.agents.errors import ToolError, attribute, classify
-from relevo.agents.recording.data import find_class, freeze, is_secret, portable, thaw
+from relevo.agents.recording.data import find_class, freeze, is_left_out, portable, thaw
 from relevo.agents.recording.format import Raised
 from relevo.agents.user_code import describe
+from relevo.schemas.secrets import scrub_text
 
 _MAX_BODY_CHARS = 10_000
-_KEY = re.compile(r"\bsk-[\w*-]{6,}|(?<=key=)[\w-]{16,}|(?<=Bearer )[\w.-]{8,}")
-"""A provider's error may quote the key, and a client's the URL."""
 
 
-def freeze_error(error: BaseException) -> Raised:
+def freeze_error(error: BaseException, scrub: Callable[[Any], Any]) -> Raised:
     diagnosis = classify(error)
-    message = _without_keys(error.message if isinstance(error, ToolError) else describe(error))
+    message = scrub(error.message if isinstance(error, ToolError) else describe(error))
     raised = Raised(kind=diagnosis.kind, message=message, retry_after=diagnosis.retry_after)
     if type(error) is ToolError or not isinstance(error, Exception) or isinstance(error, ExceptionGroup):
         return raised
     bases = [base for base in type(error).__mro__ if issubclass(base, Exception)]
     raised.classes = [portable(f"{base.__module__}:{base.__qualname__}") for base in bases]
     raised.args = [_data(part) for part in error.args]
-    raised.attributes = {name: _data(value) for name, value in vars(error).items() if not is_secret(name, value)}
+    raised.attributes = {name: _data(value) for name, value in vars(error).items() if not is_left_out(name, value)}
     if isinstance(error, OSError) and error.filename is not None and len(error.args) == 2:
         raised.args += [_data(error.filename), None, _data(error.filename2)]
     if "response" in raised.attributes and raised.attributes["response"] is None:
         raised.attributes["response"] = _data(_status_and_text(vars(error)["response"]))
+    raised.args, raised.attributes = scrub(raised.args), scrub(raised.attributes)
     return raised
 
 
@@ -63,19 +63,12 @@ def _status_and_text(response: object) -> SimpleNamespace | None:
     status, text = attribute(response, "status_code"), attribute(response, "text")
     if not isinstance(status, int):
         return None
-    return SimpleNamespace(status_code=status, text=text[:_MAX_BODY_CHARS] if isinstance(text, str) else "", headers={})
+    body = scrub_text(text)[:_MAX_BODY_CHARS] if isinstance(text, str) else ""
+    return SimpleNamespace(status_code=status, text=body, headers={})
 
 
 def _data(value: object) -> Any:
     """None for a value that is not all data, such as a request."""
     lost: set[str] = set()
     data = freeze(value, lost)
-    return None if lost else _without_keys(data)
-
-
-def _without_keys(data: Any) -> Any:
-    if isinstance(data, list):
-        return [_without_keys(part) for part in data]
-    if isinstance(data, dict):
-        return {name: _without_keys(part) for name, part in data.items()}
-    return _KEY.sub("...", data) if isinstance(data, str) else data
+    return None if lost else data

@@ -7,18 +7,19 @@ header, and the numbers start again from there.
 
 import json
 import os
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
+from relevo.agents.recording.file import read_lines
 from relevo.schemas.errors import InputError
-from relevo.schemas.file_kinds import is_recording
 from relevo.schemas.outcome import ErrorKind
+from relevo.schemas.secrets import scrub_text
 
 FORMAT: Literal[1] = 1
-MAX_BYTES = 256 * 2**20
 
 
 class _Line(BaseModel):
@@ -121,6 +122,12 @@ def encode(line: BaseModel) -> bytes:
     return text.encode(errors="backslashreplace") + b"\n"
 
 
+def source_label(source: str) -> str:
+    """A source with no credential in it. A short checksum keeps apart two sources that differ only in theirs."""
+    scrubbed = scrub_text(source)
+    return source if scrubbed == source else f"{scrubbed} {zlib.crc32(source.encode()) % 2**16:04x}"
+
+
 def as_ranges(numbers: Iterable[int]) -> str:
     """As in "0-4,7"."""
     ranges: list[list[int]] = []
@@ -136,17 +143,7 @@ def load_recording(path: str | os.PathLike[str]) -> Recording:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"`recording` is a {type(path).__name__}; give the path of a file that record= wrote")
     loader = _Loader(os.fspath(path))
-    try:
-        if not is_recording(path):
-            raise InputError(f"{path}:1: this is not a recording; make one with `relevo run --real --record FILE`")
-        if os.path.getsize(path) > MAX_BYTES:
-            raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB; record a shorter run")
-        with open(path, "rb") as file:
-            for number, line in enumerate(file, 1):
-                if line.strip():
-                    loader.read(number, line)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it ({error.strerror}); check the path") from None
+    loader.recording.warnings = read_lines(path, loader.take)
     return loader.recording
 
 
@@ -158,23 +155,7 @@ class _Loader:
         self._numbers: list[int] = []
         """For each part since the last header, its number in the whole recording."""
 
-    def read(self, number: int, line: bytes) -> None:
-        place = f"{self.recording.path}:{number}"
-        try:
-            self._take(json.loads(line), place)
-        except InputError:
-            raise
-        except (ValueError, TypeError, RecursionError) as error:
-            if not line.endswith(b"\n") and number > 1:
-                self.recording.warnings.append(f"{place}: the last line is torn, as after a kill, and was left out")
-                return
-            why = "it is not a line of JSON"
-            if isinstance(error, ValidationError):
-                first = error.errors()[0]
-                why = f"{'.'.join(map(str, first['loc'])) or 'the line'}: {first['msg']}"
-            raise InputError(f"{place}: the recording is damaged ({why}); restore it, or record again") from None
-
-    def _take(self, data: Any, place: str) -> None:
+    def take(self, data: Any, place: str) -> None:
         recording = self.recording
         if "recording" in data:
             if isinstance(data["recording"], int) and data["recording"] > FORMAT:
@@ -184,7 +165,9 @@ class _Loader:
             self._numbers = []
         elif "version" in data:
             seen = Version.model_validate(data)
-            recording.versions.setdefault(seen.source, []).append((len(recording.calls) - 1, seen.version))
+            recording.versions.setdefault(source_label(seen.source), []).append(
+                (len(recording.calls) - 1, seen.version)
+            )
         else:
             call = Recorded.model_validate(data)
             if call.has_result and "result" not in data:
@@ -197,7 +180,7 @@ class _Loader:
 
     def _bits(self, request: Request, place: str) -> int:
         parts = self.recording.parts
-        self._numbers += [parts.setdefault(part, len(parts)) for part in request.adds]
+        self._numbers += [parts.setdefault(scrub_text(part), len(parts)) for part in request.adds]
         bits = 0
         for each in filter(None, request.holds.split(",")):
             first, _, last = each.partition("-")

@@ -8,7 +8,14 @@ from functools import partial
 from pathlib import PurePath
 
 from relevo.agents.calls import Invocation, bound_arguments, short_hash
-from relevo.agents.recording.data import distinct, is_secret, plain
+from relevo.agents.recording.data import distinct, is_left_out, plain, rewritten
+from relevo.agents.state import MODEL
+from relevo.schemas.secrets import REDACTED, scrub
+
+ANY_VARIANT = "any"
+"""The variant of a call whose token came from a recording, and so was scrubbed. Only its turn can tell it apart."""
+_MIN_HIDDEN_CHARS = 8
+"""A digest may cover a credential that is this much longer than `REDACTED`. A shorter one could be guessed from it."""
 
 
 def arguments_of(call: Invocation) -> object:
@@ -18,18 +25,26 @@ def arguments_of(call: Invocation) -> object:
 
 
 def digest(source: str | None, arguments: object) -> str:
-    return short_hash(json.dumps([source, arguments], sort_keys=True))
+    return short_hash(json.dumps(scrub([source, _without_tokens(arguments)]), sort_keys=True))
+
+
+def _without_tokens(arguments: object) -> object:
+    """A long `token` is left out when it is recorded. In a replay it may have come from a result, already scrubbed."""
+    return rewritten(arguments, lambda fields: fields | {"token": None} if fields.get("token") == REDACTED else fields)
 
 
 def variant_of(call: Invocation) -> str | None:
     """A digest of the strings and numbers that a call takes from its closure or object, as in `lambda: read(path)`.
 
-    It also has the `repr` of each argument that is not data.
+    It also has the `repr` of each argument that is not data. After a colon comes a digest of the credentials that are
+    scrubbed from its arguments. A replay may have other credentials, so that part need not match.
     """
     arguments = arguments_of(call)
     given = list(arguments.values()) if isinstance(arguments, dict) else call.args
+    if isinstance(arguments, dict) and isinstance(token := arguments.get("token"), str) and token == REDACTED:
+        return ANY_VARIANT
     found = []
-    if isinstance(arguments, dict) and is_secret("token", arguments.get("token")):
+    if isinstance(arguments, dict) and is_left_out("token", arguments.get("token")):
         found.append(arguments["token"])  # It may be a page's cursor, and is too long to guess from its digest.
     for holder in (call.origin or call.fn, *filter(callable, given)):
         with suppress(Exception):
@@ -38,7 +53,12 @@ def variant_of(call: Invocation) -> str | None:
         with suppress(Exception):
             if plain(value) == f"<{type(value).__qualname__}>" and " at 0x" not in repr(value):
                 found.append(repr(value))
-    return short_hash(*found) if found else None
+    variant = short_hash(*found) if found else ""
+    if call.tool != MODEL:
+        whole = plain(arguments)
+        if len(json.dumps(whole)) - len(json.dumps(scrub(whole))) >= _MIN_HIDDEN_CHARS:
+            variant += ":" + short_hash(json.dumps(whole, sort_keys=True))
+    return variant or None
 
 
 def _held_by(fn: object) -> Iterator[tuple[str, object]]:
@@ -53,4 +73,4 @@ def _held_by(fn: object) -> Iterator[tuple[str, object]]:
 
 
 def _is_telling(name: str, value: object) -> bool:
-    return isinstance(value, str | int | PurePath) and not is_secret(name, value)
+    return isinstance(value, str | int | PurePath) and not is_left_out(name, value)

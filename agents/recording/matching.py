@@ -12,7 +12,7 @@ from collections.abc import Hashable, Sequence
 
 from relevo.agents.recording.conversation import SAID, TEXT, Conversation
 from relevo.agents.recording.format import Recording
-from relevo.agents.recording.identity import digest
+from relevo.agents.recording.identity import ANY_VARIANT, digest
 
 
 class NoMatchError(Exception):
@@ -105,13 +105,20 @@ class Matcher:
 
     def _next(self, places: Sequence[int], variant: str | None) -> int:
         calls = self._recording.calls
-        if len({calls[place].variant for place in places}) > 1:
-            places = [place for place in places if calls[place].variant in (variant, None)]
+        if variant != ANY_VARIANT and len({_strict(calls[place].variant) for place in places}) > 1:
+            places = [place for place in places if _strict(calls[place].variant) in (_strict(variant), "")]
             if not places:
                 raise NoMatchError("its calls with those arguments had other values in their closure or object")
+        if variant and ":" in variant:
+            places = [place for place in places if calls[place].variant == variant] or places
         chosen = next((place for place in places if place not in self._given), places[-1])
         self._given.add(chosen)
         return chosen
+
+
+def _strict(variant: str | None) -> str:
+    """The part that must match. See `variant_of`."""
+    return (variant or "").partition(":")[0]
 
 
 def _similarity(recorded: set[str], asked: set[str]) -> tuple[float, float]:

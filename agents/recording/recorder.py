@@ -4,10 +4,9 @@ It comes after the faults and the effects, so it sees only what a tool really di
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO
 
 from pydantic import BaseModel
 
@@ -16,6 +15,7 @@ from relevo.agents.errors import is_cancellation
 from relevo.agents.recording.conversation import Conversation
 from relevo.agents.recording.data import freeze, plain
 from relevo.agents.recording.exceptions import freeze_error
+from relevo.agents.recording.file import RecordingFile
 from relevo.agents.recording.format import (
     FORMAT,
     Header,
@@ -24,11 +24,13 @@ from relevo.agents.recording.format import (
     Version,
     as_ranges,
     encode,
+    source_label,
 )
 from relevo.agents.recording.identity import arguments_of, variant_of
 from relevo.agents.state import MODEL, ClaimRecord, Flag, Record, Started, State
 from relevo.schemas.errors import InputError
-from relevo.schemas.file_kinds import is_recording
+from relevo.schemas.file_kinds import FilePath
+from relevo.schemas.secrets import KnownSecrets
 
 
 @dataclass
@@ -64,14 +66,14 @@ class Recorder(Stage):
     """One run's recording. It is the same stage for every attempt, since a call may be inside another task's."""
 
     _state: State
-    _file: BinaryIO | None = None
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: FilePath, store: FilePath | None) -> None:
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"`record` is a {type(path).__name__}; give a file's path")
+        self.file = RecordingFile(path, store if isinstance(store, str | os.PathLike) else None)
         self.warnings: dict[str, None] = {}
-        self._path = os.fspath(path)
         self._running: dict[Invocation, _Running] = {}
+        self._secrets = KnownSecrets()
         self._parts: dict[str, int] = {}
         self._versions: dict[str, str | None] = {}
 
@@ -79,31 +81,24 @@ class Recorder(Stage):
         return self
 
     @contextmanager
-    def writing(self, state: State, tasks: Iterable[str]) -> Iterator[None]:
-        """Replaces an old recording, or adds to it if the run goes on from a store."""
-        path = self._path
+    def writing(self, state: State, tasks: Sequence[str]) -> Iterator[None]:
+        """Replaces an old recording if every task ends complete, or adds to it if the run goes on from a store."""
+        self._state = state
+        self.file.open(append=state.round > 0)
+        succeeded = False
         try:
-            if os.path.isfile(path) and os.path.getsize(path) and not is_recording(path):
-                raise InputError(f"{path}: this is not a recording, and recording would replace it; name another file")
-            file = open(path, "a+b", buffering=0)  # noqa: SIM115
-        except OSError as error:
-            raise InputError(f"{path}: cannot write it ({error.strerror}); check the path") from None
-        with file:
-            if os.path.isfile(path):
-                file.seek(0)
-                file.truncate(file.read().rfind(b"\n") + 1 if state.round else 0)
-            self._state, self._file = state, file
             state.sinks.append(_ClaimWatcher(self._running))
             self._write(Header(recording=FORMAT, tasks=list(tasks)))
-            try:
-                yield
-            finally:
-                self._file = None
+            yield
+            succeeded = all(state.tasks.by_path[task].is_complete for task in tasks)
+        finally:
+            self.file.close(succeeded=succeeded)
+            self.warnings |= dict.fromkeys(self.file.warnings)
 
     def note_version(self, source: str, version: str | None) -> None:
         if self._versions.get(source) != version:
             self._versions[source] = version
-            self._write(Version(source=source, version=version))
+            self._write(Version(source=source_label(source), version=version))
 
     async def admit(self, call: Invocation) -> None:
         if call.outer in self._running and not call.outer.effect:  # A replay answers an effect as a whole.
@@ -113,13 +108,19 @@ class Recorder(Stage):
         if call.fn is None:
             self._warn(call.record.task, "its tools run in another process")
             return
-        line = Recorded(task=call.record.task, tool=call.tool, source=call.source, variant=variant_of(call), seconds=0)
+        line = Recorded(
+            task=call.record.task,
+            tool=call.tool,
+            source=self._secrets.scrub(call.source),
+            variant=variant_of(call),
+            seconds=0,
+        )
         conversation = None
         if call.tool == MODEL:
             conversation = Conversation(call.request or arguments_of(call))
             line.inside = call.outer.tool if call.outer else None
         else:
-            line.arguments = plain(arguments_of(call))
+            line.arguments = self._secrets.scrub(plain(arguments_of(call)))
         self._running[call] = _Running(line, conversation, self._state.now())
 
     async def after(self, call: Invocation) -> None:
@@ -139,39 +140,33 @@ class Recorder(Stage):
         if running.conversation:
             line.request = self._request(running.conversation)
         if not line.nested:
-            _note_ending(line, call)
+            self._note_ending(line, call)
             if line.lost:
                 self._warn(line.task, f"{call.tool} returned a {line.lost[0]}; have it return data, such as its text")
             if running.has_made_claims:
                 self._warn(line.task, f"{call.tool} records a claim or a flag itself; do that after it has returned")
         self._write(line)
 
+    def _note_ending(self, line: Recorded, call: Invocation) -> None:
+        if call.error is None:
+            lost: set[str] = set()
+            result = freeze(call.result, lost)
+            self._secrets.learn(result)  # A replay gets them scrubbed, and so passes them on scrubbed.
+            line.result, line.lost = self._secrets.scrub(result), sorted(lost)
+        elif call.was_cancelled or is_cancellation(call.error):
+            line.cancelled = True
+        else:
+            line.error = freeze_error(call.error, self._secrets.scrub)
+
     def _request(self, conversation: Conversation) -> Request:
         adds = [part for part in conversation.parts if part not in self._parts]
         for part in adds:
             self._parts[part] = len(self._parts)
         holds = as_ranges(self._parts[part] for part in conversation.parts)
-        return Request(adds=adds, holds=holds, prompt=conversation.prompt)
+        return Request(adds=self._secrets.scrub(adds), holds=holds, prompt=conversation.prompt)
 
     def _write(self, line: BaseModel) -> None:
-        data = encode(line)
-        try:
-            while self._file and data:
-                data = data[self._file.write(data) :]
-        except OSError as error:  # The run is real, and matters more than its recording.
-            self._file = None
-            self.warnings[f"{self._path}: the recording stops short, as it cannot be written ({error.strerror})"] = None
+        self.file.write(encode(line))
 
     def _warn(self, task: str, why: str) -> None:
         self.warnings[f"{task} cannot be replayed in full, as {why}"] = None
-
-
-def _note_ending(line: Recorded, call: Invocation) -> None:
-    if call.error is None:
-        lost: set[str] = set()
-        line.result = freeze(call.result, lost)
-        line.lost = sorted(lost)
-    elif call.was_cancelled or is_cancellation(call.error):
-        line.cancelled = True
-    else:
-        line.error = freeze_error(call.error)

@@ -16,7 +16,7 @@ from relevo.agents.errors import Halted
 from relevo.agents.recording.conversation import AGAIN, Conversation
 from relevo.agents.recording.data import plain, thaw
 from relevo.agents.recording.exceptions import thaw_error
-from relevo.agents.recording.format import Recorded, Recording
+from relevo.agents.recording.format import Recorded, Recording, source_label
 from relevo.agents.recording.identity import arguments_of, digest, variant_of
 from relevo.agents.recording.matching import Matcher, NoMatchError
 from relevo.agents.session import Failure
@@ -46,7 +46,7 @@ class Replay:
 
     def version(self, source: str) -> str | None:
         """A source changes at the point of the run where it did."""
-        versions = self.recording.versions.get(source, [(-1, None)])
+        versions = self.recording.versions.get(source_label(source), [(-1, None)])
         return next((version for after, version in reversed(versions) if after in self.played), versions[0][1])
 
 

@@ -30,7 +30,7 @@ from relevo.agents.runtime.api import Context, Task, current_context
 from relevo.agents.runtime.branches import settle
 from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.scheduler import earliest_start
-from relevo.agents.session import MAX_ANSWER_CHARS, Failure, Lifecycle, conclude, diagnose, excerpt, oldest_innermost
+from relevo.agents.session import MAX_ANSWER_CHARS, Failure, Lifecycle, conclude, diagnose, oldest_innermost, shortened
 from relevo.agents.state import Call, Ended, Entry, Started, State, TaskState
 from relevo.schemas.duration import format_duration
 from relevo.schemas.outcome import Outcome
@@ -118,7 +118,7 @@ class Attempt:
                 try:
                     returned = await self._work()
                     if isinstance(returned, str):
-                        self.answer = excerpt(returned, MAX_ANSWER_CHARS)
+                        self.answer = shortened(returned, MAX_ANSWER_CHARS)
                 except BaseException as error:
                     raised = error
                 if self.scope.has_effects:

@@ -8,7 +8,7 @@ import anyio
 from relevo.agents.calls import Invocation
 from relevo.agents.errors import is_cancellation
 from relevo.agents.runtime.api import Context
-from relevo.agents.session import MAX_ANSWER_CHARS, excerpt
+from relevo.agents.session import MAX_ANSWER_CHARS, shortened
 from relevo.agents.state import Remembered, SessionOpened
 from relevo.schemas.outcome import ClaimKind
 
@@ -53,7 +53,7 @@ async def end_call(ctx: Context, call: Invocation, result: object = None, error:
 
 def set_answer(ctx: Context, output: object) -> None:
     """Gives the attempt's outcome an agent's final output."""
-    ctx._attempt.answer = None if output is None else excerpt(output, MAX_ANSWER_CHARS)
+    ctx._attempt.answer = None if output is None else shortened(output, MAX_ANSWER_CHARS)
 
 
 def warn(ctx: Context, what: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
@@ -91,11 +91,11 @@ async def run_on_real_clock(
 ) -> tuple[Run, State]:
     """`coordinate`, for a caller that has its settings already, and may want the run's records."""
     check_faults(settings.faults, dict(task_paths(tasks)))
+    recorder = None if record is None else Recorder(record, store)
     if versions is file_version:
-        versions = FileVersions([store, record, trace, getattr(trace, "name", None)])
+        versions = FileVersions([store, record, recorder and recorder.file.draft, trace, getattr(trace, "name", None)])
     decide = resolve_policy(policy, settings.policy)
     injector = FaultInjector(settings.faults)
-    recorder = None if record is None else Recorder(record)
     stages: list[StageFactory] = [injector] if settings.faults else []
     host = Host(
         start_real_clock,
@@ -107,13 +107,12 @@ async def run_on_real_clock(
         jitter=random_jitter,
     )
     unnamed = settings.model_copy(update={"name": ""})  # In a real store, a name marks the records of a `Session`.
-    with open_run(host, unnamed, trace, store) as active, ExitStack() as stack:
-        if recorder:
-            stack.enter_context(recorder.writing(active.state, [task.id for task in tasks]))
+    with open_run(host, unnamed, trace, store) as active:
         coordinator = active.coordinator
-        coordinator.begin(tasks)
-        while await coordinator.prepare_round():
-            await coordinator.run_round()
+        with recorder.writing(active.state, [task.id for task in tasks]) if recorder else nullcontext():
+            coordinator.begin(tasks)
+            while await coordinator.prepare_round():
+                await coordinator.run_round()
         for message in (*injector.warnings(active.state.journal), *(recorder.warnings if recorder else ())):
             active.state.write(Noted("warning", {"message": message}))
         run = active.finish(active.result(coordinator.stopped))

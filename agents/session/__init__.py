@@ -14,7 +14,14 @@ from relevo.agents.session.files import FileVersions, file_version, is_file_vers
 from relevo.agents.session.handle import SessionHandle, names
 from relevo.agents.session.handover import Handover, hand_up
 from relevo.agents.session.lifecycle import Lifecycle, add_constraints
-from relevo.agents.session.observations import MAX_ANSWER_CHARS, MAX_ARGUMENT_CHARS, MAX_RESULT_CHARS, as_text, excerpt
+from relevo.agents.session.observations import (
+    MAX_ANSWER_CHARS,
+    MAX_ARGUMENT_CHARS,
+    MAX_RESULT_CHARS,
+    as_text,
+    excerpt,
+    shortened,
+)
 from relevo.agents.session.outcomes import abandon, conclude, latest_outcome
 from relevo.agents.session.sources import (
     Versions,
@@ -60,6 +67,7 @@ __all__ = [
     "policy_name",
     "public",
     "resolve_policy",
+    "shortened",
     "source_name",
     "standing_claims",
     "summarize_run",

@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 from relevo.agents.state import Call, State, TaskState
 from relevo.schemas.outcome import Observation
+from relevo.schemas.secrets import scrub_text
 from relevo.schemas.text import encodable
 
 MAX_ARGUMENT_CHARS = 500
@@ -29,6 +30,11 @@ def as_text(value: object) -> str:
 
 
 def excerpt(value: object, limit: int) -> str:
+    """The start of a value's text, with no credential. Two different values may have the same excerpt."""
+    return shortened(scrub_text(as_text(value), limit), limit)
+
+
+def shortened(value: object, limit: int) -> str:
     """At most `limit` characters of a value's text. One that has been cut says so."""
     text = as_text(value)
     if len(text) <= limit:

@@ -14,6 +14,7 @@ from relevo.agents.session.observations import seen_by
 from relevo.agents.session.summary import public_by_kind
 from relevo.agents.state import Call, ClaimRecord, Ended, Returned, State, TaskState
 from relevo.schemas.outcome import Error, ErrorKind, Outcome, Where
+from relevo.schemas.secrets import scrub_text
 from relevo.schemas.text import one_line
 
 _PERMANENT = ("denied", "stale_effect")
@@ -152,8 +153,8 @@ def _error(task: TaskState, failure: Failure, pending: Sequence[str]) -> Error:
         attempted = f"working on {task.path}{aim}"
     return Error(
         kind=failure.kind,
-        message=failure.message,
-        attempted=attempted,
+        message=scrub_text(failure.message),
+        attempted=scrub_text(attempted),
         where=where,
         retryable=failure.kind not in _PERMANENT and not failure.is_hopeless,
         retry_after=failure.retry_after,

@@ -111,6 +111,29 @@ class Database:
                 raise self.error(_SQLITE_PROBLEMS[_code(error) & 0xFF]) from None
             raise self.damaged(str(error)[:80]) from None
 
+    def create(self) -> bool:
+        """Makes a store with no rows, unless one is there. It appears whole, so an empty file is never a store."""
+        if os.path.exists(self.path):
+            return False
+        folder, name = os.path.split(self.path)
+        descriptor, draft = tempfile.mkstemp(prefix=f"{name}-new", dir=folder)  # Only its owner may read it.
+        try:
+            with open(descriptor, "wb") as file, closing(sqlite3.connect(":memory:")) as connection:
+                _migrate(connection)
+                file.write(connection.serialize())
+                file.flush()
+                if self.wait_for_disk:
+                    os.fsync(descriptor)
+            try:
+                os.link(draft, self.path)
+            except OSError:  # Another process was first, or the file system has no links.
+                if os.path.exists(self.path):
+                    return False
+                os.rename(draft, self.path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        return True
+
     def read(self) -> Tables:
         """Reads the store and its log, and changes nothing, even if a kill has left a commit to be rolled back."""
         with self.explained(), lock.access(self.path, write=False):
@@ -228,7 +251,10 @@ class Database:
             raise self.error("this is not a file; give the path of one, such as run.db")
         header = self._header()
         if not header:
-            return
+            raise self.error(
+                "the file is empty; if it was a store, restore it from a copy, or its effects would run again; "
+                "to start a new store, delete the file"
+            )
         if header.startswith(_MAGIC) and len(header) < _HEADER_BYTES:
             raise self.damaged("it is cut short")
         if header[68:72] != _APPLICATION_ID:
@@ -251,7 +277,7 @@ def _connect(path: str, mode: str) -> sqlite3.Connection:
 
 def _select(connection: sqlite3.Connection, table: str, first: int = 0) -> list[Row]:
     if not connection.execute("PRAGMA application_id").fetchone()[0]:
-        return []  # The store is new, and has no tables yet.
+        return []  # An earlier release was killed in its first commit, which has been rolled back.
     return connection.execute(f"SELECT * FROM {table} WHERE id >= ? ORDER BY id", (first,)).fetchall()
 
 

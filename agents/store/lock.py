@@ -31,11 +31,11 @@ _open_descriptors: set[int] = set()
 
 @contextmanager
 def hold(path: str) -> Iterator[None]:
-    """Holds the store at `path` for a coordinator, and creates it if need be. BlockingIOError if another has it."""
-    with _opened(_lock_file(path), os.O_RDWR | os.O_CREAT) as descriptor:
+    """Holds the store at `path` for a coordinator. BlockingIOError if another has it."""
+    flags = os.O_RDWR if _lock_file(path) == path else os.O_RDWR | os.O_CREAT
+    with _opened(_lock_file(path), flags) as descriptor:
         if not _retry(lambda: fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB), _HOLD_TIMEOUT_S):
             raise BlockingIOError
-        os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
         yield
 
 
@@ -86,7 +86,7 @@ def _retry(take: Callable[[], None], timeout_s: float) -> bool:
 
 @contextmanager
 def _opened(path: str, flags: int) -> Iterator[int]:
-    descriptor = os.open(path, flags, 0o666)
+    descriptor = os.open(path, flags, 0o600)
     owner = os.getpid()
     _open_descriptors.add(descriptor)
     try:

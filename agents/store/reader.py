@@ -1,6 +1,7 @@
 """A store as seen from outside its run: what its sessions hold and are worth now, and ways to tell it news."""
 
 import os
+import shlex
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -22,7 +23,7 @@ from relevo.agents.store.recovery import StoredRun, apply_request
 from relevo.schemas.decision import FlagKind
 from relevo.schemas.errors import unknown
 from relevo.schemas.summary import Summary
-from relevo.schemas.text import encodable
+from relevo.schemas.text import encodable, one_line
 
 T = TypeVar("T")
 
@@ -117,9 +118,9 @@ class StoreReader:
         return Constraint(encodable(text), withdrawn=True)
 
     def unsettled_effect(self, name: str) -> EffectState:
-        """The effect with this key or, failing that, the only unsettled one of this tool."""
+        """The effect with this key or, failing that, the only unsettled one of this tool or that is shown so."""
         effects = self.state.effects.by_key
-        of_tool = [effect for effect in effects.values() if effect.call.tool == name]
+        of_tool = [effect for effect in effects.values() if name in (effect.call.tool, one_line(effect.key))]
         named = [effects[name]] if name in effects else of_tool
         if not named:
             known = [each for e in self.unsettled or effects.values() for each in (e.key, e.call.tool)]
@@ -143,8 +144,10 @@ class StoreReader:
             raise self._database.error(f"{path} is on a branch that lost, so it does not run again")
         if unknown_effects := self.state.tasks.unknown_effects(task):
             tool = unknown_effects[0]
+            resolve = shlex.join(["relevo", "session", "resolve", tool, "--store", self._database.name])
             raise self._database.error(
-                f"nobody knows whether {tool} took effect; `relevo session resolve {tool}` lets {path} go on"
+                f"nobody knows whether {tool} took effect; "
+                f"`{resolve}`, with --happened or --not-happened, lets {path} go on"
             )
         if task.running or task.outcome is None:
             raise self._database.error(f"{path} has not ended yet, so there is nothing to retry")

@@ -53,6 +53,7 @@ class StoreWriter:
         self._setup = setup
         self._log: RedoLog | None = None
         """None until the first commit."""
+        self.is_unused = not stored.tables.records
         self._group_commit = GroupCommit()
         self._stalls = Stalls()
         self._batch: list[Row] = []
@@ -137,6 +138,7 @@ class StoreWriter:
             if self._log is None:
                 hosts = [(None, json.dumps(self._setup._asdict()))]
                 self._log = self._database.open_log(hosts=hosts, records=self._batch)
+                self.is_unused = False
             elif self._batch:
                 self._log.append(self._batch)
             if self._must_sync and self._database.wait_for_disk:
@@ -180,10 +182,8 @@ def open_writer(
             own_files = [os.path.realpath(trace)] if isinstance(trace, str | os.PathLike) else []
             places = (os.getcwd(), database.path, own_files) if hashes_files else ()
             setup = Setup(simulated, limits.max_age, limits.max_context_tokens, *places)
-            was_there = os.path.exists(database.path)
+            is_new = database.create()
             stack.enter_context(lock.hold(database.path))
-            if not was_there:
-                stack.callback(_remove_if_empty, database)
             stored = StoredRun(database, database.read())
             _check_same_world(stored, simulated)
         writer = StoreWriter(stored, setup)
@@ -201,6 +201,11 @@ def open_writer(
                 raise
             ctrl_c = [each for each in (error, error.__context__) if isinstance(each, KeyboardInterrupt)]
             raise (ctrl_c[0] if ctrl_c else writer.failure) from None
+        finally:
+            if is_new and writer.is_unused and os.getpid() == owner:
+                with suppress(OSError):
+                    os.remove(database.path)
+                    os.remove(database.log_path)
 
 
 def _is_effect_result(record: Record) -> bool:
@@ -213,10 +218,3 @@ def _check_same_world(stored: StoredRun, simulated: bool) -> None:
     if setup and setup.simulated != simulated:
         was, now = ("real", "simulated") if simulated else ("simulated", "real")
         raise stored.database.error(f"the store holds a {was} run; give this {now} one a store of its own")
-
-
-def _remove_if_empty(database: Database) -> None:
-    with suppress(OSError):
-        if not os.path.getsize(database.path):
-            os.remove(database.path)
-            os.remove(database.log_path)

@@ -12,7 +12,7 @@ from warnings import warn
 
 from relevo.agents.tracing.reader import read_trace
 from relevo.agents.tracing.spans import Attributes, Span, Value, spans_of
-from relevo.schemas.errors import InputError
+from relevo.schemas.file_kinds import write_output
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -63,14 +63,12 @@ def write_otlp(path: str | os.PathLike[str], spans: Sequence[Span], ended_ns: in
     """Saves spans that ended at the wall time `ended_ns` in OpenTelemetry's file format: OTLP as JSON Lines."""
     encoded = list(_encoded(spans, _origin_ns(ended_ns, spans)))
     resource = {"attributes": _pairs({"service.name": _SCOPE})}
-    try:
-        with open(path, "w", encoding="ascii", newline="\n") as file:
-            for first in range(0, len(encoded), _SPANS_IN_A_LINE):
-                batch = {"scope": {"name": _SCOPE}, "spans": encoded[first : first + _SPANS_IN_A_LINE]}
-                request = {"resourceSpans": [{"resource": resource, "scopeSpans": [batch]}]}
-                file.write(json.dumps(request, separators=(",", ":")) + "\n")
-    except OSError as error:
-        raise InputError(f"{os.fspath(path)}: cannot write the spans ({error.strerror}); choose another path") from None
+    lines = []
+    for first in range(0, len(encoded), _SPANS_IN_A_LINE):
+        batch = {"scope": {"name": _SCOPE}, "spans": encoded[first : first + _SPANS_IN_A_LINE]}
+        request = {"resourceSpans": [{"resource": resource, "scopeSpans": [batch]}]}
+        lines.append(json.dumps(request, separators=(",", ":")) + "\n")
+    write_output(path, "span file", "".join(lines).encode())
 
 
 def _origin_ns(ended_ns: int, spans: Sequence[Span]) -> int:

@@ -28,6 +28,8 @@ from relevo.agents.state import (
 )
 from relevo.agents.tracing.user_logger import Logger, UserLogger
 from relevo.schemas.errors import InputError
+from relevo.schemas.file_kinds import cannot_write, check_output
+from relevo.schemas.secrets import scrub
 
 EVENTS = (
     "run.start",
@@ -123,12 +125,12 @@ class _Tracer:
         t = round(record.t, 6)
         event = self._event(record)
         if event:
-            self._logger.info(event[0], t=t, **event[1])
+            self._logger.info(event[0], t=t, **scrub(event[1]))
         log = self._state.ledger.retraction_log
         for claim, flag in log[self._retractions_read :]:
             result = "discarded" if self._state.ledger.discarded_by(claim) is flag else "stale"
             fields = {"result": result, "flag": flag.kind, "reason": explain(flag, claim.key)}
-            self._logger.info("claim.retracted", t=t, task=claim.task, key=claim.key, **fields)
+            self._logger.info("claim.retracted", t=t, **scrub(_pick(claim, "task", "key") | fields))
         self._retractions_read = len(log)
 
     def commit(self) -> None:
@@ -203,10 +205,11 @@ class _TraceFile:
         self._path = os.fspath(path)
         self._warnings = warnings
         self._is_empty = True
+        check_output(path, "trace")
         try:
             self._file = open(path, "w", encoding="ascii", newline="\n", buffering=1)  # noqa: SIM115
         except OSError as error:
-            raise self._refusal(error) from None
+            raise cannot_write(self._path, "trace", error) from None
 
     def write(self, line: str) -> None:
         if self._file.closed:
@@ -216,7 +219,7 @@ class _TraceFile:
         except OSError as error:
             self.close()
             if self._is_empty:
-                raise self._refusal(error) from None
+                raise cannot_write(self._path, "trace", error) from None
             self._warnings.append(f"{self._path}: the trace stops short ({error.strerror}), but the run went on")
         self._is_empty = False
 
@@ -226,6 +229,3 @@ class _TraceFile:
     def close(self) -> None:
         with suppress(OSError):  # It would try the line that failed again.
             self._file.close()
-
-    def _refusal(self, error: OSError) -> InputError:
-        return InputError(f"{self._path}: cannot write the trace ({error.strerror}); choose another path")

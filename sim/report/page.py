@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from relevo.schemas.duration import format_duration
-from relevo.schemas.errors import InputError
+from relevo.schemas.file_kinds import write_output
 from relevo.schemas.text import count, one_line
 
 _MAX_TEXT_CHARS = 1000
@@ -17,12 +17,7 @@ _BLANK_LINES = re.compile(r"\n\n+")
 
 def write_page(path: str | os.PathLike[str], template: str, **values: object) -> None:
     page = _BLANK_LINES.sub("\n", _environment().get_template(template).render(values)).encode()
-    try:
-        with open(path, "wb") as file:
-            file.write(page)
-    except OSError as error:
-        problem = f"cannot write the report ({error.strerror}); choose another path"
-        raise InputError(f"{os.fspath(path)}: {problem}") from None
+    write_output(path, "report", page)
 
 
 @cache

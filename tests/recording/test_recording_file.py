@@ -9,7 +9,7 @@ from kit import outcome
 
 import relevo
 from relevo import Task
-from relevo.agents.recording import format
+from relevo.agents.recording import file as recording_file
 from relevo.agents.user_code import load_object
 
 FILE = Path("rec.jsonl")
@@ -71,7 +71,7 @@ def test_a_torn_last_line_is_left_out_with_a_warning(replay):
 def test_a_recording_past_the_limit_is_refused(replay):
     FILE.write_text(FORMAT_1)
     with FILE.open("a") as file:
-        file.truncate(format.MAX_BYTES + 1)
+        file.truncate(recording_file.MAX_BYTES + 1)
     with pytest.raises(relevo.InputError, match="256 MiB"):
         replay(TASKS)
 
@@ -135,3 +135,87 @@ def test_a_killed_run_goes_on_recording_and_a_scripts_classes_replay_under_its_n
     assert [subprocess.run([sys.executable, "mine.py"]).returncode for _ in range(2)] == [-9, 0]
     run = relevo.simulate("mine.py:tasks", recording=FILE)
     assert [claim.text for claim in run.summary.confirmed] == ["row a", "row b"]
+
+
+def test_a_failed_run_keeps_the_good_recording_and_a_good_one_replaces_it(record):
+    def tasks(answer):
+        async def say():
+            return answer or 1 / 0
+
+        return [Task("t", lambda ctx: ctx.call("say", say), max_attempts=1)]
+
+    record(tasks("first"))
+    good, draft = FILE.read_text(), Path("rec.jsonl.partial")
+    assert "mv -- rec.jsonl.partial rec.jsonl" in record(tasks(None)).warnings[0]
+    assert FILE.read_text() == good and "ZeroDivisionError" in draft.read_text()
+    assert FILE.stat().st_mode & 0o777 == draft.stat().st_mode & 0o777 == 0o600
+    assert record(tasks("second")).warnings == []
+    assert "second" in FILE.read_text() and not draft.exists()
+
+
+def test_a_run_that_goes_on_from_its_store_finishes_its_draft(record, replay):
+    async def body(ctx):
+        if not ctx.knows("a"):
+            ctx.confirm("a", await read("a"))
+            raise relevo.ToolError("timeout", retry_after=0)
+        ctx.confirm("b", await read("b"))
+
+    FILE.write_text(FORMAT_1)
+    record([Task("t", body, max_attempts=1)], store="run.db")
+    assert FILE.read_text() == FORMAT_1
+    record([Task("t", body)], store="run.db")
+    assert [claim.text for claim in replay([Task("t", body)]).summary.confirmed] == ["a", "b"]
+
+
+def test_a_recording_stops_at_the_limit_and_says_so(record, replay, monkeypatch):
+    monkeypatch.setattr(recording_file, "MAX_BYTES", 200)
+    assert "stops short, as it has reached the limit" in record(TASKS).warnings[0]
+    assert "off the recording" in outcome(replay(TASKS), "t").error.message
+
+
+def test_a_long_line_is_loaded_unless_it_is_plainly_damaged(replay, monkeypatch):
+    monkeypatch.setattr(recording_file, "_PIECE_BYTES", 40)
+    FILE.write_text(FORMAT_1)
+    assert outcome(replay(TASKS), "t").answer == "Bad"
+    FILE.write_text(FORMAT_1[:-20])
+    assert "torn" in replay(TASKS).warnings[0]
+    FILE.write_text(FORMAT_1 + "\0" * 100)
+    with pytest.raises(relevo.InputError, match=r"rec\.jsonl:5: the recording is damaged"):
+        replay(TASKS)
+
+
+def test_a_token_from_a_result_is_not_written_wherever_it_is_passed_and_the_run_replays(record, replay):
+    pages = {"": "a1" * 10, "a1" * 10: "b2" * 10, "b2" * 10: None}
+
+    @relevo.tool
+    async def login():
+        return {"access_token": "opaque-12345", "file": b"password=opaque-12345", "column_headers": {"a": "Age"}}
+
+    @relevo.tool
+    async def page(session, token):
+        return {"token": pages[token]}
+
+    async def body(ctx):
+        reply, token, count = await login(), "", 0
+        while token is not None:
+            token, count = (await page(reply["access_token"], token))["token"], count + 1
+        return f"{count} pages of {reply['column_headers']}, {reply['file']}"
+
+    record([Task("t", body)])
+    assert "opaque" not in FILE.read_text() and "a1a1" not in FILE.read_text()
+    assert outcome(replay([Task("t", body)]), "t").answer == "3 pages of {'a': 'Age'}, b'password=REDACTED'"
+
+
+def test_calls_that_differ_only_in_a_credential_get_their_own_answers(record, replay):
+    @relevo.tool
+    async def get(url):
+        return url[-1]
+
+    def tasks(order):
+        async def body(ctx):
+            return "".join([await get(f"https://example.com/?access_token={letter * 20}") for letter in order])
+
+        return [Task("t", body)]
+
+    record(tasks("ab"))
+    assert "aaa" not in FILE.read_text() and outcome(replay(tasks("ba")), "t").answer == "ba"

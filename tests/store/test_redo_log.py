@@ -90,10 +90,16 @@ def test_a_log_that_is_deleted_in_mid_run_ends_it_and_loses_nothing():
     assert confirmed() == {"before"}
 
 
-def test_the_log_is_as_private_as_its_store():
-    STORE.touch(0o600)
+def test_only_the_owner_may_read_a_store_and_its_log():
     with relevo.Session("debug", store=STORE):
-        assert LOG.stat().st_mode & 0o777 == 0o600
+        assert {name: os.stat(name).st_mode & 0o777 for name in os.listdir()} == {"run.db": 0o600, "run.db-redo": 0o600}
+
+
+def test_a_store_that_was_cut_to_nothing_is_refused():
+    relevo.simulate("lost-charge", store=STORE)
+    os.truncate(STORE, 0)
+    with pytest.raises(relevo.InputError, match="the file is empty"):
+        relevo.simulate("lost-charge", store=STORE)
 
 
 def test_a_forked_process_that_exits_leaves_the_log_alone(process):

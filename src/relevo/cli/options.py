@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from relevo.schemas.errors import InputError, unknown
-from relevo.schemas.file_kinds import kind_of
+from relevo.schemas.file_kinds import FileKind, check_output, kind_of
 
 if TYPE_CHECKING:
     from relevo.schemas.decision import Move
     from relevo.sim.scenario import Plan
 
 _STDOUT, _STDERR = 1, 2
+_OUTPUT_KINDS: dict[str, FileKind] = {"trace": "trace", "report": "report", "record": "recording", "otel": "span file"}
 
 POLICY_HELP = "default, cost-aware, rewind, always-resume, always-fresh, age-only, or file.py:name."
 
@@ -102,8 +103,13 @@ def parse_force(text: str) -> tuple[tuple[str, int], Move]:
     return (match[1], int(match[2])), action
 
 
-def check_outputs(target: str, *, recording: str | None = None, **outputs: str | None) -> None:
-    """Refuses to write over the input, two outputs to one file, or where no file can go, before any work is done."""
+def check_outputs(
+    target: str, *, recording: str | None = None, output_kind: FileKind = "report", **outputs: str | None
+) -> None:
+    """Refuses, before any work is done, an output that would replace the wrong file or that cannot be written.
+
+    Each output goes by its option's name. `output_kind` is what `--output` writes.
+    """
     inputs = filter(os.path.isfile, (target, target.rpartition(":")[0]))
     owners = {os.path.realpath(name): "the input" for name in inputs}
     if recording:
@@ -116,8 +122,11 @@ def check_outputs(target: str, *, recording: str | None = None, **outputs: str |
         real = os.path.realpath(path)
         if path and real in owners:
             raise InputError(f"--{option} {path}: that would overwrite {owners[real]}; choose another file")
-        if option != "store" and kind_of(path) == "store":
-            raise InputError(f"--{option} {path}: that would overwrite a store; choose another file")
+        if option != "store":  # A store is never replaced, and refuses other files itself.
+            try:
+                check_output(path, _OUTPUT_KINDS.get(option, output_kind))
+            except InputError as error:
+                raise InputError(f"--{option} {error}") from None
         if problem := _why_unwritable(path):
             raise InputError(f"--{option} {path}: {problem}; choose another path")
         owners[real] = f"--{option}"

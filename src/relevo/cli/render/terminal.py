@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
+from relevo.schemas.secrets import scrub
 from relevo.schemas.text import one_line
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def echo(text: str = "") -> None:
 
 
 def print_json(model: BaseModel) -> None:
-    click.echo(json.dumps(model.model_dump(mode="json"), indent=2))
+    click.echo(json.dumps(scrub(model.model_dump(mode="json")), indent=2))
 
 
 def print_result(result: _Model, show: Callable[[_Model], None], as_json: bool) -> None:
