@@ -1,20 +1,22 @@
 """The settings of a run, whether its tasks are scripts or Python, and the rules for task ids."""
 
-from typing import Annotated, Self
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import BaseModel, Field, PositiveInt, model_validator
 
 from relevo.schemas.decision import Action, Limits
 from relevo.schemas.duration import Duration
 from relevo.schemas.errors import InputError
 from relevo.schemas.fault import FaultSpec
 from relevo.schemas.outcome import ErrorKind, Status
-from relevo.schemas.validation import Strict
+from relevo.schemas.validation import Strict, explained
 from relevo.schemas.world import Model
 
 DEFAULT_TIMEOUT_S = 600.0
 DEFAULT_MAX_ATTEMPTS = 3
 DEFAULT_MAX_ROUNDS = 1000
+_PRICES = ("model.cache.", "model.prefix.", "model.output.price.", "model.sessions.")
 
 
 def ancestry(path: str) -> list[str]:
@@ -92,3 +94,34 @@ class Settings(Strict):
     events: tuple[Event, ...] = ()
     faults: tuple[FaultSpec, ...] = ()
     expect: Expect = Expect()
+
+
+def with_changes(settings: Settings, changes: Mapping[str, object]) -> Settings:
+    """`settings` with some of them changed, each named by a dotted key such as `model.trust_stale`."""
+    if not isinstance(changes, Mapping):
+        raise InputError(f'`settings` is a {type(changes).__name__}; give a dict, such as {{"policy.max_age": "1h"}}')
+    for key, value in changes.items():
+        try:
+            with explained(Settings):
+                settings = Settings(**_with_value(dict(settings), str(key).split("."), value))
+        except InputError as error:
+            raise InputError(f"cannot set {key}: {error}") from None
+    return settings
+
+
+def simulated_keys(changes: Mapping[str, object], above: str = "") -> Iterator[str]:
+    """The dotted keys among `changes` that a real run cannot honour. Of `model`, it takes only the prices."""
+    for name, value in changes.items():
+        key = f"{above}{name}"
+        if isinstance(value, Mapping):
+            yield from simulated_keys(value, f"{key}.")
+        elif key.partition(".")[0] in ("model", "events", "expect") and not f"{key}.".startswith(_PRICES):
+            yield key
+
+
+def _with_value(fields: Mapping[str, Any], path: list[str], value: object) -> dict[str, Any]:
+    key, *rest = path
+    inner = fields.get(key)
+    if rest:
+        value = _with_value(dict(inner) if isinstance(inner, BaseModel | dict) else {}, rest, value)
+    return {**fields, key: value}

@@ -284,7 +284,7 @@ class Pipeline:
                 note_usage(self._state, call.record, shown_result(call))
             if call.is_metered and (error is None or call.result is not None):
                 self._meter = self._meter or Meter(self._state, self._started)
-                self._meter.count(call.record, sum(usage_of(shown_result(call))))
+                self._meter.count(call.record, usage_of(shown_result(call)))
         finally:
             for stage in self._effect_stages if call.effect else self._stages:
                 stage.close(call)

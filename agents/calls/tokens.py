@@ -7,31 +7,42 @@ from relevo.agents.errors import Halted
 from relevo.agents.session import Failure
 from relevo.agents.state import Call, Noted, Spent, Started, State
 from relevo.agents.values import field_of
+from relevo.agents.wire.providers.conversation import Usage
 from relevo.schemas.text import encodable
 
-_INPUT = ("input_tokens", "prompt_tokens", "prompt_token_count")
-_CACHED_INPUT = ("cache_read_input_tokens", "cache_creation_input_tokens")  # Only Anthropic counts these apart.
-_OUTPUT = ("output_tokens", "completion_tokens", "candidates_token_count")
 _MODEL = ("model", "model_name", "model_version")
 _PROVIDER = ("provider_name", "model_provider")
+_DETAILS = ("input_tokens_details", "prompt_tokens_details", "input_token_details")
 
 
-def usage_of(reply: object) -> tuple[int, int]:
-    """The input and output tokens that a provider's or a framework's reply reports, or else zeros."""
+def usage_of(reply: object) -> Usage | None:
+    """The tokens that a provider's or a framework's reply reports, if it reports any."""
     usage = field_of(reply, "usage") or field_of(reply, "usage_metadata")
+    holders = [usage, *filter(None, (field_of(usage, name) for name in _DETAILS))]
 
-    def counts(names: tuple[str, ...]) -> list[int]:
-        return [value for name in names if isinstance(value := field_of(usage, name), int) and value > 0]
+    def count(*names: str) -> int:
+        values = (field_of(holder, name) for holder in holders for name in names)
+        return next((value for value in values if isinstance(value, int) and value > 0), 0)
 
-    return max(counts(_INPUT), default=0) + sum(counts(_CACHED_INPUT)), max(counts(_OUTPUT), default=0)
+    # Only Anthropic's `input_tokens` leaves out what is cached, and only Gemini's output leaves out thinking.
+    apart = count("cache_read_input_tokens") + count("cache_creation_input_tokens")
+    found = Usage(
+        count("prompt_tokens", "prompt_token_count") or count("input_tokens") + apart,
+        count("output_tokens", "completion_tokens", "candidates_token_count") + count("thoughts_token_count"),
+        count(
+            "cache_read_input_tokens", "cache_read_tokens", "cache_read", "cached_tokens", "cached_content_token_count"
+        ),
+        count("cache_creation_input_tokens", "cache_write_tokens", "cache_creation")
+        or count("ephemeral_5m_input_tokens") + count("ephemeral_1h_input_tokens"),
+    )
+    return found if found.input or found.output else None
 
 
 def note_usage(state: State, request: Call, reply: object) -> None:
     """Notes, for the trace, what a reply says of its tokens and its model. It counts nothing: `Meter` does that."""
-    input_tokens, output_tokens = usage_of(reply)
-    if input_tokens or output_tokens:
+    if usage := usage_of(reply):
         where = {"task": request.task, "attempt": request.attempt, "call": request.number, "tool": request.tool}
-        tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+        tokens = {"input_tokens": usage.input, "output_tokens": usage.output}
         labels = {"model": _label(reply, _MODEL), "provider": _label(reply, _PROVIDER)}
         state.write(Noted("model.usage", {**where, **tokens, **labels}))
 
@@ -54,15 +65,16 @@ class Meter:
         self._sizes: dict[Call | None, int] = {None: self._session.tokens}
         """The last size of each conversation, by the call that it is inside."""
 
-    def count(self, request: Call, size: int) -> None:
-        """Counts a request after which its conversation has `size` tokens."""
+    def count(self, request: Call, usage: Usage | None) -> None:
+        size = usage.input + usage.output if usage else 0
         outer = request.inside if request.inside and request.inside.task == request.task else None
         before = self._sizes.get(outer, 0)
         added = size - before if size > before else size  # Otherwise it is a new conversation.
         if size:
             self._sizes[outer] = size
         growth = 0 if outer else max(0, size - self._session.tokens)
-        self._state.write(Spent(self._session.record, growth, apart=max(0, added - growth) or None, used=size))
+        apart = max(0, added - growth) or None
+        self._state.write(Spent(self._session.record, growth, apart, usage=usage, request=request))
 
 
 class Budget(Stage):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
@@ -28,13 +28,13 @@ from relevo.agents.session import (
     policy_name,
     resolve_policy,
 )
-from relevo.agents.state import Noted, RunBegan, State
+from relevo.agents.state import Noted, Priced, RunBegan, State
 from relevo.agents.tracing import TraceTarget, tracing
 from relevo.schemas.decision import Limits, Policy
 from relevo.schemas.errors import InputError
 from relevo.schemas.fault import Fault, parse_faults
 from relevo.schemas.run import Run
-from relevo.schemas.settings import DEFAULT_MAX_ROUNDS, Settings
+from relevo.schemas.settings import DEFAULT_MAX_ROUNDS, Settings, simulated_keys, with_changes
 from relevo.schemas.text import encodable
 from relevo.schemas.validation import explained
 
@@ -56,6 +56,7 @@ async def coordinate(
     max_tokens: int | None = None,
     faults: Iterable[str | Fault] = (),
     record: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, object] | None = None,
 ) -> Run:
     """Runs tasks in rounds, under asyncio or trio, until each is complete or has given up.
 
@@ -63,20 +64,25 @@ async def coordinate(
     `versions` gives a source's version now, or None if it has none. By default `file:` sources are hashed from disk.
     `max_concurrency` limits the attempts that run at once, and `max_tokens` stops the run when it has used so many.
     `faults` are injected as in `simulate`, and take real time. `record` is a file for every call, to replay later.
+    `settings` is as in `simulate`, for those that apply to a real run, such as `model.cache.lifetime`.
     """
     tasks = check_tasks(tasks)
     if versions is not None and not callable(versions):
         raise InputError(f"`versions` is a {type(versions).__name__}; give a function from a source to its version")
+    chosen = with_changes(Settings(), settings or {})
+    if key := next(simulated_keys(settings or {}), None):
+        raise InputError(f"`settings`: {key} applies only to a simulation; leave it out, or call simulate")
+    given = {
+        "goal": encodable(goal) or chosen.goal,
+        "constraints": chosen.constraints + names(constraints),
+        "max_rounds": chosen.max_rounds if max_rounds == DEFAULT_MAX_ROUNDS else max_rounds,
+        "max_concurrency": chosen.max_concurrency if max_concurrency is None else max_concurrency,
+        "max_tokens": chosen.max_tokens if max_tokens is None else max_tokens,
+        "faults": chosen.faults + parse_faults(faults),
+    }
     with explained(Settings):
-        settings = Settings(
-            goal=encodable(goal),
-            constraints=names(constraints),
-            max_rounds=max_rounds,
-            max_concurrency=max_concurrency,
-            max_tokens=max_tokens,
-            faults=parse_faults(faults),
-        )
-    run, _ = await run_on_real_clock(tasks, settings, policy, trace, store, record, versions)
+        chosen = Settings(**dict(chosen) | given)
+    run, _ = await run_on_real_clock(tasks, chosen, policy, trace, store, record, versions)
     return run
 
 
@@ -169,6 +175,7 @@ def open_run(
         trace_warnings = stack.enter_context(tracing(state, trace))
         state.write(RunBegan(settings.name, settings.goal, encodable(host.policy_name), host.seed))
         if writer:
+            state.write(Priced(settings.model))
             abandon(state, "crash", "its process died")
             writer.apply_requests()
         about_constraints = add_constraints(state, settings.constraints)

@@ -1,13 +1,16 @@
 """What a model request costs, in uncached input tokens' worth.
 
-A request is the shared prefix, the session's context, and what it adds. A token costs the read price if it is in the
-cache, and the write price if not. Whether it is there is partly chance. Nothing else depends on that, so the price is
-the expected one, and nothing is drawn.
+A request whose provider reported its usage is priced by that report alone.
+
+Any other request is modelled as the shared prefix, the session's context, and what it adds. A token costs the read
+price if it is in the cache, and the write price if not. Whether it is there is partly chance. Nothing else depends on
+that, so the price is the expected one, and nothing is drawn.
 """
 
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
+from relevo.agents.wire.providers.conversation import Usage
 from relevo.schemas.decision import Cache
 from relevo.schemas.world import Model, Prefix, SessionModel
 
@@ -22,6 +25,7 @@ class Prices:
         "_warm_prefix",
         "_warm_token",
         "lifetime_s",
+        "miss",
         "output",
         "prefix_tokens",
         "read",
@@ -30,10 +34,14 @@ class Prices:
 
     def __init__(self, cache: Cache, prefix: Prefix, output: float) -> None:
         self.lifetime_s, self.read, self.write, self.output = cache.lifetime, cache.read, cache.write, output
-        self.prefix_tokens = prefix.tokens
+        self.miss, self.prefix_tokens = cache.miss, prefix.tokens
         self._warm_token = _expected(cache.miss, cache.write, cache.read)
         self._cold_prefix = prefix.tokens * _expected(prefix.cached, cache.read, cache.write)
         self._warm_prefix = _expected(cache.miss, self._cold_prefix, prefix.tokens * cache.read)
+
+    def of_usage(self, usage: Usage) -> float:
+        uncached = max(0, usage.input - usage.cache_read - usage.cache_write)
+        return uncached + usage.cache_read * self.read + usage.cache_write * self.write + usage.output * self.output
 
     def of_context(self, tokens: int, is_warm: bool) -> float:
         return tokens * (self._warm_token if is_warm else self.write)

@@ -12,8 +12,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar, dataclass_transform
 
+from relevo.agents.wire.providers.conversation import Usage
 from relevo.schemas.decision import Action, Decision, FlagKind, Signals
 from relevo.schemas.outcome import ClaimKind, ErrorKind, Outcome
+from relevo.schemas.world import Model
 
 T = TypeVar("T")
 
@@ -164,11 +166,32 @@ class Spent(Record):
     apart: int | None = None
     """More tokens, which went to another conversation than the session's own, as for an agent inside a tool."""
     used: int | None = None
-    """The input and output tokens of the whole request, if its provider reported them."""
+    """The input and output tokens of the whole request. A store of format 2 has this in place of `usage`."""
     output: int | None = None
     """The tokens that a simulated model wrote, which have a price of their own."""
     kind: Literal["step", "summary"] | None = None
     """What a simulated agent adds. A step's tokens come before its call, and a summary goes with the next request."""
+    usage: Usage | None = None
+    """What the provider reported for the whole request."""
+    request: Call | None = None
+    """The call that made the request, if Relevo saw it."""
+
+    @property
+    def sent_at(self) -> float:
+        """When the request began. A provider's cache lives from then, however long the reply takes."""
+        return (self.request or self).t
+
+    @property
+    def is_inner(self) -> bool:
+        """Whether an agent inside a tool made the request, in a conversation of its own."""
+        return bool(self.request and self.request.inside and self.request.inside.task == self.request.task)
+
+
+@_record
+class Priced(Record):
+    """Requests are priced by these settings from here on. So whoever reads a store works out the run's own cost."""
+
+    model: Model
 
 
 @_record

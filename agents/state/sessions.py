@@ -58,6 +58,8 @@ class SessionState:
     briefings: list[Briefed] = field(default_factory=list)
     history: list[Any] = field(default_factory=list)
     tokens: int = 0
+    holds_prefix: bool = False
+    """Whether `tokens` includes the system prompt and tools, as a provider's count does."""
     overflowed: bool = False
     cached_at: float = 0.0
     prefix_cached_at: float = -math.inf
@@ -124,7 +126,7 @@ class Sessions:
             cache_warm=now - session.cached_at <= session.prices.lifetime_s,
             cache_write=session.prices.write,
             cache_read=session.prices.read,
-            prefix_tokens=session.prices.prefix_tokens,
+            prefix_tokens=0 if session.holds_prefix else session.prices.prefix_tokens,
             reads=reads,
             read_tokens=read_tokens if self._ledger.sources else None,
             rewind_tokens=rewind_tokens,
@@ -220,24 +222,28 @@ class Sessions:
         session.history.append(record.item)
         session.log.append(record)
 
+    def reprice(self, prices: PriceList) -> None:
+        self._prices = prices
+        for session in self.by_name.values():
+            session.prices = prices[session.name]
+
     def spend(self, spent: Spent) -> None:
-        session = self.by_record[spent.session]
+        session, usage = self.by_record[spent.session], spent.usage
         session.log.append(spent)
-        prices = session.prices
-        is_warm = spent.t - session.cached_at <= prices.lifetime_s
-        self.cost += prices.of_context(session.tokens, is_warm) + spent.tokens * prices.write
-        if prices.prefix_tokens and spent.kind != "summary":
-            self.cost += prices.of_prefix(spent.t - session.prefix_cached_at <= prices.lifetime_s)
-            session.prefix_cached_at = spent.t
-        if spent.output:
-            self.cost += spent.output * prices.output
-        self.tokens += spent.tokens
-        self.tokens_used += spent.tokens if spent.used is None else spent.used
+        if usage:
+            self.cost += session.prices.of_usage(usage)
+            self.tokens_used += usage.input + usage.output
+        else:
+            self.cost += _modelled_cost(session, spent)
+            self.tokens_used += spent.tokens if spent.used is None else spent.used
+        self.tokens += spent.tokens + (spent.apart or 0)
         session.tokens += spent.tokens
-        session.cached_at = session.active_at = spent.t
-        if spent.apart:
-            self.cost += spent.apart * prices.write
-            self.tokens += spent.apart
+        session.active_at = spent.t
+        if not spent.is_inner:
+            session.cached_at = max(session.cached_at, spent.sent_at)
+            session.holds_prefix |= usage is not None
+            if spent.kind != "summary":
+                session.prefix_cached_at = session.cached_at
 
     def _hold(self, session: SessionState, entry: Entry) -> None:
         session.entries.append(entry)
@@ -245,9 +251,17 @@ class Sessions:
             self._ledger.link(session.record, (entry,))
 
 
+def _modelled_cost(session: SessionState, spent: Spent) -> float:
+    prices, sent_at = session.prices, spent.sent_at
+    cost = prices.of_context(session.tokens, sent_at - session.cached_at <= prices.lifetime_s)
+    if prices.prefix_tokens and spent.kind != "summary" and not session.holds_prefix:
+        cost += prices.of_prefix(sent_at - session.prefix_cached_at <= prices.lifetime_s)
+    return cost + (spent.tokens + (spent.apart or 0)) * prices.write + (spent.output or 0) * prices.output
+
+
 def _inherit(session: SessionState, parent: SessionState) -> None:
     """Gives a fork its parent's context, or the start of it. The entries come after, as a group."""
-    session.cached_at = parent.cached_at
+    session.cached_at, session.holds_prefix = parent.cached_at, parent.holds_prefix
     before = session.record.before
     if before is None:
         session.log = parent.log[:]

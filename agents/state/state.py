@@ -130,6 +130,8 @@ class State:
                 if record.kind == "file_changed":
                     raiser = self.tasks.by_path.get(record.by or "")
                     self.sessions.note_change(record, raiser.spec.session if raiser else None)
+            case records.Priced():
+                self.sessions.reprice(PriceList(record.model))
             case records.Scored():
                 self.tasks.score(record)
             case records.Settled():

@@ -16,8 +16,10 @@ from pydantic import BaseModel
 
 from relevo.agents import values
 from relevo.agents.state import Record, records
+from relevo.agents.wire.providers.conversation import Usage
 from relevo.schemas.decision import Decision, Signals
 from relevo.schemas.outcome import Outcome
+from relevo.schemas.world import Model
 
 VERSION = 2
 
@@ -39,6 +41,11 @@ _REF = _Codec(lambda record, _: record and record.id, lambda id, earlier: None i
 _REFS = _Codec(lambda entries, _: [entry.id for entry in entries], lambda ids, earlier: [earlier[id] for id in ids])
 _VALUE = _Codec(values.dump, lambda data, _: values.load(data))
 _OUTCOME = _Codec(lambda outcome, _: _dump_outcome(outcome), lambda data, _: Outcome.model_validate(data))
+_USAGE = _Codec(lambda usage, _: usage._asdict(), lambda data, _: Usage(**data))
+_PRICES = _Codec(
+    lambda model, _: model.model_dump(include={"cache", "prefix", "output", "sessions"}, exclude_unset=True),
+    lambda data, _: Model.model_validate(data),
+)
 _NO_SIGNALS = Signals()
 _SIGNALS = _Codec(lambda signals, _: _dump_signals(signals), lambda data, _: Signals(**data))
 
@@ -63,6 +70,7 @@ def _fields(plain: str = "", **coded: _Codec) -> dict[str, _Codec | None]:
 KINDS: dict[str, tuple[type[Record], dict[str, _Codec | None]]] = {
     "run": (records.RunBegan, _fields("name goal policy seed")),
     "constraint": (records.Constraint, _fields("text")),
+    "prices": (records.Priced, _fields(model=_PRICES)),
     "round": (records.RoundBegan, _fields("number")),
     "task": (records.Declared, _fields("task session expects after branch")),
     "decision": (records.Decided, _fields(decision=_model(Decision), signals=_SIGNALS)),
@@ -90,7 +98,7 @@ ADDED: dict[str, dict[str, _Codec | None]] = {
     "call": _fields("identity captured", inside=_REF),
     "constraint": _fields("withdrawn"),
     "session": _fields(carried=_REFS, before=_REF),
-    "tokens": _fields("apart used output kind"),
+    "tokens": _fields("apart used output kind", usage=_USAGE, request=_REF),
     "return": _fields("never_ran altered may_have_run arguments excerpt"),
     "claim": _fields("by_default replaces by_model"),
     "flag": _fields("version", edit=_REF),

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
 from relevo.agents.recording import Recording, load_recording
 from relevo.agents.runtime import Task, check_faults, check_tasks, task_paths
 from relevo.agents.user_code import blamed, is_reference, load_object
@@ -17,7 +15,7 @@ from relevo.schemas.fault import Fault, parse_faults
 from relevo.schemas.file_kinds import refuse_other_kinds
 from relevo.schemas.files import read_text
 from relevo.schemas.scenario import Scenario, Script
-from relevo.schemas.settings import Event, Settings
+from relevo.schemas.settings import Event, Settings, with_changes
 from relevo.schemas.text import encodable
 from relevo.schemas.validation import explained
 from relevo.sim.scenario.validate import check_scripts, walk
@@ -66,16 +64,7 @@ class Plan:
         """A plan with some settings changed, each named by a dotted key such as `model.trust_stale`."""
         if not changes:
             return self
-        fields = dict(self.settings)
-        for key, value in changes.items():
-            try:
-                fields = _with_value(fields, key.split("."), value)
-                with explained(Settings):
-                    settings = Settings(**fields)
-            except InputError as error:
-                raise InputError(f"cannot set {key}: {error}") from None
-            fields = dict(settings)
-        return replace(self, settings=settings)._checked()
+        return replace(self, settings=with_changes(self.settings, changes))._checked()
 
     def adding(self, faults: Iterable[str | Fault] = (), events: Iterable[Mapping[str, Any] | Event] = ()) -> "Plan":
         """A plan with more faults and events."""
@@ -155,11 +144,3 @@ def _located(place: Callable[[tuple[str | int, ...]], str]) -> Iterator[None]:
         yield
     except NestedInputError as error:
         raise InputError(f"{place(error.path)}: {error}") from None
-
-
-def _with_value(fields: Mapping[str, Any], path: list[str], value: object) -> dict[str, Any]:
-    key, *rest = path
-    inner = fields.get(key)
-    if rest:
-        value = _with_value(dict(inner) if isinstance(inner, BaseModel | dict) else {}, rest, value)
-    return {**fields, key: value}

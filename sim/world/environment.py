@@ -7,6 +7,7 @@ event only from the flag that may come with it.
 import fnmatch
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
 from relevo.agents.runtime import Task
 from relevo.agents.state import Call, Flag, Noted, State
@@ -20,7 +21,7 @@ from relevo.sim.world.random_events import RandomEvents
 from relevo.sim.world.rng import KeyedRng
 
 _FLAGS: dict[str, FlagKind] = {"change": "file_changed", "refute": "hypothesis_refuted", "revert": "decision_reverted"}
-_FOR_SCRIPTS_ONLY = ("latency", "failures", "trust_stale", "reread", "summary_tokens", "mistakes", "salvage", "output")
+_FOR_SCRIPTS_ONLY = ("latency", "failures", "trust_stale", "reread", "summary_tokens", "mistakes", "salvage")
 
 
 class World:
@@ -97,8 +98,8 @@ class World:
             for name in self.model.failures.tools:
                 if name not in tools:
                     yield f"model.failures.tools names an {unknown('tool', name, tools)}"
-        for name in () if is_scripted else _FOR_SCRIPTS_ONLY:
-            if getattr(self.model, name) != getattr(DEFAULT_MODEL, name):
+        for name in () if is_scripted else (*_FOR_SCRIPTS_ONLY, "output.tokens"):
+            if attrgetter(name)(self.model) != attrgetter(name)(DEFAULT_MODEL):
                 yield f"model.{name} changed nothing, as it applies only to a scenario's steps and not to Python agents"
 
     def _happen(self, event: Event, index: int | None = None) -> None:

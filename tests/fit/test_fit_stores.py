@@ -100,9 +100,11 @@ def test_an_adapters_requests_have_a_prefix_and_output():
     ping = frameworks.use("ping")
     body = frameworks.LangGraph().agent([ping, ping], ping, frameworks.confirm("a"), tools=[frameworks.ping])
     real = relevo.simulate([Task("t", body)], store="run.db")
-    scenario, again = rerun()
+    scenario, _ = rerun()
     assert scenario["model"]["sessions"]["t"]["prefix"]["tokens"] > 0
-    assert again.metrics.cost == pytest.approx(real.metrics.cost + 4 * 10 * 5, rel=0.01)
+    read = scenario["model"]["sessions"]["t"]["cache"]["read"] / 0.1  # The stand-in reports no cache hits.
+    uncached = relevo.simulate(scenario, settings={"model.sessions.t.cache": {"read": read, "write": 1}})
+    assert uncached.metrics.cost == pytest.approx(real.metrics.cost, rel=0.02)
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tests/store/**/*.db")), ids=lambda path: path.name)

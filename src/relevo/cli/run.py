@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from relevo.sim.scenario import Plan
 
 _SIMULATED_OPTIONS = ("seed", "events", "force", "shuffle", "recording", "fakes")
-_SIMULATED_SETTINGS = ("model", "events", "expect")
 
 
 @click.command()
@@ -99,14 +98,15 @@ def run(
 
 
 def _refuse_what_is_simulated(changes: Iterable[str]) -> None:
+    from relevo.schemas.settings import simulated_keys
+
     context = click.get_current_context()
     given = [
         option.opts[0]
         for option in context.command.params
         if option.name in _SIMULATED_OPTIONS and context.get_parameter_source(option.name) != ParameterSource.DEFAULT
     ]
-    keys = [key for key, _ in map(options.parse_change, changes)]
-    given += [f"--set {key}" for key in keys if key.partition(".")[0] in _SIMULATED_SETTINGS]
+    given += [f"--set {key}" for key in simulated_keys(dict(map(options.parse_change, changes)))]
     if given:
         raise InputError(f"{given[0]}: that applies only to a simulation; leave out either it or --real")
 
