@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 from relevo.agents.policy import POLICIES
 from relevo.agents.session import policy_name, resolve_policy
-from relevo.schemas.comparison import METRICS, Comparison, Standings
+from relevo.schemas.comparison import METRICS, Comparison
 from relevo.schemas.decision import Policy
 from relevo.schemas.errors import InputError
 from relevo.schemas.fault import Fault
 from relevo.schemas.run import Run
 from relevo.schemas.text import encodable
-from relevo.sim.compare.ranking import rank
+from relevo.sim.compare.ranking import Figures, is_one_run_repeated, rank
 from relevo.sim.compare.sweep import group_into_curves, sweep_points
 from relevo.sim.parallel import portable_plan, portable_policy, run_batches
 from relevo.sim.run import Options, run_plan
@@ -28,6 +28,10 @@ from relevo.sim.scenario import Plan, Target, load_plan, walk
 MAX_RUNS = 10_000_000
 _STEPS_PER_BATCH = 2000
 _MIN_STEPS_PER_RUN = 20
+_NO_CHANCE = (
+    "every seed gave the same figures, so this is one run repeated: no source changes and no call fails by chance, "
+    "and no time varies; add some chance, such as --sweep model.drift=0,1,4 or --set model.failures.rate=0.05"
+)
 
 
 def compare(
@@ -82,7 +86,10 @@ def run_experiment(
     except KeyboardInterrupt:
         if not results.runs:
             raise
-    tables = (results.standings(index, list(named)) for index in range(len(experiment.plans)))
+    tables = (rank(results.figures(index, list(named))) for index in range(len(plans)))
+    warnings = sorted(set().union(*results.warnings))
+    if all(is_one_run_repeated(results.figures(index, list(named))) for index in range(len(plans))):
+        warnings.append(_NO_CHANCE)
     return Comparison(
         **dict(next(tables)),
         name=plan.settings.name,
@@ -90,7 +97,7 @@ def run_experiment(
         runs=results.runs,
         interrupted=results.runs < runs,
         sweeps=group_into_curves(points, tables),
-        warnings=sorted(set().union(*results.warnings)),
+        warnings=warnings,
     )
 
 
@@ -142,14 +149,14 @@ class _Results:
         self.warnings = list(map(set.intersection, batch.warnings, self.warnings or batch.warnings))
         self._numbers += batch.numbers  # In one step, so that Ctrl-C cannot leave half a seed.
 
-    def standings(self, index: int, names: Sequence[str]) -> Standings:
-        """How the policies did under the plan at `index`."""
+    def figures(self, index: int, names: Sequence[str]) -> Mapping[str, Figures]:
+        """What each policy gave on each seed, under the plan at `index`."""
         offset = index * len(names) * len(METRICS)
         figures = {}
         for name in names:
             figures[name] = {metric: self._numbers[i :: self.width] for i, metric in enumerate(METRICS, offset)}
             offset += len(METRICS)
-        return rank(figures)
+        return figures
 
 
 def _figures(run: Run) -> list[float]:

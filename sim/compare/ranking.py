@@ -31,6 +31,12 @@ def rank(figures: Mapping[str, Figures]) -> Standings:
     return result
 
 
+def is_one_run_repeated(figures: Mapping[str, Figures]) -> bool:
+    """Whether there are several seeds, and each policy has the same figures on all of them."""
+    series = [values for own in figures.values() for values in own.values()]
+    return all(len(values) > 1 and min(values) == max(values) for values in series)
+
+
 def _interval(metric: str, figures: Figures) -> Interval:
     if METRICS[metric].unit == "share":
         return stats.of_share(figures[metric])

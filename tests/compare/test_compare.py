@@ -80,7 +80,21 @@ def test_python_tasks_and_policies_with_one_name_are_compared():
     policies = [lambda _, action=action: relevo.Decision(action=action) for action in ("fresh_summary", "resume")]
     result = relevo.compare(tasks, runs=6, policies=policies, jobs=2, sweep={"model.reread": [0, 1]})
     assert {name: row["cost"].mean for name, row in result.policies.items()} == {"<lambda>": 2500, "<lambda> (2)": 2600}
-    assert [warning.split()[0] for warning in result.warnings] == ["model.reread"]
+    assert [warning.split()[0] for warning in result.warnings] == ["model.reread", "every"]
+
+
+@pytest.mark.parametrize(
+    ("options", "is_said"),
+    [
+        ({}, True),
+        ({"runs": 1}, False),
+        ({"settings": {"model.failures.rate": 0.5}}, False),
+        ({"sweep": {"model.failures.rate": [0, 0.5]}}, False),
+    ],
+)
+def test_a_scenario_with_no_chance_is_told_what_it_lacks(options, is_said):
+    result = relevo.compare({"tasks": [task("a", "x")]}, policies="default", **{"runs": 8} | options)
+    assert any("same figures" in warning and "model.drift" in warning for warning in result.warnings) == is_said
 
 
 def test_memory_grows_by_a_few_numbers_a_run():
