@@ -2,7 +2,7 @@
 
 from relevo.agents.errors.diagnosis import classify
 from relevo.agents.errors.exceptions import EarlyReturn, Halted, ToolError, attribute, is_cancellation, is_pause, leaves
-from relevo.agents.errors.statuses import kind_of_status
+from relevo.agents.errors.statuses import kind_of_status, kind_of_text
 
 __all__ = [
     "EarlyReturn",
@@ -13,5 +13,6 @@ __all__ = [
     "is_cancellation",
     "is_pause",
     "kind_of_status",
+    "kind_of_text",
     "leaves",
 ]

@@ -68,6 +68,16 @@ _CODES = {
     413: _any_of(r"request_too_large"),
     400: _any_of(r"invalid_request_error|invalid_prompt|ValidationException"),
 }
+# Claude Code turns an error into a line of text, and often leaves out the status. These are its words for each.
+_WORDED = {
+    429: _any_of(r"(usage|session|weekly|\d-hour) limit reached|hit your (\w+ ){0,2}limit|out of extra usage"),
+    529: _any_of(r"\boverloaded\b"),
+    504: _any_of(r"request timed out"),
+    401: _any_of(r"invalid api key|not logged in|oauth token (revoked|has expired)"),
+    413: _any_of(r"(request|pdf|image) (is |was )?too large"),
+    500: _any_of(r"connection error|request was aborted"),
+}
+_WORDED_STATUS = re.compile(r"API Error: ([45]\d\d)\b")
 _NUMERIC_CODE = re.compile(r"""\bcode['"]?[:=] ?['"]?([45]\d\d)\b""")
 
 
@@ -93,3 +103,11 @@ def kind_of_status(status: object, message: str) -> ErrorKind | None:
     if _REFUSED.search(message):
         return "denied"
     return None
+
+
+def kind_of_text(text: str) -> ErrorKind | None:
+    """The kind of an error of which only a text is left. None if the text does not read like a server's error."""
+    if given := _WORDED_STATUS.search(text):
+        return kind_of_status(int(given[1]), text) or "crash"
+    status = next((status for status, words in _WORDED.items() if words.search(text)), None) or status_of_code(text)
+    return kind_of_status(status or 400, text) or ("crash" if status else None)

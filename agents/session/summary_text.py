@@ -11,9 +11,9 @@ Within a rank the sections take turns, so a long one cannot crowd out a short on
 """
 
 import json
-from collections import Counter
 from collections.abc import Container, Sequence
 
+from relevo.agents.session.line_fitter import Bid, fit_lines
 from relevo.schemas.outcome import Claim, Error, Observation
 from relevo.schemas.summary import Discarded, Effect, Pending, Summary
 from relevo.schemas.text import one_line
@@ -21,7 +21,7 @@ from relevo.schemas.text import one_line
 Item = Claim | Discarded | Pending | Effect | Observation
 
 MAX_LINES = 30
-_URGENT, _IMPORTANT, _ORDINARY = range(3)
+_FIRST, _URGENT, _IMPORTANT, _ORDINARY = range(4)
 _MAX_TEXT_CHARS = 400
 _MAX_KEY_CHARS = 120
 _LABELS = {"finding": "Confirmed", "decision": "Decided", "hypothesis": "Unverified"}
@@ -80,23 +80,18 @@ def _latest(observations: list[Observation], room: int) -> list[Observation]:
 def _most_important(
     sections: dict[str, Sequence[Item]], room: int, important: Container[str]
 ) -> dict[str, Sequence[Item]]:
-    """The `room` items that come first by rank, then by turn. Each section keeps its order."""
-    queue: list[tuple[int, int, str, int]] = []
-    for name, items in sections.items():
+    """The `room` items that matter most. Each section keeps its order."""
+    bids: dict[tuple[str, int], Bid] = {}
+    for name, items in sorted(sections.items()):
         # Of what is known the latest matters most, and of what is to do, the next.
         places = range(len(items)) if name == "pending" else reversed(range(len(items)))
-        turns: Counter[tuple[int, bool]] = Counter()
-        entries = []
-        for place in places:
-            rank = _rank(items[place], important)
-            kind = (rank, _is_decision(items[place]))
-            entries.append((rank, turns[kind], name, place))
-            turns[kind] += 1
-        if entries:
-            entries.sort()
-            entries[0] = (_URGENT, -1, name, entries[0][-1])  # Every section keeps a line.
-        queue += entries
-    chosen = sorted((name, place) for _, _, name, place in sorted(queue)[: max(0, room)])
+        own = {
+            (name, place): Bid(_rank(items[place], important), (name, _is_decision(items[place]))) for place in places
+        }
+        if own:
+            own[min(own, key=lambda key: own[key].rank)] = Bid(_FIRST, name)  # Every section keeps a line.
+        bids |= own
+    chosen = sorted(fit_lines(bids, room))
     return {name: [items[place] for owner, place in chosen if owner == name] for name, items in sections.items()}
 
 
