@@ -157,16 +157,16 @@ class KnownSecrets:
 
     def scrub(self, value: Any) -> Any:
         """As `scrub`, and takes out the known credentials too."""
-        return self._without_known(scrub(value)) if self._secrets else scrub(value)
+        return self.without_known(scrub(value)) if self._secrets else scrub(value)
 
-    def _without_known(self, value: Any) -> Any:
+    def without_known(self, value: Any) -> Any:
         if isinstance(value, str):
             for secret in sorted(filter(value.__contains__, self._secrets), key=len, reverse=True):
                 value = value.replace(secret, REDACTED)
         elif isinstance(value, dict):
-            return {name: self._without_known(part) for name, part in value.items()}
+            return {name: self.without_known(part) for name, part in value.items()}
         elif type(value) in (list, tuple):
-            return type(value)(map(self._without_known, value))
+            return type(value)(map(self.without_known, value))
         return value
 
 

@@ -15,6 +15,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from relevo.agents.recording.file import read_lines
+from relevo.agents.recording.lines import FORMAT as NEWEST_FORMAT
 from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import ErrorKind
 from relevo.schemas.secrets import scrub_text
@@ -158,9 +159,13 @@ class _Loader:
     def take(self, data: Any, place: str) -> None:
         recording = self.recording
         if "recording" in data:
-            if isinstance(data["recording"], int) and data["recording"] > FORMAT:
+            if data["recording"] == NEWEST_FORMAT and "program" in data:
+                raise InputError(f"{place}: this is a program's recording; replay it with `relevo explore PROGRAM.py`")
+            if isinstance(data["recording"], int) and data["recording"] > NEWEST_FORMAT:
                 found = repr(data["recording"])[:20]
-                raise InputError(f"{place}: format {found} is newer than this release's {FORMAT}; upgrade Relevo")
+                raise InputError(
+                    f"{place}: format {found} is newer than this release's {NEWEST_FORMAT}; upgrade Relevo"
+                )
             recording.tasks.update(Header.model_validate(data).tasks)
             self._numbers = []
         elif "version" in data:

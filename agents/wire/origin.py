@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import os
 import sys
-import sysconfig
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,11 +12,11 @@ from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from relevo.agents.user_code import is_users
 from relevo.agents.wire.exchange import Frame, Origin
 from relevo.agents.wire.patching import around, when_imported
 
 _MAX_FRAMES = 40
-_STANDARD_LIBRARY = ("<", sysconfig.get_path("stdlib") + os.sep)
 
 
 class _Origins:
@@ -35,7 +34,7 @@ class _Origins:
         # Below a task's own frames are those of whoever runs the loop, and `start` has the right ones.
         last = getattr(task.get_coro(), "cr_frame", None) if task and start else None
         start = start or self.starts.get(threading.current_thread()) or Origin()
-        own = tuple(itertools.islice(self._user_frames(last), _MAX_FRAMES))
+        own = tuple(itertools.islice(self.user_frames(sys._getframe(), last), _MAX_FRAMES))
         return Origin(own + start.stack[:_MAX_FRAMES], start.lineage, len(own))
 
     def child(self) -> Origin:
@@ -53,8 +52,7 @@ class _Origins:
 
         return job
 
-    def _user_frames(self, last: FrameType | None) -> Iterator[Frame]:
-        frame: FrameType | None = sys._getframe()
+    def user_frames(self, frame: FrameType | None, last: FrameType | None = None) -> Iterator[Frame]:
         while frame:
             code = frame.f_code
             if code.co_filename not in self._files:
@@ -66,24 +64,23 @@ class _Origins:
             frame = frame.f_back
 
     def _user_file(self, frame: FrameType) -> str | None:
-        path = frame.f_code.co_filename
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        program = str(getattr(sys.modules.get("__main__"), "__package__", None)).partition(".")[0]
-        if package == "relevo" or (is_library(path) and package not in ("__main__", program)):
-            return None
-        return path.removeprefix(self._root)
+        """A package that is run with -m is the user's, even if it is installed."""
+        program = getattr(sys.modules.get("__main__"), "__package__", None) or "relevo"
+        package = str(frame.f_globals.get("__package__")).partition(".")[0]
+        is_program = package == program.partition(".")[0] != "relevo"
+        return frame.f_code.co_filename.removeprefix(self._root) if is_program or is_users(frame) else None
 
 
 _origins: _Origins | None = None
 
 
-def is_library(path: str) -> bool:
-    """Whether a source file belongs to Python or to an installed package."""
-    return path.startswith(_STANDARD_LIBRARY) or "site-packages" in path or "dist-packages" in path
-
-
 def current_origin() -> Origin:
     return _origins.here() if _origins else Origin()
+
+
+def user_stack(top: FrameType) -> tuple[Frame, ...]:
+    """Of any thread."""
+    return tuple(_origins.user_frames(top)) if _origins else ()
 
 
 @contextmanager

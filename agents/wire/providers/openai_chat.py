@@ -54,8 +54,6 @@ def history_error(body: Json, conversation: Conversation) -> str | None:
     if not body["messages"]:
         return "Invalid 'messages': empty array."
     for index, message in enumerate(body["messages"]):
-        if message.get("tool_calls") == []:
-            return f"Invalid 'messages[{index}].tool_calls': empty array."
         if message.get("content") is None and not any(
             map(message.get, ("tool_calls", "function_call", "audio", "refusal"))
         ):
@@ -107,7 +105,7 @@ def shorten(document: Json, at_limit: bool) -> None:
     if message.get("tool_calls"):
         function = _function(message["tool_calls"][-1])
         name = "input" if "input" in function else "arguments"
-        function[name] = first_half(as_json(function[name]))
+        function[name] = first_half(_call(message["tool_calls"][-1]).arguments)
     else:
         message["content"] = first_half(_turn(message).text)
     if at_limit:

@@ -10,6 +10,7 @@ from relevo.schemas.errors import InputError, unknown
 from relevo.schemas.text import one_line
 
 _MODULES = {
+    "record": "record",
     "run": "run",
     "decide": "decide",
     "trace": "trace",

@@ -1,0 +1,185 @@
+"""Running a program for real, in this process, and recording it."""
+
+import atexit
+import builtins
+import importlib.machinery
+import importlib.util
+import os
+import random
+import runpy
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from types import ModuleType
+from typing import Any, Literal
+
+from relevo.agents.recording.file import RecordingFile
+from relevo.agents.recording.lines import FORMAT, EndLine, Header, HttpLine, Line, SubprocessLine, UnreplayableLine
+from relevo.agents.recording.program_file import why_unusable
+from relevo.agents.recording.scrubbing import ExchangeScrubber
+from relevo.agents.recording.subprocesses import SubprocessRecorder
+from relevo.agents.wire import Exchange, Frame, intercept
+from relevo.agents.wire.patching import around
+from relevo.schemas.errors import InputError
+from relevo.schemas.secrets import scrub_text
+from relevo.sim.program.connections import ConnectionWatch
+from relevo.sim.program.surroundings import CreatedFiles, StandardInput, Variables
+
+_INTERRUPTED = 130
+
+
+def record_program(
+    program: str,
+    is_module: bool,
+    arguments: Sequence[str],
+    path: str,
+    warn: Callable[[str], None],
+    on_recorded: Callable[[int], None],
+) -> int:
+    """Runs it as `python` would, and returns its exit status. The caller must then exit.
+
+    The recording is finished as this process ends, after the program's threads and exit handlers. If it can be
+    replayed, `on_recorded` then gets the number of requests.
+    """
+    sys.argv = [program, *arguments]
+    sys.path[: 0 if sys.flags.safe_path else 1] = [
+        os.getcwd() if is_module else os.path.dirname(os.path.realpath(program))
+    ]
+    source = _find(program, is_module)
+    header = Header(
+        recording=FORMAT,
+        program=program if is_module else os.path.basename(program),
+        is_module=is_module,
+        arguments=_scrub_arguments(arguments),
+        started_at=time.time(),
+        seed=random.SystemRandom().getrandbits(64),
+    )
+    recorder = _Recorder(RecordingFile(path), header, warn, on_recorded)
+    atexit.register(recorder.finish)
+
+    @around(os, "_exit")
+    def exit_at_once(original: Any, status: int) -> None:
+        recorder.status = status
+        recorder.finish()
+        original(status)
+
+    random.seed(header.seed)
+    recorder.status = _run_as_main(program, source)
+    return recorder.status
+
+
+def _find(program: str, is_module: bool) -> bytes | None:
+    """A script's source. None for a module."""
+    if is_module:
+        package = program.partition(".")[0]
+        if not package or not importlib.util.find_spec(package):
+            raise InputError(f"-m {program}: no such module; check the name, and run this from the folder that has it")
+        return None
+    try:
+        with open(program, "rb") as file:
+            return file.read()
+    except OSError as error:
+        raise InputError(f"{program}: cannot read it ({error.strerror}); give the path of a Python script") from None
+
+
+def _scrub_arguments(arguments: Sequence[str]) -> list[str]:
+    """The value in `--password x` is known as a secret only by the option before it."""
+    scrubbed = []
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        option = f"{before} " if before.startswith("--") and "=" not in before and argument[:2] != "--" else ""
+        scrubbed.append(scrub_text(option + argument).removeprefix(option))
+    return scrubbed
+
+
+def _run_as_main(program: str, source: bytes | None) -> int:
+    """`runpy.run_path` would take `__main__` away again while the program's threads still need it."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main)["__builtins__"] = builtins
+    try:
+        if source is None:
+            vars(runpy)["_run_module_as_main"](program)
+        else:
+            main.__file__ = os.path.abspath(program)
+            main.__loader__ = importlib.machinery.SourceFileLoader("__main__", main.__file__)
+            exec(compile(source, main.__file__, "exec"), vars(main))
+    except SystemExit as error:
+        if error.code is None or isinstance(error.code, int):
+            return (error.code or 0) % 256
+        print(error.code, file=sys.stderr)
+        return 1
+    except BaseException as error:
+        trace = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error.with_traceback(trace), trace)
+        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
+    return 0
+
+
+class _Recorder:
+    """Lets every request through, and writes it down."""
+
+    def __init__(
+        self,
+        file: RecordingFile,
+        header: Header,
+        warn: Callable[[str], None],
+        on_recorded: Callable[[int], None],
+    ) -> None:
+        self.status = 1
+        self._file, self._program, self._warn, self._on_recorded = file, header.program, warn, on_recorded
+        self._pid: int | None = os.getpid()
+        self._lock = threading.RLock()  # The garbage collector may end an exchange in the middle of a write.
+        self._scrubber = ExchangeScrubber()
+        self._exchanges: list[Exchange] = []
+        file.open()
+        self._write(header)
+        self._named: set[tuple[str, str]] = set()
+        self._stdin, self._variables, self._files = StandardInput(), Variables(), CreatedFiles()
+        self._watches = ExitStack()
+        self._watches.enter_context(intercept(self))
+        self._watches.callback(ConnectionWatch(self._name).finish)
+        children = SubprocessRecorder(
+            lambda child: self._write(SubprocessLine.of(child)), partial(self._name, "process")
+        )
+        self._watches.callback(children.finish)
+
+    def answer(self, exchange: Exchange) -> None:
+        if exchange.request.headers.get("upgrade", "").lower() == "websocket":
+            self._name("socket", f"a websocket, to {exchange.request.url.partition('?')[0]}", exchange.origin.stack)
+
+    def ended(self, exchange: Exchange) -> None:
+        if not self._file.warnings:  # Once the file has stopped growing, so must the memory.
+            with self._lock:
+                scrubbed = self._scrubber.scrub(exchange)
+                self._exchanges.append(scrubbed)
+                self._write(HttpLine.of(scrubbed))
+
+    def finish(self) -> None:
+        if self._pid != os.getpid():
+            return
+        self._watches.close()
+        environment = self._variables.for_replay([each.request for each in self._exchanges])
+        stdin, created = self._stdin.scrubbed(), self._files.paths()
+        self._write(EndLine(line="end", exit=self.status, stdin=stdin, environment=environment, created=created))
+        self._pid = None
+        why = why_unusable(self.status, self._exchanges)
+        self._file.close(succeeded=not why)
+        problems = [f"{why}, then record again"] if why else []
+        for problem in problems + self._file.warnings:
+            self._warn(problem)
+        if not (why or self._file.warnings):
+            self._on_recorded(len(self._exchanges))
+
+    def _name(self, kind: Literal["socket", "process"], what: str, stack: Sequence[Frame]) -> None:
+        what, where = scrub_text(what), str(stack[0]) if stack else self._program
+        if (what, where) not in self._named and self._pid == os.getpid():
+            self._named.add((what, where))
+            self._write(UnreplayableLine(line="unreplayable", kind=kind, what=what, where=where))
+            self._warn(f"{where}: Relevo cannot record {what}, so a replay stops there; use HTTP or a stand-in for it")
+
+    def _write(self, line: Line) -> None:
+        if self._pid == os.getpid():  # A fork of the program has a copy of this object.
+            with self._lock:
+                self._file.write(line.encode())
