@@ -56,6 +56,7 @@ _PLACED = re.compile(
       | ://([\w-]{20,}+)@                                           # scheme://token@host
       | Bearer[ ](?=[\w.~+/-]*\d|[\w.~+/-]{20})([\w.~+/-]{8,}=*)
       | API[ ]key[ ]provided:[ ]([\w*-]+)
+      | (?:password|passphrase|API[ ]key|token)[ ]is:?[ ]["'`]?(?=[^\s"'`]{0,200}\d)([^\s"'`\\]{5,200}[^\s"'`\\.,])
       | hooks\.slack\.com/services/([\w/]+)
       | /bot(\d+:[\w-]{30,})                                        # Telegram
     """,

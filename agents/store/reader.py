@@ -63,14 +63,14 @@ class StoreReader:
             if task.attempts or task.claims:
                 self.tasks_in[task.spec.session].append(task)
 
-    def look_at_files(self, folder: str | None = None) -> list[str]:
-        """Flags the `file:` sources that have changed, if the run hashed them. Returns warnings.
+    def look_at_files(self, folder: str | None = None) -> None:
+        """Flags the `file:` sources that have changed, if the run hashed them.
 
-        A relative path is looked for in `folder`, or else where the run was. If the store has moved, that is unknown.
+        A relative path is looked for in `folder`, or else where the run was. If the store has moved, it raises.
         """
         setup = self._hashing_setup
         if setup is None or setup.folder is None:
-            return []
+            return
         if folder is None and setup.store == self._database.path and os.path.isdir(setup.folder):
             folder = setup.folder
         being_edited = {e.call.source for e in self.state.effects.by_key.values() if e.status == "running"}
@@ -81,12 +81,11 @@ class StoreReader:
             if name not in being_edited
         }
         files = FileVersions([self._database.path, *setup.own_files])
-        found = {name: files(f"file:{path}") for name, path in paths.items() if os.path.isabs(path)}
-        for name, version in found.items():
-            check_version(self.state, name, version)
-        if len(found) < len(paths):
-            return ["files were not checked, as the store or its run's folder has moved; give that folder with --cwd"]
-        return []
+        if not all(map(os.path.isabs, paths.values())):
+            problem = "its files cannot be checked, as the store or its run's folder has moved"
+            raise self._database.error(f"{problem}; say where that folder is now with --cwd")
+        for name, path in paths.items():
+            check_version(self.state, name, files(f"file:{path}"))
 
     def session(self, name: str) -> SessionState:
         sessions, task = self.state.sessions.by_name, self.state.tasks.by_path.get(name)

@@ -38,10 +38,10 @@ def export_spans(
         raise ImportError(
             'export_spans needs OpenTelemetry; in a clone of Relevo, run: pip install ".[otel]"'
         ) from None
-    events, problems = read_trace(trace)
+    problems: list[str] = []
+    spans = spans_of(read_trace(trace, problems))
     for problem in problems:
         warn(problem, stacklevel=2)
-    spans = spans_of(events)
     origin_ns = round(start.timestamp() * 1e6) * 1000 if start else _origin_ns(os.stat(trace).st_mtime_ns, spans)
     tracer = api.get_tracer(_SCOPE, tracer_provider=provider)
     made: dict[Span, api.Span] = {}

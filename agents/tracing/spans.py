@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from relevo.agents.state import MODEL
 from relevo.agents.tracing.reader import Event
+from relevo.schemas.secrets import scrub
 from relevo.schemas.text import encodable
 
 Value = str | bool | int | float | list[str]
@@ -52,7 +53,7 @@ def spans_of(events: Iterable[Event]) -> list[Span]:
     """Parents come before their children. What the trace never ends, as when its process was killed, is an error."""
     tree = _Tree()
     for event in events:
-        tree.add(event)
+        tree.add(scrub(event))  # An earlier release did not scrub its traces.
     tree.close()
     return tree.spans
 

@@ -148,14 +148,14 @@ def test_the_hook_is_silent_at_a_startup_and_when_nothing_is_stale(claude, stale
     assert claude("hook", input=event(stale)).output == ""
 
 
-@pytest.mark.parametrize(("tokens", "warns"), [(1000, True), (4000, False), (7, False)])
-def test_the_hook_tells_a_forks_parent_by_its_last_reply(claude, stale, tokens, warns):
+@pytest.mark.parametrize(("tokens", "says"), [(1000, "changed since"), (4000, ""), (7, "cannot tell")])
+def test_the_hook_tells_a_forks_parent_by_its_last_reply(claude, stale, tokens, says):
     other = Chat(stale.project)
     other.say("Hello", tokens=4000)
     other.save()
     fork = {"source": "fork", "transcript_path": str(stale.path.with_name("unwritten.jsonl"))}
     result = claude("hook", input=event(stale, **fork, context_tokens=tokens, seconds_since_last_response=5))
-    assert bool(result.stdout) == warns
+    assert says in result.stdout and bool(result.stdout) == bool(says)
 
 
 @pytest.mark.parametrize(

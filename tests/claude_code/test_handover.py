@@ -235,3 +235,14 @@ def test_plans_and_todos_lose_vanished_values_but_not_a_count_of_other_things(ch
     chat.put("pay.py", "TIMEOUT = 60\n")
     text = chat.check().summary.text
     assert all(part in text for part in ("30 tests", "[withheld] seconds", "[withheld] timeouts", "Fix [withheld] in"))
+
+
+def test_a_pasted_key_is_not_handed_on_even_where_the_text_is_cut(chat):
+    key = "sk-ant-api03-" + "DUMMY1" * 16
+    chat.user(f"Use {key}. The password is hunter22.")
+    chat.say(f"I connect to postgres://ann:hunter22@db with {key}.")
+    chat.user("x " * 4990 + key + " y" * 9000)
+    chat.user("-----BEGIN PRIVATE KEY-----\n" + "DUMMY1DUMMY1\n" * 100 + "-----END PRIVATE KEY-----")
+    text = chat.check(lines=100).summary.text
+    assert "Use REDACTED. The password is REDACTED." in text
+    assert [word for word in ("DUMMY", "hunter", "sk-ant") if word in text] == []

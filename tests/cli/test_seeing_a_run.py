@@ -72,13 +72,13 @@ def test_a_real_store_covers_every_day_and_claims_no_truth():
     html = page()
     assert all(words in html for words in ("Real run", "monday found it", "tuesday found it"))
     assert not any(words in html for words in ("correct", "invariants", "--force", "simulated", "virtual"))
-    assert trace_sources.read_saved("run.db").events == read_trace("1.jsonl")[0] + read_trace("2.jsonl")[0]
+    assert trace_sources.read_saved("run.db").events == [*read_trace("1.jsonl", []), *read_trace("2.jsonl", [])]
 
 
 @pytest.mark.parametrize("scenario", ["lost-morning", "two-approaches", "lost-charge", "fast-changing-repo"])
 def test_a_simulated_store_gives_the_trace_that_was_written(scenario):
     relevo.simulate(scenario, store="run.db", trace="t.jsonl")
-    assert trace_sources.read_saved("run.db").events == read_trace("t.jsonl")[0]
+    assert trace_sources.read_saved("run.db").events == list(read_trace("t.jsonl", []))
     assert cli("trace", "run.db", "--follow").output == cli("trace", "t.jsonl").output
     assert "Simulated run" in page()
 

@@ -84,7 +84,7 @@ def test_an_edited_file_is_noticed_from_any_folder_and_nothing_is_written(sessio
     assert Path("run.db").read_bytes() == before
 
 
-def test_a_moved_project_raises_no_false_alarm_and_is_checked_once_it_is_located(cli, monkeypatch):
+def test_a_moved_project_gets_no_verdict_until_it_is_located(cli, monkeypatch):
     os.mkdir("old")
     with monkeypatch.context() as patch:
         patch.chdir("old")
@@ -92,7 +92,7 @@ def test_a_moved_project_raises_no_false_alarm_and_is_checked_once_it_is_located
         coordinate(relevo.Task("debug", read_auth))
     shutil.move("old", "new")
     decide = ("session", "decide", "debug", "--store", "new/run.db")
-    assert cli(*decide).stdout.startswith("resume") and "--cwd" in cli(*decide).stderr
+    assert cli(*decide).exit_code == 2 and "--cwd" in cli(*decide).stderr
     assert cli(*decide, "--cwd", "new").output.startswith("resume")
     Path("new/auth.py").write_text("TTL = 60")
     assert cli(*decide, "--cwd", "new").output.startswith("fresh_summary")

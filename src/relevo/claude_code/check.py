@@ -50,6 +50,7 @@ def judge(
     cut = find_cut(saved, imported, refuted) if is_cured_by_a_rewind(decision) else None
     if cut and ask(policy, Signals(age=signals.age, context_tokens=cut.tokens)).action != "resume":
         cut = None
+    changed = [*saved.changed, *imported.changed_under_reports]
     return SessionCheck(
         id=decision.task,
         name=encodable(transcript.name),
@@ -59,8 +60,8 @@ def judge(
         size_bytes=transcript.size,
         context_tokens=conversation.context_tokens,
         decision=decision,
-        changed=[encodable(file.name) for file in saved.changed],
-        how_changed={encodable(file.name): file.why for file in saved.changed},
+        changed=[encodable(file.name) for file in changed],
+        how_changed={encodable(file.name): file.why for file in changed},
         unchanged=sorted(encodable(file.name) for file in saved.files if file.status == "same"),
         unfinished_subagents=imported.unfinished,
         not_verified=list(map(encodable, _not_verified(saved))),
@@ -101,9 +102,5 @@ def _warnings(saved: SavedSession, imported: ImportedSession) -> Iterator[str]:
         yield f"skipped {count(transcript.bad_lines, 'unreadable line')} of the transcript"
     if transcript.broken_links:
         yield f"the transcript has {count(transcript.broken_links, 'broken link')}; what came before still counts"
-    known = saved.conversation.observations.files
-    names = ", ".join(sorted({file.name for file in imported.second_hand if file.path not in known}))
-    if names and saved.project.exists:
-        yield f"subagents' reports may be stale, since files that they saw have changed: {one_line(names, 300)}"
     for text in imported.unmatched:
         yield f'no remark reads like "{one_line(text, 80)}", so all are withheld; quote it to keep the others'

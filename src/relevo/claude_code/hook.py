@@ -4,9 +4,10 @@ import json
 import os
 import time
 from contextlib import suppress
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
+from relevo.claude_code.conversation import subagents
 from relevo.claude_code.resume_warnings import resume_warnings
 from relevo.claude_code.saved_session import load_session
 from relevo.claude_code.transcript.disk import read_regular
@@ -21,16 +22,18 @@ _MAX_NAME_CHARS = 160
 _MAX_WARNING_CHARS = 1000
 _MAX_COMMAND_BYTES = 2**20
 _CLOCK_SLACK_S = 15
+_NO_PARENT = {"systemMessage": "Relevo cannot tell which session this is a fork of. Run `relevo claude check` on it."}
 
 
 def answer(event: Json) -> Json | None:
     """The hook's output for a resume or a fork, or None if there is nothing to warn of."""
     path = _find_transcript(event)
     if path is None:
-        return None
+        return _NO_PARENT if event.get("source") == "fork" else None
     folder = as_text(event.get("cwd"))
     saved = load_session(path, fallback=Path(folder) if folder else None)
-    changed = saved.changed
+    delegated = subagents(saved.transcript, saved.conversation.launches)
+    changed = [*saved.changed, *saved.changed_under_reports(chain.from_iterable(map(saved.files_of, delegated)))]
     for_user, for_model = [], []
     if changed:
         names = [one_line(file.name, _MAX_NAME_CHARS) for file in changed]

@@ -3,7 +3,7 @@
 | In the transcript | In the session |
 |---|---|
 | a file that the agent knows | an observation, and a finding that rests on it |
-| a file that differs now | a `file_changed` flag |
+| a file that differs now, also one that only a subagent saw | a `file_changed` flag |
 | a remark | a hypothesis; its sentences that may repeat a changed file are another, which rests on that file |
 | a conclusion that the user refutes | a hypothesis and a `hypothesis_refuted` flag |
 | an unfinished subagent | a session of its own, whose outcome has an error |
@@ -78,7 +78,11 @@ class ImportedSession:
         self.session = StandaloneSession(self._lifecycle, MAIN)
         self._changed = _observe(self.session, saved.files)
         for subagent in subagents(saved.transcript, conversation.launches):
-            self._delegate(subagent)
+            self._delegate(subagent, saved.files_of(subagent))
+        self.changed_under_reports = saved.changed_under_reports(self.second_hand)
+        for file in self.changed_under_reports:
+            self.session.observe(f"file:{file.name}")
+            self.session.changed(f"file:{file.name}", f"since a subagent saw it, {file.why}")
         self._conclude(conversation)
         self._time = now
 
@@ -115,8 +119,7 @@ class ImportedSession:
     def _all_changed(self) -> list[FileComparison]:
         return [*(each.file for each in self._changed), *self.second_hand]
 
-    def _delegate(self, subagent: Subagent) -> None:
-        files = list(self._project.compare(subagent.conversation.observations.files if subagent.conversation else {}))
+    def _delegate(self, subagent: Subagent, files: Sequence[FileComparison]) -> None:
         self.second_hand += [file for file in files if file.status == "changed"]
         if any(file.status == "changed" for file in files):
             self.stale_launches.append(subagent.launch.call_id)

@@ -20,6 +20,7 @@ from textwrap import wrap
 
 from relevo.claude_code.requests import CONTINUED
 from relevo.claude_code.staleness.messages import split_sentences
+from relevo.schemas.secrets import scrub_text
 from relevo.schemas.text import count, one_line
 
 DEFAULT_LINES = 30
@@ -70,7 +71,7 @@ class Entry:
     shown: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self.lines = _break_up(self.text)
+        self.lines = _break_up(scrub_text(self.text))
 
     def ranks(self) -> Iterator[int]:
         rules = 0

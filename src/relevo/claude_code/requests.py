@@ -15,8 +15,9 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Literal
 
-from relevo.claude_code.staleness.messages import Remark
+from relevo.claude_code.staleness.messages import Remark, without_middle
 from relevo.claude_code.transcript.rows import Json, ToolResult, ToolUse, as_object, as_objects, as_text, texts_in
+from relevo.schemas.secrets import scrub_text
 
 Kind = Literal["Request", "Refusal", "Answer", "Approved plan"]
 
@@ -130,9 +131,7 @@ class Requests:
     def _add(
         self, kind: Kind, position: int, text: str, subject: str = "", replies_to: Remark | None = None, images: int = 0
     ) -> None:
-        if len(text) > _MAX_CHARS:
-            half = _MAX_CHARS // 2
-            text = f"{text[:half]} [{len(text) - _MAX_CHARS:,} characters not shown] {text[-half:]}"
+        text = without_middle(text, _MAX_CHARS)
         request = Request(kind, position, text.encode(errors="surrogatepass"), subject, replies_to, images)
         key = (kind, request.data, subject, position if replies_to else 0)
         self._all.pop(key, None)
@@ -156,6 +155,7 @@ def is_from_the_user(fields: Json) -> bool:
 def describe(use: ToolUse) -> str:
     """A tool, and the start of its command or its path."""
     target = as_text(use.arguments.get("command") or use.arguments.get("file_path")).strip()
+    target = scrub_text(target, _MAX_SUBJECT_CHARS)
     start = target.partition("\n")[0][:_MAX_SUBJECT_CHARS]
     return f"{use.tool} {start}{'' if start == target else '...'}".strip()
 

@@ -1,10 +1,11 @@
 """Loads a session that Claude Code saved, and compares it with its project as it is now."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from relevo.claude_code.conversation import Conversation
+from relevo.claude_code.conversation import Conversation, Subagent
 from relevo.claude_code.staleness.compare import FileComparison, Project
 from relevo.claude_code.transcript.locate import folder_key
 from relevo.claude_code.transcript.reader import History, Transcript
@@ -25,6 +26,15 @@ class SavedSession:
     @property
     def changed(self) -> list[FileComparison]:
         return sorted((file for file in self.files if file.status == "changed"), key=lambda file: file.name)
+
+    def files_of(self, subagent: Subagent) -> list[FileComparison]:
+        return list(self.project.compare(subagent.conversation.observations.files if subagent.conversation else {}))
+
+    def changed_under_reports(self, files: Iterable[FileComparison]) -> list[FileComparison]:
+        """Of subagents' files, those that have changed and that the session knows only from their reports."""
+        known = self.conversation.observations.files
+        stale = {file.name: file for file in files if file.status == "changed" and file.path not in known}
+        return [stale[name] for name in sorted(stale)]
 
 
 def load_session(path: Path, moved_to: Path | None = None, *, fallback: Path | None = None) -> SavedSession:

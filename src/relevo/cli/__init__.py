@@ -47,6 +47,9 @@ class _Relevo(click.Group):
         except InputError as error:
             click.echo(one_line(str(error)), err=True)
             sys.exit(_BAD_INPUT)
+        except MemoryError:
+            click.echo("there is not enough memory for this; try a smaller input, or a larger limit", err=True)
+            sys.exit(_BAD_INPUT)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             sys.exit(_INTERRUPTED)

@@ -42,7 +42,10 @@ def _read_event() -> object:
 def _answer(event: dict[str, Any]) -> object:
     from relevo.claude_code.hook import answer
 
-    return answer(event)
+    try:
+        return answer(event)
+    except Exception as error:  # Silence would tell the user that nothing has changed.
+        return {"systemMessage": one_line(f"Relevo could not check this session's files: {error}")}
 
 
 def _with_deadline(seconds: float, work: Callable[[], object], on_timeout: object = None) -> object:

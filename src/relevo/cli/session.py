@@ -197,10 +197,9 @@ def summary(name: str | None, store: str, cwd: str | None, as_json: bool) -> Non
 
 def _read_store(store: str, cwd: str | None) -> StoreReader:
     from relevo.agents.store import StoreReader
-    from relevo.cli.render.terminal import warn
 
     reader = StoreReader(store)
-    warn(reader.look_at_files(cwd and os.path.abspath(cwd)))
+    reader.look_at_files(cwd and os.path.abspath(cwd))
     return reader
 
 

@@ -29,16 +29,19 @@ def trace(file: str, task: str | None, events: tuple[str, ...], otel: str | None
         _follow(file, task, events)
         return
     found, warnings, ended_ns = read_saved(file)
-    shown = select(found, task, events)
+    has_matched = False
     if otel is None:
-        for event in shown:
+        for event in select(found, task, events):
             show_event(event)
+            has_matched = True
     else:
-        kept = {id(event) for event in shown}
+        found = list(found)
+        kept = set(map(id, select(found, task, events)))
         spans = spans_of(event for event in found if id(event) in kept or event["event"].startswith("run."))
         write_otlp(otel, spans, ended_ns)
         say(f"Saved {count(len(spans), 'span')} in {otel}")
-    warn(warnings if shown else [*warnings, "no event in this trace matches"])
+        has_matched = bool(kept)
+    warn(warnings if has_matched else [*warnings, "no event in this trace matches"])
 
 
 def _follow(file: str, task: str | None, names: tuple[str, ...]) -> None:

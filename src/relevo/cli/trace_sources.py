@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple
 
 from relevo.agents.state import State
@@ -16,16 +16,17 @@ _POLL_S = 0.2
 
 
 class Saved(NamedTuple):
-    """The events so far, and the wall time of the last, in nanoseconds."""
+    """The events so far, warnings once those are read, and the wall time of the last event, in nanoseconds."""
 
-    events: list[Event]
+    events: Iterable[Event]
     warnings: list[str]
     ended_ns: int
 
 
 def read_saved(path: str) -> Saved:
     if kind_of(path) != "store":
-        return Saved(*read_trace(path), os.stat(path).st_mtime_ns)
+        warnings: list[str] = []
+        return Saved(read_trace(path, warnings), warnings, os.stat(path).st_mtime_ns if os.path.exists(path) else 0)
     tail, events = _open_store(path)
     tail.catch_up()
     if not events:
@@ -70,12 +71,14 @@ def _follow_trace(path: str) -> Generator[Event, None, bool]:
         if events is None:
             return False
         if tail.warnings and not events and last is None:
-            read_trace(path)  # It says what the file is instead.
+            next(read_trace(path, []))  # It says what the file is instead.
         yield from events
         warn(tail.warnings)
         tail.warnings.clear()
         if events:
             last = events[-1]["event"]
+        if tail.has_more:
+            continue
         if last == "run.end":
             return True
         time.sleep(_POLL_S)
@@ -86,7 +89,7 @@ def _follow_store(path: str) -> Generator[Event, None, bool]:
     while kind_of(path) == "store" and tail.catch_up():
         yield from events
         events.clear()
-        if not tail.is_running:
+        if not tail.is_running and tail.written_at:  # A new store is there just before its run is.
             return True
         time.sleep(_POLL_S)
     return False

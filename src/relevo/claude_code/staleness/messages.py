@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from relevo.schemas.secrets import scrub_text
 from relevo.schemas.text import one_line
 
 GAP = "[withheld]"
@@ -125,6 +126,14 @@ class Change:
         return posixpath.basename(self.path)
 
 
+def without_middle(text: str, limit: int) -> str:
+    if len(text) > limit:
+        text = scrub_text(text)  # A cut could leave half a key, which no later scrubbing would know.
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]} [{len(text) - limit:,} characters not shown] {text[-(limit // 2) :]}"
+
+
 class Remark:
     """One message of the agent, without its code blocks. Sentences are named by their index."""
 
@@ -134,18 +143,14 @@ class Remark:
         self.position = position
         self.outdated: set[int] = set()
         """The sentences about text that the agent itself has since replaced, or seen replaced."""
-        self._prose = _FENCED_CODE.sub("\n", message).strip()
-        if len(self._prose) > _MAX_REMARK_CHARS:
-            half = _MAX_REMARK_CHARS // 2
-            cut = len(self._prose) - _MAX_REMARK_CHARS
-            self._prose = f"{self._prose[:half]} [{cut:,} characters not shown] {self._prose[-half:]}"
+        self._prose = without_middle(_FENCED_CODE.sub("\n", message).strip(), _MAX_REMARK_CHARS)
 
     def __bool__(self) -> bool:
         return bool(self._prose)
 
     @cached_property
     def sentences(self) -> list[str]:
-        return [one_line(sentence) for sentence in split_sentences(self._prose)]
+        return [one_line(sentence) for sentence in split_sentences(scrub_text(self._prose))]
 
     @cached_property
     def text(self) -> str:
