@@ -10,6 +10,7 @@ import ctypes
 import datetime
 import gc
 import itertools
+import math
 import os
 import queue
 import random
@@ -117,9 +118,7 @@ class VirtualProcess:
     def _patch_locks(self) -> None:
         Lock.scheduler = self._scheduler
         kinds = {type(_thread.allocate_lock()): Lock, type(threading.RLock()): _threading._PyRLock}
-        pure_queue = vars(queue)["_PySimpleQueue"]
-        replace_everywhere({_thread.allocate_lock: Lock, threading.Lock: Lock, queue.SimpleQueue: pure_queue})
-        _threading._CRLock = None
+        replace_everywhere({_thread.allocate_lock: Lock, queue.SimpleQueue: vars(queue)["_PySimpleQueue"], **kinds})
         for names in _namespaces():
             names.update({key: kinds[type(value)]() for key, value in names.items() if type(value) in kinds})
 
@@ -195,12 +194,21 @@ class VirtualProcess:
         def of_now(convert: Callable[[float], Any]) -> Callable[..., Any]:
             return lambda seconds=None: convert(wall() if seconds is None else seconds)
 
-        strftime = time.strftime
+        def set_timer(which: int, seconds: float, interval: float = 0) -> tuple[float, float]:
+            if which != signal.ITIMER_REAL:
+                return real_set_timer(which, seconds, interval)
+            left = scheduler.alarm_at - scheduler.now
+            scheduler.alarm_at = scheduler.now + (seconds or math.inf)
+            return left if left < math.inf else 0, 0
+
+        strftime, real_set_timer = time.strftime, signal.setitimer
         clocks: dict[Any, Any] = {time.sleep: sleep, time.time: wall, time.time_ns: lambda: int(wall() * 1e9)}
         clocks |= dict.fromkeys([time.monotonic, time.perf_counter], monotonic)
         clocks |= dict.fromkeys([time.monotonic_ns, time.perf_counter_ns], lambda: int(monotonic() * 1e9))
         clocks |= {convert: of_now(convert) for convert in (time.localtime, time.gmtime, time.ctime)}
         clocks[strftime] = lambda form, moment=None: strftime(form, moment or time.localtime())
+        clocks[signal.setitimer] = set_timer
+        clocks[signal.alarm] = lambda seconds: math.ceil(set_timer(signal.ITIMER_REAL, seconds)[0])
         replace_everywhere(clocks)
         _set_classmethod(datetime.date, "today", lambda cls: cls.fromtimestamp(wall()))
         _set_classmethod(datetime.datetime, "now", lambda cls, tz=None: cls.fromtimestamp(wall(), tz))

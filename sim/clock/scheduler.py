@@ -6,6 +6,7 @@ the clock jumps to the earliest deadline. `patches.py` makes the standard librar
 
 import _thread
 import math
+import signal
 import threading
 import time
 from collections.abc import Callable
@@ -50,7 +51,9 @@ class Scheduler:
 
     def __init__(self, on_stuck: Callable[[], NoReturn], is_background: Callable[[], bool]) -> None:
         self.now = 0.0
-        self.current = ThreadState(threading.current_thread())
+        self.alarm_at = math.inf
+        """When SIGALRM interrupts the main thread."""
+        self.current = self._main = ThreadState(threading.current_thread())
         self.waiting: list[ThreadState] = []
         self._on_stuck = on_stuck
         self._is_background = is_background
@@ -75,7 +78,16 @@ class Scheduler:
         if not self._has_turn():
             return self._wait_for_real(is_ready, timeout)
         me = self.current
-        me.is_ready, me.deadline = is_ready, self.now + self._stretched(me, timeout)
+        deadline = self.now + self._stretched(me, timeout)
+        while me is self._main and self.alarm_at < deadline:
+            if self._wait_until(me, is_ready, self.alarm_at):
+                return True
+            self.alarm_at = math.inf
+            signal.raise_signal(signal.SIGALRM)
+        return self._wait_until(me, is_ready, deadline)
+
+    def _wait_until(self, me: ThreadState, is_ready: Callable[[], object], deadline: float) -> bool:
+        me.is_ready, me.deadline = is_ready, deadline
         self.waiting.append(me)
         self.pass_turn()
         me.gate.acquire()

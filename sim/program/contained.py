@@ -10,10 +10,10 @@ import ssl
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from types import FrameType
-from typing import IO, Any, NoReturn
+from typing import IO, Any, NamedTuple, NoReturn
 
 from relevo.agents.user_code import describe, is_users
 from relevo.agents.wire import Frame
@@ -21,12 +21,13 @@ from relevo.sim import audit
 from relevo.sim.clock.patches import VirtualProcess, replace_everywhere
 from relevo.sim.clock.scheduler import Scheduler
 from relevo.sim.program import landlock
+from relevo.sim.program.caches import Caches
 from relevo.sim.program.execution import Ending, Execution, Hook, Program, Raised
 from relevo.sim.program.mirror import Mirror
-from relevo.sim.program.preload import Preloader
+from relevo.sim.program.preload import Imports, Preloader
 from relevo.sim.program.redirect import Redirect
 
-_ACTS_ON_THE_LINK = {"os.remove", "os.rmdir", "os.symlink", "os.mkdir"}
+_ACTS_ON_THE_LINK = {"os.remove", "os.symlink", "os.mkdir"}
 _process: "ContainedProcess"
 
 
@@ -38,6 +39,14 @@ def now() -> float:
 def stop(reason: str) -> NoReturn:
     """Ends this run at once, from any thread. The program cannot catch it."""
     _process.end_here("stopped", reason)
+
+
+class Report(NamedTuple):
+    """What a run sends to the warm process."""
+
+    execution: Execution
+    imports: Imports = Imports([], {})
+    cache_misses: Sequence[bytes] = ()
 
 
 class ContainedProcess:
@@ -59,6 +68,8 @@ class ContainedProcess:
         replace_everywhere({os._exit: lambda status: self._end(Execution("exited", exit=status))})
         for name in ("load_verify_locations", "load_default_certs", "set_default_verify_paths"):
             setattr(ssl.SSLContext, name, lambda *args, **options: None)  # Each takes 30 ms, and nothing connects.
+        ssl.create_default_context()  # OpenSSL sets itself up for the first one.
+        self.caches = Caches()
         self.preloader = Preloader()
 
     def run(self, hook: Hook, trial: object, cpu_limit: float, report: IO[bytes]) -> NoReturn:
@@ -154,7 +165,7 @@ class ContainedProcess:
                     stream.flush()  # type: ignore[union-attr]
             execution.seconds = self.scheduler.now
             execution.data = None if packages else self._finish_hook()
-            pickle.dump((execution, self.preloader.wanted(*packages)), report)
+            pickle.dump(Report(execution, self.preloader.wanted(*packages), self.caches.missed()), report)
             report.flush()
             self._exit(0)
         finally:

@@ -1,4 +1,4 @@
-"""Doing once, in the warm process, what every run would repeat. Each run reports what it had to do for itself."""
+"""Importing a program's libraries once, in the warm process. Each run reports those that it had to import itself."""
 
 import importlib
 import importlib.util
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from relevo.agents.user_code import is_installed, is_library
 
 
-class Wanted(NamedTuple):
+class Imports(NamedTuple):
     """The libraries that a run imported."""
 
     modules: list[str]
@@ -30,13 +30,13 @@ class Preloader:
         spec = importlib.util.find_spec(name)
         return bool(spec and is_installed(spec.origin or ""))
 
-    def wanted(self, *more: str) -> Wanted:
+    def wanted(self, *more: str) -> Imports:
         new = sys.modules.keys() - self._tried
-        modules = [name for name in list(sys.modules) if name in new and _is_library_module(name)] if new else []
+        modules = [name for name in list(sys.modules) if name in new and is_library_module(name)] if new else []
         modules += more
-        return Wanted(modules, dict(os.environ) if modules else {})
+        return Imports(modules, dict(os.environ) if modules else {})
 
-    def load(self, wanted: Wanted) -> None:
+    def load(self, wanted: Imports) -> None:
         before = dict(os.environ)
         os.environ.update(wanted.environ)
         for name in wanted.modules:
@@ -49,6 +49,6 @@ class Preloader:
         self._tried.update(sys.modules, wanted.modules)
 
 
-def _is_library_module(name: str) -> bool:
+def is_library_module(name: str) -> bool:
     names = getattr(sys.modules[name], "__dict__", {})
     return name in sys.builtin_module_names or is_library(name, names.get("__file__") or "")

@@ -104,9 +104,11 @@ class Redirect:
         self._files.add(opened)
         return opened
 
-    def _open_descriptor(self, real: Any, path: Any, *args: Any, dir_fd: int | None = None, **options: Any) -> Any:
+    def _open_descriptor(self, real: Any, path: Any, flags: int, mode: int = 0o777, dir_fd: int | None = None) -> Any:
         place = self._place(path, dir_fd)
-        descriptor = real(place, *args, **options)
+        if flags & os.O_NOFOLLOW:  # It would refuse a stand-in.
+            self.prepare_to_write(os.fsdecode(place), follows_link=True)
+        descriptor = real(place, flags, mode)
         self._opened[descriptor] = place
         return descriptor
 

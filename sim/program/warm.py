@@ -11,15 +11,16 @@ import signal
 import sys
 import tempfile
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import IO
 
 import psutil
 
-from relevo.sim.program.contained import ContainedProcess
+from relevo.sim.program.contained import ContainedProcess, Report
 from relevo.sim.program.execution import Execution, Program
 from relevo.sim.program.mirror import MAX_REPORTED_BYTES, Mirror
-from relevo.sim.program.preload import Wanted
 
 _PATIENCE_S = 5
 """Real seconds, for a run that uses no CPU. Also CPU seconds, for one that ignores its limit."""
@@ -55,8 +56,8 @@ class _WarmProcess:
         os.write(0, program.stdin)
         sys.dont_write_bytecode = True
         self._process = ContainedProcess(program, mirror)
-        self._hook = pickle.loads(hook)
-        self._warm_up(Wanted([], {}))
+        with self._warming_up():
+            self._hook = pickle.loads(hook)
 
     def run(self, trial: object, cpu_limit: float) -> Execution | str:
         """A run that had to import something is thrown away, so that all runs that count are alike."""
@@ -64,14 +65,18 @@ class _WarmProcess:
             os.lseek(0, 0, os.SEEK_SET)
             os.ftruncate(1, 0)
             os.ftruncate(2, 0)
-            result, cpu_seconds = self._fork(trial, cpu_limit)
+            report, cpu_seconds = self._fork(trial, cpu_limit)
             written = self._mirror.reset()
-            if isinstance(result, str):
-                return result
-            execution, wanted = result
-            if not wanted.modules:
+            if isinstance(report, str):
+                return report
+            if not report.imports.modules:
                 break
-            self._warm_up(wanted)
+            with self._warming_up():
+                self._process.preloader.load(report.imports)
+        if report.cache_misses:
+            with self._warming_up():
+                self._process.caches.fill(report.cache_misses)
+        execution = report.execution
         root, folder = os.fsencode(self._mirror.root), self._program.folder + os.sep
         execution.cpu_seconds = cpu_seconds
         execution.files = {path.removeprefix(folder): data.replace(root, b"") for path, data in sorted(written.items())}
@@ -80,10 +85,11 @@ class _WarmProcess:
         )
         return execution
 
-    def _warm_up(self, wanted: Wanted) -> None:
+    @contextmanager
+    def _warming_up(self) -> Iterator[None]:
         gc.disable()
         with self._process.redirect.switched(True):
-            self._process.preloader.load(wanted)
+            yield
             getattr(self._hook, "prepare", lambda: None)()
         self._mirror.keep()
         sys.stdout.flush()
@@ -91,7 +97,7 @@ class _WarmProcess:
         gc.freeze()  # Otherwise a fork's collector would touch every page, and so copy it.
         gc.enable()
 
-    def _fork(self, trial: object, cpu_limit: float) -> tuple[tuple[Execution, Wanted] | str, float]:
+    def _fork(self, trial: object, cpu_limit: float) -> tuple[Report | str, float]:
         reader, writer = os.pipe()
         pid = os.fork()
         if not pid:
@@ -103,10 +109,7 @@ class _WarmProcess:
             report = pipe.read()
         _, status, usage = os.wait4(pid, 0)
         ending = killed or Execution("exited", "it crashed", exit=os.waitstatus_to_exitcode(status))
-        return pickle.loads(report) if report and not killed else (
-            ending,
-            Wanted([], {}),
-        ), usage.ru_utime + usage.ru_stime
+        return pickle.loads(report) if report and not killed else Report(ending), usage.ru_utime + usage.ru_stime
 
 
 def _watch(pid: int, pipe: IO[bytes], cpu_limit: float) -> Execution | None:

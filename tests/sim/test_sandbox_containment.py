@@ -20,6 +20,7 @@ def box(tmp_path_factory):
     for name in ["project/old.txt", "project/made.txt", "project/.venv/a/b.txt", "other/deep/old.txt", "home/old.txt"]:
         (top / name).parent.mkdir(parents=True, exist_ok=True)
         (top / name).write_text("old")
+    (top / "other/empty").mkdir()
     (top / "project/link").symlink_to(top / "other/deep")
     with closing(sqlite3.connect(top / "other/notes.db")) as database:
         database.execute("create table notes (text)")

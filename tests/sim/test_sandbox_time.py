@@ -58,6 +58,9 @@ WAITS = {
     "loop in a thread": "ThreadPoolExecutor().submit(asyncio.run, asyncio.sleep(3600)).result()",
     "anyio": "anyio.run(anyio.to_thread.run_sync, anyio.from_thread.run, anyio.sleep, 3600)",
     "portal": "with anyio.from_thread.start_blocking_portal() as portal: portal.call(anyio.sleep, 3600)",
+    "alarm": "import signal; signal.signal(signal.SIGALRM, lambda *_: exit()); signal.alarm(3600); Future().result()",
+    "cached property": "import functools\nclass A: x = functools.cached_property(lambda _: time.sleep(3600))\n"
+    "list(ThreadPoolExecutor().map(getattr, [A()] * 2, 'xx'))",
     "polling": "for _ in range(36_000): time.sleep(0.1)",
     "spinner": "import rich.live\nwith rich.live.Live('x'): time.sleep(3600)",
     "daemon": "(t := Thread(target=lambda: [time.sleep(1) for _ in range(3600)], daemon=True)).start(); t.join()",
@@ -144,6 +147,19 @@ def test_a_run_is_the_same_in_another_warm_process(box):
         """)
     with pickle.loads(pickle.dumps(box)) as copy:
         assert copy.run(None).stdout.strip() == printed
+
+
+def test_a_librarys_schema_is_built_once_and_the_users_classes_stay_out_of_the_warm_process(box):
+    pytest.importorskip("openai")
+    source = """
+        from openai.types import CompletionUsage
+        class Mine(CompletionUsage): ...
+        for model in (CompletionUsage, Mine):
+            print(model.__pydantic_complete__, model.model_validate(dict.fromkeys(
+                ["prompt_tokens", "completion_tokens", "total_tokens"], 1)).total_tokens)
+        """
+    with Rewritable(box.folder) as other:
+        assert [other.prints(source) for _ in range(2)] == ["False 1\nFalse 1", "True 1\nFalse 1"]
 
 
 def test_a_library_is_imported_once_with_the_programs_variables_and_keeps_its_thread(box):
