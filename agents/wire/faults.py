@@ -82,10 +82,13 @@ def _error(request: Request, problem: Problem, message: str | None = None) -> Re
 
 def _half(request: Request, recorded: Response, at_limit: bool = False, cut: Ending | None = None) -> Response | None:
     api, reply = format_of(request), reply_of(request, recorded)
-    if not (api and reply and reply.finished and (reply.calls or len(reply.text.strip()) > 1)):
+    if not (api and reply and reply.finished and (reply.calls or reply.text)):
         return None
     document = document_of(api, recorded)
     api.shorten(document, at_limit)
+    half = api.reply(document)
+    if (half.text, half.calls) == (reply.text, reply.calls):
+        return None  # Nothing would be lost, as with one letter, or a call that has no arguments.
     if is_streamed(recorded):
         events, closing = api.stream(document)
         parts = [_event(event) for event in ([*events] if cut else [*events, *closing])]

@@ -13,8 +13,8 @@ from relevo.schemas.text import count, one_line
 @click.command()
 @click.option("-m", "module", metavar="MODULE", help="Run a module, as `python -m` does.")
 @click.option("--output", metavar="FILE", help="Where to write the recording.  [default: app.recording.jsonl]")
-@click.argument("words", metavar="app.py [-- ARGS...]", nargs=-1)
-def record(module: str | None, output: str | None, words: tuple[str, ...]) -> None:
+@click.argument("program_and_args", metavar="app.py [-- ARGS...]", nargs=-1)
+def record(module: str | None, output: str | None, program_and_args: tuple[str, ...]) -> None:
     """Run a program once, for real, and record its requests.
 
     `relevo explore app.py` then replays it with faults, offline and with no key. Secrets are not written.
@@ -22,9 +22,9 @@ def record(module: str | None, output: str | None, words: tuple[str, ...]) -> No
     from relevo.agents.recording import recording_path
     from relevo.sim.program.record import record_program
 
-    if not (module or words):
+    if not (module or program_and_args):
         raise InputError("say which program to record, as in `relevo record app.py` or `relevo record -m MODULE`")
-    program, *arguments = (module, *words) if module else words
+    program, *arguments = (module, *program_and_args) if module else program_and_args
     if not module and ".py:" in program:
         raise InputError(f"{program}: this names tasks; record them with `relevo run {program} --real --record FILE`")
     path = output or recording_path(program, bool(module))
