@@ -113,6 +113,8 @@ class VirtualProcess:
         random.seed()
         threads, self._held_back = self._held_back or [], None
         for thread in threads:
+            if hasattr(thread, "_handle"):  # In Python 3.13.0, a fork marks it as done.
+                thread._handle = type(thread._handle)()
             thread.start()
 
     def _patch_locks(self) -> None:

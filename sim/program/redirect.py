@@ -3,9 +3,11 @@
 The process works in the mirror, so a relative path needs nothing. An absolute one gets the mirror's root as a prefix.
 """
 
+import glob
 import io
 import os
 import sqlite3
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
@@ -45,6 +47,8 @@ class Redirect:
         wrappers |= {getattr(os, name): self._call_with_two for name in _TWO_PATHS.split()}
         # Imports use the two spared modules, and read the real files.
         replace_everywhere({real: partial(self._enter, real, new) for real, new in wrappers.items()}, {"posix", "_io"})
+        if sys.version_info[:2] == (3, 13):  # Its `Path.glob` has kept the originals.
+            glob._StringGlobber.scandir, glob._StringGlobber.lstat = os.scandir, os.lstat
 
     @contextmanager
     def switched(self, is_on: bool) -> Iterator[None]:

@@ -54,6 +54,13 @@ def test_written_files_are_named_as_the_user_knows_them(box):
     assert done.files == {"new.txt": b"a", str(box.folder.parent / "other/deep/new.txt"): b"b"}
 
 
+def test_a_new_file_is_listed(box):
+    assert (
+        box.prints(IMPORTS + "Path('a.new').touch(); print(*[each.name for each in Path.cwd().glob('*.new')])")
+        == "a.new"
+    )
+
+
 def test_files_that_the_recorded_run_made_are_absent(box):
     assert box.prints(IMPORTS + "print(Path('made.txt').exists()); open('made.txt', 'x')") == "False"
 
