@@ -71,8 +71,7 @@ def history_error(body: Json, conversation: Conversation) -> str | None:
                 return f"messages.{index}: tool_use.input: Input should be a valid dictionary"
             if block["type"] == "tool_result" and block.get("is_error") and not block.get("content"):
                 return f"messages.{index}: tool_result: content cannot be empty if `is_error` is true"
-    ids = [call.id for turn in conversation.turns for call in turn.calls]
-    if len(set(ids)) < len(ids):
+    if any(len({call.id for call in turn.calls}) < len(turn.calls) for turn in conversation.turns):
         return "messages: `tool_use` ids must be unique"
     calls, results = unpaired(turn for turn in conversation.turns if turn.role != "system")
     if calls:

@@ -89,7 +89,8 @@ def assemble(events: list[Json]) -> Json:
 
 
 def reply(document: Json) -> Reply:
-    choice, counts = document["choices"][0], document.get("usage") or {}
+    choice = document["choices"][0]
+    counts = document.get("usage") or (document.get("x_groq") or {}).get("usage") or {}
     said, stop = _turn(choice["message"]), choice.get("finish_reason")
     details = counts.get("prompt_tokens_details") or {}
     cached = (details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0)

@@ -54,8 +54,9 @@ def history_error(body: Json, conversation: Conversation) -> str | None:
     for call in calls:
         if call not in results:
             return f"No tool output found for function call {call}."
+    any_calls = {item.get("call_id") for item in items if item.get("type", "").endswith("_call")}
     for result in results:
-        if result not in calls and not conversation.previous:
+        if result not in any_calls and not conversation.previous:
             return f"No tool call found for function call output with call_id {result}."
     ids = [item["id"] for item in items if item.get("id")]
     if len(set(ids)) < len(ids):

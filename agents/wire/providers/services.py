@@ -14,7 +14,9 @@ _PROVIDER_HOST = re.compile(
     )$""",
     re.VERBOSE,
 )
-_PROVIDER_PATH = re.compile(r"(/messages/count_tokens|/v1/moderations|:(countTokens|embedContent|batchEmbedContents))$")
+_PROVIDER_PATH = re.compile(
+    r"(/messages/count_tokens|/v1/moderations|/model/.+/converse(-stream)?|:(countTokens|\w*[eE]mbedContents?))$"
+)
 _MODEL_PATH = re.compile(r"/(embeddings|embed|rerank|completions|input_tokens|compact|api/(chat|generate|show))$")
 """A provider's path, if the body also names a model."""
 _TELEMETRY_HOST = re.compile(
