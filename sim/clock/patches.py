@@ -126,12 +126,23 @@ class VirtualProcess:
 
     def _patch_threads(self) -> None:
         scheduler, live, thread_class = self._scheduler, self._live, _threading.Thread
-        real_start, real_bootstrap = thread_class.start, thread_class._bootstrap
+        pool_class: Any = concurrent.futures.ThreadPoolExecutor
+        real_start, real_bootstrap, real_submit = thread_class.start, thread_class._bootstrap, pool_class.submit
 
         def start(thread: threading.Thread) -> None:
-            if self._held_back is not None:
+            if self._held_back is None:
+                start_now(thread)
+            else:
                 self._held_back.append(thread)
-                return
+
+        def submit(pool: Any, job: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+            """An import may wait for a job, as OpenTelemetry's does. It gets a thread that ends before any fork."""
+            if self._held_back is None:
+                return real_submit(pool, job, *args, **options)
+            with pool_class(1) as own:
+                return real_submit(own, job, *args, **options)
+
+        def start_now(thread: threading.Thread) -> None:
             if thread.ident is None:
                 live[thread] = ThreadState(thread)
                 scheduler.waiting.append(live[thread])
@@ -147,6 +158,9 @@ class VirtualProcess:
                 scheduler.pass_turn()
 
         def join(thread: threading.Thread, timeout: float | None = None) -> None:
+            if self._held_back and thread in self._held_back:
+                self._held_back.remove(thread)
+                start_now(thread)
             if thread.ident is None or thread is threading.current_thread():
                 raise RuntimeError("cannot join the current thread, or one that has not started")
             scheduler.wait(lambda: thread not in live, timeout)
@@ -157,7 +171,7 @@ class VirtualProcess:
 
         live[threading.current_thread()] = scheduler.current
         thread_class.start, thread_class._bootstrap = start, bootstrap
-        thread_class.join, thread_class.is_alive = join, is_alive
+        thread_class.join, thread_class.is_alive, pool_class.submit = join, is_alive, submit
 
     def end_main_thread(self) -> None:
         """As Python does before it exits: tells the thread pools, and waits for all threads but daemons."""

@@ -162,12 +162,14 @@ def test_a_librarys_schema_is_built_once_and_the_users_classes_stay_out_of_the_w
         assert [other.prints(source) for _ in range(2)] == ["False 1\nFalse 1", "True 1\nFalse 1"]
 
 
-def test_a_library_is_imported_once_with_the_programs_variables_and_keeps_its_thread(box):
+def test_a_library_is_imported_once_with_the_programs_variables_and_its_threads_work(box):
     library = box.folder / "site-packages"
     library.mkdir()
     (library / "exporter.py").write_text(
         "import os, queue, threading\npid, mode, jobs = os.getpid(), os.environ['MODE'], queue.Queue()\n"
-        "threading.Thread(target=lambda: jobs.get().set(), daemon=True).start()"
+        "threading.Thread(target=lambda: jobs.get().set(), daemon=True).start()\n"
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "with ThreadPoolExecutor() as pool: mode = pool.submit(mode.upper).result(timeout=5)"
     )
     (box.folder / "mine.py").write_text("import os; pid = os.getpid()")
     with Rewritable(box.folder, env={"PYTHONPATH": f"{library}:{box._program.env['PYTHONPATH']}"}) as other:
@@ -178,4 +180,4 @@ def test_a_library_is_imported_once_with_the_programs_variables_and_keeps_its_th
             exporter.jobs.put(done := threading.Event())
             print(exporter.mode, exporter.pid == os.getppid(), mine.pid == os.getpid(), done.wait())
             """
-        assert other.prints(source) == "None\nquiet True True True"
+        assert other.prints(source) == "None\nQUIET True True True"
