@@ -7,6 +7,7 @@ the time is linear. Two different credentials may scrub to the same text, so nev
 
 import os
 import re
+import string
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate
@@ -17,6 +18,7 @@ REDACTED = "REDACTED"
 
 _MIN_KEY_CHARS = 16
 _MIN_KNOWN_CHARS = 8
+_MAX_NAME_CHARS = 80
 _MAX_CACHED_CHARS = 4096
 _LOOK_AHEAD_CHARS = 1000
 _Span = tuple[int, int, str]
@@ -37,33 +39,45 @@ _KEY_PARAMETERS = ("key", "sig", "signature", "appid")
 _KEY_VARIABLE = re.compile(r"(^|_)((API)?KEYS?|TOKENS?|SECRETS?|CREDENTIALS?|PASS|PAT)(_|$)|PASS(WD|WORD|PHRASE)|AUTH$")
 _PLACE_VARIABLE = re.compile(r"_(DIR|ENDPOINT|FILE|NAME|PATH|URI|URL)$")
 
-_SHAPE = re.compile(
-    r"""(?: (?<![\w-]) | (?<=\\[nrt]) | (?<=%3D) | (?<=%20) )
-    (?: sk-(?=[\w-]*[0-9A-Z*])[\w*-]{6,}                            # OpenAI, Anthropic and many others
-      | (?:[sr]k_(?:live|test)|whsec|gh[opsur]|github_pat|lsv2_[a-z]{2})_\w{16,}  # Stripe, GitHub, LangSmith
-      | (?:hf|gsk|npm|r8)_[A-Za-z0-9]{30,}                          # Hugging Face, Groq, npm, Replicate
-      | (?:xai|pplx)-[A-Za-z0-9]{30,}
-      | (?:glpat|xox[abeprs]|xapp|tvly|pypi(?=-AgE))-[\w-]{16,}     # GitLab, Slack, Tavily, PyPI
-      | A[KS]IA[A-Z0-9]{16}\b                                       # AWS
-      | AIza[\w-]{30,} | ya29\.[\w.-]{20,}                          # Google
-      | eyJ[\w-]{8,}+\.eyJ[\w-]++\.[\w-]*                           # A JSON web token
-      | -----BEGIN[A-Z ]{1,20}PRIVATE[ ]KEY-----(?:(?!-----END)[^"'])*+(?:-----END[A-Z ]{1,40}-----)?
-    )""",
-    re.VERBOSE | re.ASCII,
+_WORD_START = r"(?:(?<![\w-])|(?<=\\[nrt])|(?<=%3D)|(?<=%20))"
+_SHAPES = {
+    "sk-": r"(?=[\w-]*[0-9A-Z*])[\w*-]{6,}",  # OpenAI, Anthropic and many others
+    "sk_live_ sk_test_ rk_live_ rk_test_ whsec_": r"\w{16,}",  # Stripe
+    "ghp_ gho_ ghs_ ghu_ ghr_ github_pat_ lsv2_": r"\w{16,}",  # GitHub, LangSmith
+    "hf_ gsk_ npm_ r8_ xai- pplx-": r"[A-Za-z0-9]{30,}",  # Hugging Face, Groq, npm, Replicate, xAI, Perplexity
+    "glpat- xoxb- xoxp- xapp- tvly- pypi-AgE": r"[\w-]{16,}",  # GitLab, Slack, Tavily, PyPI
+    "AKIA ASIA": r"[A-Z0-9]{16}\b",  # AWS
+    "AIza ya29.": r"[\w.-]{20,}[\w-]",  # Google
+    "eyJ": r"[\w-]{8,}+\.eyJ[\w-]++\.[\w-]*",  # A JSON web token
+    "-----BEGIN": r"""[A-Z ]{1,20}PRIVATE KEY-----(?:(?!-----END)[^"'])*+(?:-----END[A-Z ]{1,40}-----)?""",
+}
+"""Keys that show what they are: how each starts, and the pattern of the rest."""
+_PLACES = {
+    "://": r"""[^\s:/@"'\\]*+:(?!\d+[,;])([^\s/?#"'\\]+)@|([\w-]{20,}+)@""",  # user:password@host, or token@host
+    "Bearer ": r"(?=[\w.~+/-]*\d|[\w.~+/-]{20})([\w.~+/-]{8,}=*)",
+    "key provided: ": r"([\w*-]+)",
+    "hooks.slack.com/services/": r"([\w/]+)",
+    "/bot": r"(\d+:[\w-]{30,})",  # Telegram
+}
+"""What comes before a credential, and a pattern whose group is the credential."""
+_PATTERNS = {start: re.compile(f"{re.escape(start)}(?:{rest})", re.ASCII) for start, rest in _PLACES.items()} | {
+    start: re.compile(_WORD_START + re.escape(start) + rest, re.ASCII)
+    for starts, rest in _SHAPES.items()
+    for start in starts.split()
+}
+_STARTS = re.compile("|".join(map(re.escape, _PATTERNS)))
+"""One search for these is many times quicker than a search for each pattern."""
+
+_NAME_END = re.compile(
+    rb"(?:key|token|pass(?:wd|word|phrase)|secrets?|auth(?:orization)?|cookies?|credentials?|sig(?:nature)?|appid)"
+    rb"(?![\w-])"
 )
-_PLACED = re.compile(
-    r"""://[^\s:/@"'\\]*+:(?!\d+[,;])([^\s/?\#"'\\]+)@              # scheme://user:password@host
-      | ://([\w-]{20,}+)@                                           # scheme://token@host
-      | Bearer[ ](?=[\w.~+/-]*\d|[\w.~+/-]{20})([\w.~+/-]{8,}=*)
-      | API[ ]key[ ]provided:[ ]([\w*-]+)
-      | (?:password|passphrase|API[ ]key|token)[ ]is:?[ ]["'`]?(?=[^\s"'`]{0,200}\d)([^\s"'`\\]{5,200}[^\s"'`\\.,])
-      | hooks\.slack\.com/services/([\w/]+)
-      | /bot(\d+:[\w-]{30,})                                        # Telegram
-    """,
-    re.VERBOSE | re.ASCII,
+"""The last word of each name above."""
+_NAME_CHARS = string.ascii_letters + string.digits + "_-"
+_SPOKEN = re.compile(
+    r"""(?i:password|passphrase|(?<=API )key|token) is:? ["'`]?(?=[^\s"'`]{0,200}\d)"""
+    r"""([^\s"'`\\]{5,200}[^\s"'`\\.,])"""
 )
-_NAME_HINT = re.compile("key|token|pass|secret|auth|cookie|credential|sig|appid")
-"""A part of each name above. Most texts have none, and need no closer look."""
 _NAME = re.compile(
     r"""(?<![\w-])(?: (?P<name>[\w-]{3,80}+) (?P<quote>\\*["'])? (?P<sign>=|[ ]=[ ]|:[ ]*)
                    | (?P<flag>--[\w-]{3,80}+)[ ] )""",
@@ -71,7 +85,8 @@ _NAME = re.compile(
 )
 _QUOTED = re.compile(r"""b?(\\*+["'])(?![,:)}\] ])((?:(?!\1)(?:\\.|[^\\\n])){1,4096}+)(?:\1|\Z)""")
 _BRACKETED = re.compile(r"[(\[{][^()\[\]{}]{0,1000}+[)\]}]")
-_BARE = re.compile(r"""(?:(?:Basic|Bearer|Token)[ ])?([^\s"'\\&,;()<>\[\]{}]++)""")
+_BARE = re.compile(r"""(?:(?:Basic|Bearer|Token)[ ])?([^\s"'`\\&,;()<>\[\]{}]++)""")
+_DOTTED_NAME = re.compile(r"[A-Za-z_]\w*+(\.[A-Za-z_]\w*+)+")
 _REST_OF_LINE = re.compile(r"""[^\r\n"'\\]*""")
 _NOT_VALUES = ("None", "null", "true", "false", "True", "False", "str", "string", "bytes", "SecretStr")
 
@@ -202,7 +217,7 @@ def _placeholder(name: str, value: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _kind_of_name(name: str) -> str | None:
-    name = _WORD_BREAK.sub("_", name[-80:]).lower()
+    name = _WORD_BREAK.sub("_", name[-_MAX_NAME_CHARS:]).lower()
     if _SECRET_NAME.fullmatch(name):
         return "secret"
     if name.rpartition("_")[2] == "auth":
@@ -264,14 +279,19 @@ def _find(text: str) -> list[_Span]:
 
 
 def _find_by_pattern(text: str) -> Sequence[_Span]:
-    spans = [(*match.span(), REDACTED) for match in _SHAPE.finditer(text)]
-    spans += [(*match.span(match.lastindex or 0), REDACTED) for match in _PLACED.finditer(text)]
-    if _NAME_HINT.search(text.lower()):
-        at = 0
-        while match := _NAME.search(text, at):
-            found = _secrets_after(match)
+    matches = [match for start in set(_STARTS.findall(text)) for match in _PATTERNS[start].finditer(text)]
+    spans = [(*match.span(match.lastindex or 0), REDACTED) for match in matches]
+    done = 0
+    for end in _NAME_END.finditer(text.encode("ascii", "replace").lower()):  # Each character keeps its place.
+        if end.start() < done:
+            continue
+        start = max(0, end.start() - _MAX_NAME_CHARS)
+        start += len(text[start : end.start()].rstrip(_NAME_CHARS))
+        if spoken := _SPOKEN.match(text, end.start()):
+            spans.append((*spoken.span(1), REDACTED))
+        elif (named := _NAME.match(text, start)) and (found := _secrets_after(named)):
             spans += found
-            at = found[-1][1] if found else match.end()
+            done = found[-1][1]
     return spans
 
 
@@ -308,16 +328,23 @@ def _secrets_after(named: re.Match[str]) -> list[_Span]:
 def _is_a_value(named: re.Match[str], bare: re.Match[str]) -> bool:
     """After `password` and without quotes may also come code, prose, or the rest of a name such as `password:reset`."""
     text, word = named.string, bare[1]
-    is_code = text.startswith(("(", "["), bare.end()) or word[0] in "$=" or word.rpartition(".")[2] == named["name"]
-    if is_code or word in _NOT_VALUES or named["quote"] or named["sign"] == ":":
+    if named["quote"] or named["sign"] == ":" or word in _NOT_VALUES or not any(map(str.isalnum, word)):
         return False
-    has_scheme = bare.start(1) > bare.start()
-    if named["sign"] == "=" or has_scheme or "=" in word or _is_like_a_key(word):
+    if text.startswith(("(", "["), bare.end()) or word[0] in "$=":
+        return False
+    is_dotted_name = _DOTTED_NAME.fullmatch(word)
+    has_scheme, has_digit = bare.start(1) > bare.start(), any(map(str.isdigit, word))
+    if has_scheme or "=" in word or (has_digit and _is_like_a_key(word) and not is_dotted_name):
         return True
-    # A setting in a YAML or INI file has a line to itself.
-    line_so_far = text[max(0, named.start() - 80) : named.start()].rpartition("\n")[2]
-    is_whole_line = not line_so_far.strip() and text.startswith(("\r", "\n"), bare.end())
-    return is_whole_line and _kind_of_name(named["name"] or "") == "secret"
+    if named["sign"] == "=":
+        is_keyword_argument = (is_dotted_name or word.isidentifier()) and text.startswith((",", ")"), bare.end())
+        return not is_keyword_argument
+    # A setting in a YAML or INI file has a line to itself. Only in YAML may that be indented.
+    indent = text[max(0, named.start() - _MAX_NAME_CHARS) : named.start()].rpartition("\n")[2]
+    is_setting = not (indent if named["sign"] == " = " else indent.strip()) and text.startswith(
+        ("\r", "\n"), bare.end()
+    )
+    return bool(named["flag"] or is_setting) and _kind_of_name(named["name"] or named["flag"]) == "secret"
 
 
 def _replace(text: str, spans: Iterable[_Span], at: int, stop: int) -> str:
