@@ -17,13 +17,15 @@ Result = Literal["recovered", "went_on", "raised", "hung", "off_recording"]
 class Finding(Violation):
     """A broken invariant, or `recovers`, `repeatable`, `raises`, `expect`, or one of the user's checks.
 
-    Only a program's findings have the last four fields.
+    Only a program's findings have the fields below.
     """
 
     model_config = ConfigDict(use_attribute_docstrings=True)
 
     where: str | None = None
     """The user's FILE:LINE."""
+    url: str | None = None
+    """Of the request, if it is an effect."""
     told: str | None = None
     """What the coordinator, or whoever reads the output, was told."""
     lost: str | None = None

@@ -33,6 +33,17 @@ class SentRequest(BaseModel):
     answered: bool
     """Whether the program got the whole recorded reply."""
 
+    @property
+    def result(self) -> str:
+        """What came of it, in a few words."""
+        if self.agent is None:
+            return f"refused with {self.status}" if self.status else "not in the recording"
+        if self.answered:
+            return "answered late" if self.fault else "answered"
+        if self.fault:
+            return self.fault + (f" ({self.status})" if self.status and self.status >= 400 else "")
+        return "given up before its reply"
+
 
 class ProgramRun(BaseModel):
     """What a program sent, printed and wrote, and the invariants that it broke. Times are virtual."""

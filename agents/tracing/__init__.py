@@ -4,7 +4,7 @@ from relevo.agents.tracing.otel import export_spans, write_otlp
 from relevo.agents.tracing.reader import Event, check_event_names, matches, read_trace, select
 from relevo.agents.tracing.spans import spans_of
 from relevo.agents.tracing.tail import TraceTail
-from relevo.agents.tracing.writer import EVENTS, TraceTarget, collect_events, tracing
+from relevo.agents.tracing.writer import EVENTS, TraceTarget, collect_events, tracing, write_events
 
 __all__ = [
     "EVENTS",
@@ -19,5 +19,6 @@ __all__ = [
     "select",
     "spans_of",
     "tracing",
+    "write_events",
     "write_otlp",
 ]

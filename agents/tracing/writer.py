@@ -3,7 +3,7 @@
 import io
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 from typing import Any, TextIO, cast
@@ -82,6 +82,16 @@ def tracing(state: State, target: TraceTarget | None) -> Iterator[list[str]]:
         elif target is not None:
             raise InputError(f"cannot trace to {target!r}; give a path, an open text file or a structlog logger")
         yield warnings
+
+
+def write_events(path: str | os.PathLike[str], events: Iterable[dict[str, Any]]) -> list[str]:
+    """Saves a trace that has no journal behind it. Returns any warning about the file."""
+    warnings: list[str] = []
+    with closing(_TraceFile(path, warnings)) as file:
+        logger = _json_logger(file)
+        for event in events:
+            logger.info(event["event"], **{name: value for name, value in event.items() if name != "event"})
+    return warnings
 
 
 def collect_events(state: State) -> list[dict[str, Any]]:

@@ -11,9 +11,11 @@ from relevo.schemas.errors import InputError, unknown
 from relevo.schemas.exploration import Exploration
 from relevo.sim.checks.user_checks import Check
 from relevo.sim.explore.deadline import Deadline
+from relevo.sim.explore.program import ProgramSubject
 from relevo.sim.explore.repro import Request
 from relevo.sim.explore.search import Search
 from relevo.sim.explore.tasks import Tasks
+from relevo.sim.program.recorded import is_program
 from relevo.sim.scenario import Target
 
 _REPLAY_KEYS = ("faults", "events", "shuffle")
@@ -64,5 +66,5 @@ def explore(
 def searching(request: Request, time_limit: float | str | timedelta | None = None) -> Iterator[Search]:
     """Does the clean run, so bad input fails here."""
     deadline = Deadline.after(time_limit)
-    with closing(Tasks(request)) as subject:
+    with closing(ProgramSubject(request) if is_program(request.target) else Tasks(request)) as subject:
         yield Search(subject, request.seed, deadline)

@@ -11,6 +11,7 @@ from relevo.schemas.decision import Policy
 from relevo.schemas.settings import Event
 from relevo.sim.checks.user_checks import Check
 from relevo.sim.explore.trial import Trial
+from relevo.sim.program.recorded import is_program
 from relevo.sim.scenario import Target
 
 
@@ -41,20 +42,17 @@ class Request:
         return self._python(trial, is_plain)
 
     def _command(self, target: str, trial: Trial, is_plain: bool) -> str:
-        if target.startswith("-"):
-            target = f"./{target}"
+        named = target.split(maxsplit=1) if target.startswith("-m ") else [re.sub("^-", "./-", target)]
         if is_plain:
-            words = ["relevo", "run", target]
+            words = ["relevo", "run", *named]
         else:
-            words = ["relevo", "explore", target, "--replay"]
+            words = ["relevo", "explore", *named, "--replay"]
             for check in self.checks:
                 words += ["--check", str(check)]
         if self.recording is not None:
             words += ["--recording", os.fspath(self.recording)]
         if self.fakes:
             words.append("--fakes")
-        for pattern in self.ignore:
-            words += ["--ignore", pattern]
         if self.policy != "default":
             words += ["--policy", str(self.policy)]
         for key, value in self.settings.items():
@@ -66,7 +64,7 @@ class Request:
             words += ["--event", format_event(event)]
         if trial.shuffle:
             words.append("--shuffle")
-        return shlex.join([*words, "--seed", str(trial.seed)])
+        return shlex.join(words if is_program(target) else [*words, "--seed", str(trial.seed)])
 
     def _python(self, trial: Trial, is_plain: bool) -> str:
         added = {

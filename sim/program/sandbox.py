@@ -49,6 +49,13 @@ class Sandbox:
         self._warm = None
         self._cleanup.close()
 
+    def replace_hook(self, hook: Hook) -> None:
+        """Later runs use `hook`. The libraries stay imported."""
+        with self._lock:
+            self._hook = hook
+            if self._warm:
+                self._warm.send(pickle.dumps(hook))
+
     def run(self, trial: object, cpu_limit: float = 30) -> Execution:
         """Runs the program once, after `hook(trial)`. It is stopped as a spin after `cpu_limit` seconds of CPU."""
         with self._lock:

@@ -32,7 +32,11 @@ def serve() -> None:
     try:
         warm = _WarmProcess(owner, *owner.recv())
         while True:
-            owner.send(warm.run(*owner.recv()))
+            match owner.recv():
+                case bytes(hook):
+                    warm.load(hook)
+                case trial, cpu_limit:
+                    owner.send(warm.run(trial, cpu_limit))
     except (EOFError, BrokenPipeError):
         pass
     except Exception:
@@ -56,6 +60,9 @@ class _WarmProcess:
         os.write(0, program.stdin)
         sys.dont_write_bytecode = True
         self._process = ContainedProcess(program, mirror)
+        self.load(hook)
+
+    def load(self, hook: bytes) -> None:
         with self._warming_up():
             self._hook = pickle.loads(hook)
 

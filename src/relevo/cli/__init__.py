@@ -45,7 +45,8 @@ class _Relevo(click.Group):
         try:
             return super().invoke(ctx)
         except InputError as error:
-            click.echo(one_line(str(error)), err=True)
+            for line in (str(error), *(f"  {note}" for note in getattr(error, "__notes__", ()))):
+                click.echo(one_line(line), err=True)
             sys.exit(_BAD_INPUT)
         except MemoryError:
             click.echo("there is not enough memory for this; try a smaller input, or a larger limit", err=True)

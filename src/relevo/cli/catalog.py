@@ -8,6 +8,7 @@ SCHEMAS = {
     "scenario": "scenario.Scenario",
     "fault": "fault.Fault",
     "run": "run.Run",
+    "program-run": "program.ProgramRun",
     "outcome": "outcome.Outcome",
     "error": "outcome.Error",
     "claim": "outcome.Claim",

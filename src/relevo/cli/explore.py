@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@options.target
+@options.optional_target
+@options.module
 @click.option(
     "--runs",
     type=click.IntRange(min=0),
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 @options.policy
 @options.changes
 @click.option("--check", "checks", multiple=True, metavar="FILE.py:NAME", help="Also judge each Run by this function.")
+@click.option("--ignore", multiple=True, metavar="INVARIANT[:GLOB]", help="Drop these findings of a program.")
+@click.option("--report", metavar="FILE", help="Save the result as one HTML page.")
 @options.jobs
 @options.scheduler
 @click.option("--replay", is_flag=True, help="Judge only the run that the next three options describe.")
@@ -37,7 +40,8 @@ if TYPE_CHECKING:
 @options.shuffle
 @options.as_json
 def explore(
-    target: str,
+    target: str | None,
+    module: str | None,
     runs: int | None,
     time_limit: str | None,
     recording: str | None,
@@ -46,6 +50,8 @@ def explore(
     policy: str,
     changes: tuple[str, ...],
     checks: tuple[str, ...],
+    ignore: tuple[str, ...],
+    report: str | None,
     jobs: int | None,
     scheduler: str | None,
     replay: bool,
@@ -54,7 +60,7 @@ def explore(
     shuffle: bool,
     as_json: bool,
 ) -> None:
-    """Find which failures break a scenario or your own agents.
+    """Find which failures break a recorded program, a scenario or your own agents.
 
     It tries every single fault at every call, then seeded combinations of faults, changes and refutations. Each
     failure comes shrunk, with a line that replays it. The exit status is 1 if there is any, or if it stops early.
@@ -67,9 +73,11 @@ def explore(
             "--fault, --event and --shuffle describe one run, so they need --replay. "
             "To explore on top of a fault, write --set 'faults=[\"logs:hang@3\"]'."
         )
+    target = options.target_or_module(target, module)
+    options.check_outputs(target, recording=recording, report=report)
     with options.user_output_on_stderr():
         settings = dict(map(options.parse_change, changes))
-        request = Request(target, seed, policy, checks, settings, recording, fakes=fakes)
+        request = Request(target, seed, policy, checks, settings, recording, ignore, fakes)
         search = click.get_current_context().with_resource(searching(request, time_limit))
     if replay:
         result = _replay(search, target, faults, events, shuffle, as_json)
@@ -83,24 +91,31 @@ def explore(
             raise
         result = search.result()
         _show(result, as_json)
+    if report:
+        from relevo.sim.report import write_exploration_report
+
+        write_exploration_report(report, result)
     sys.exit(0 if result.ok else 1)
 
 
 def _replay(
     search: Search, target: str, faults: tuple[str, ...], events: tuple[str, ...], shuffle: bool, as_json: bool
 ) -> Exploration:
+    from relevo.cli.render.program import show_program_run
     from relevo.cli.render.run import show_run
     from relevo.cli.render.terminal import print_json, say, warn
     from relevo.schemas.run import Run
 
     with options.user_output_on_stderr():
-        added = options.load(target, ["events=[]"], events=events).settings.events
+        added = options.load(target, ["events=[]"], events=events).settings.events if events else ()
         run = search.replay(faults, added, shuffle)
     result = search.result()
     if as_json:
         print_json(result)
     elif isinstance(run, Run):
         show_run(run, faults)
+    elif run:
+        show_program_run(run)
     else:
         for failure in result.failures:
             say((failure.invariant, "red"), f": {failure.detail}", prefix=("Broken  ", "bold"))
@@ -110,7 +125,8 @@ def _replay(
 
 def _show(result: Exploration, as_json: bool) -> None:
     from relevo.cli.render.explore import show_exploration
+    from relevo.cli.render.program import show_program_exploration
     from relevo.cli.render.terminal import print_result, warn
 
-    print_result(result, show_exploration, as_json)
+    print_result(result, show_program_exploration if result.agents else show_exploration, as_json)
     warn(result.warnings)

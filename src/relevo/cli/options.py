@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -24,6 +24,8 @@ _OUTPUT_KINDS: dict[str, FileKind] = {"trace": "trace", "report": "report", "rec
 POLICY_HELP = "default, cost-aware, rewind, always-resume, always-fresh, age-only, or file.py:name."
 
 target = click.argument("target")
+optional_target = click.argument("target", required=False)
+module = click.option("-m", "module", metavar="MODULE", help="A recorded program that is run as `python -m MODULE`.")
 seed = click.option("--seed", default=0, metavar="N", show_default=True, help="The same seed gives the same run.")
 policy = click.option("--policy", default="default", metavar="NAME", help=POLICY_HELP)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
@@ -42,6 +44,20 @@ fakes = click.option(
 )
 jobs = click.option("--jobs", type=int, metavar="N", help="How many processes to use. [default: one for each core]")
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Send the work to a dask.distributed cluster.")
+
+
+def target_or_module(target: str | None, module: str | None) -> str:
+    if (target is None) == (module is None):
+        raise click.UsageError("Give either a TARGET, such as app.py, or -m MODULE.")
+    return f"-m {module}" if target is None else target
+
+
+def refuse_given(names: Collection[str], why: str) -> None:
+    """Refuses the first of these options that the user gave."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        if option.name in names and context.get_parameter_source(option.name) != click.core.ParameterSource.DEFAULT:
+            raise InputError(f"{option.opts[0]}: {why}")
 
 
 def load(target: str, changes: Iterable[str] = (), faults: Iterable[str] = (), events: Iterable[str] = ()) -> Plan:

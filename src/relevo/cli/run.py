@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import click
-from click.core import ParameterSource
 
 from relevo.cli import options
 from relevo.schemas.errors import InputError
@@ -17,10 +16,12 @@ if TYPE_CHECKING:
     from relevo.sim.scenario import Plan
 
 _SIMULATED_OPTIONS = ("seed", "events", "force", "shuffle", "recording", "fakes")
+_TASK_OPTIONS = ("seed", "events", "policy", "changes", "force", "shuffle", "store", "fakes")
 
 
 @click.command()
-@options.target
+@options.optional_target
+@options.module
 @options.seed
 @options.faults
 @options.events
@@ -37,7 +38,8 @@ _SIMULATED_OPTIONS = ("seed", "events", "force", "shuffle", "recording", "fakes"
 @options.fakes
 @options.as_json
 def run(
-    target: str,
+    target: str | None,
+    module: str | None,
     seed: int,
     faults: tuple[str, ...],
     events: tuple[str, ...],
@@ -54,16 +56,21 @@ def run(
     fakes: bool,
     as_json: bool,
 ) -> None:
-    """Simulate a scenario or your own agents, and tell what happened.
+    """Simulate a scenario, your own agents or a recorded program, and tell what happened.
 
-    TARGET is a bundled scenario's name, a YAML or JSON file, or file.py:name. The exit status is 1 if an invariant or
-    an expectation did not hold or, with --real, if the run is not complete.
+    TARGET is a bundled scenario's name, a YAML or JSON file, file.py:name, or a program that `relevo record` has
+    recorded. The exit status is 1 if an invariant or an expectation did not hold or, with --real, if the run is not
+    complete.
     """
     from relevo.cli.render.run import describe_failed, show_run
     from relevo.cli.render.terminal import print_json, warn
     from relevo.sim.checks import failed_without_fault
+    from relevo.sim.program.recorded import is_program
     from relevo.sim.run import Options, run_plan
 
+    target = options.target_or_module(target, module)
+    if is_program(target):
+        _replay_program(target, recording, faults, trace, report, as_json)
     if real:
         _refuse_what_is_simulated(changes)
     elif record is not None:
@@ -100,15 +107,35 @@ def run(
 def _refuse_what_is_simulated(changes: Iterable[str]) -> None:
     from relevo.schemas.settings import simulated_keys
 
-    context = click.get_current_context()
-    given = [
-        option.opts[0]
-        for option in context.command.params
-        if option.name in _SIMULATED_OPTIONS and context.get_parameter_source(option.name) != ParameterSource.DEFAULT
-    ]
-    given += [f"--set {key}" for key in simulated_keys(dict(map(options.parse_change, changes)))]
-    if given:
-        raise InputError(f"{given[0]}: that applies only to a simulation; leave out either it or --real")
+    why = "that applies only to a simulation; leave out either it or --real"
+    options.refuse_given(_SIMULATED_OPTIONS, why)
+    for key in simulated_keys(dict(map(options.parse_change, changes))):
+        raise InputError(f"--set {key}: {why}")
+
+
+def _replay_program(
+    target: str, recording: str | None, faults: Iterable[str], trace: str | None, report: str | None, as_json: bool
+) -> NoReturn:
+    from relevo.cli.render.program import show_program_run
+    from relevo.cli.render.terminal import print_result, warn
+    from relevo.schemas.program import ProgramRun
+    from relevo.sim.explore import Request, searching
+    from relevo.sim.program.trace import write_trace
+
+    options.refuse_given(("real", "record"), f"only `relevo record {target}` runs a program for real; use that")
+    options.refuse_given(_TASK_OPTIONS, f"that is for tasks; leave it out, or name them, as in {target}:tasks")
+    options.check_outputs(target, recording=recording, trace=trace, report=report)
+    with searching(Request(target, recording=recording)) as search:
+        finished = search.replay(faults)
+    assert isinstance(finished, ProgramRun)
+    if trace:
+        warn(write_trace(trace, finished))
+    if report:
+        from relevo.sim.report import write_program_report
+
+        write_program_report(report, finished)
+    print_result(finished, show_program_run, as_json)
+    sys.exit(0 if finished.ok else 1)
 
 
 def _run_for_real(

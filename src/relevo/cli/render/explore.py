@@ -7,7 +7,7 @@ from relevo.schemas.text import count, first_few, one_line
 _MAX_TASKS_LISTED = 12
 _MAX_TOOLS_LISTED = 8
 _MAX_DETAIL_CHARS = 600
-_STOPPED = {
+STOPPED = {
     "interrupted": "interrupted before the end",
     "stuck": "stopped early, as runs that never end are costly; fix those and explore again",
     "time_limit": "stopped at the time limit",
@@ -41,7 +41,7 @@ def show_exploration(result: Exploration) -> None:
     if result.off_recording:
         notes += f"; {count(result.off_recording, 'run')} left the recording"
     if result.stopped:
-        notes += f"; {_STOPPED[result.stopped]}"
+        notes += f"; {STOPPED[result.stopped]}"
     say(found, f" in {count(result.runs, 'run')}", (notes, "yellow"), prefix=("Result   ", "bold"))
 
 

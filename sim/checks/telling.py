@@ -1,0 +1,154 @@
+"""What a program tells, compared with what its clean run told.
+
+A replayed model says what it said before, whatever it is told, so the final answer proves little. What counts is what
+the program passes on: its requests, its output, its files and, if it exits with an error, its error output.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from relevo.agents.recording.steps import MODEL, Question, Step
+from relevo.agents.recording.words import steady, words
+from relevo.sim.program.recorded import Replayed
+
+OUTPUT, ERRORS = "the output", "the error output"
+Phrase = tuple[str, ...]
+_PHRASE_WORDS = 3
+
+Listener = Step | str
+"""A call, or the name of anything else that is told something."""
+
+
+class Change(NamedTuple):
+    """What one listener was told, where that is not what the clean run told it. Times and ids are left out."""
+
+    listener: Listener
+    clean: str
+    text: str
+    question: Question | None = None
+
+    @property
+    def name(self) -> str:
+        if isinstance(self.listener, str):
+            return self.listener
+        return self.listener.agent if self.listener.reply else self.listener.question.tool
+
+    def lines(self) -> tuple[list[str], list[str]]:
+        """Those that are gone, and those that are new. A line that only comes more often is not new."""
+        clean, now = (Counter(filter(None, map(str.strip, text.split("\n")))) for text in (self.clean, self.text))
+        return list((clean - now).elements()), [line for line in now if line not in clean]
+
+    def words(self) -> tuple[Counter[str], Counter[str]]:
+        """Those that are gone, and those that are new."""
+        gone, new = (Counter(words("\n".join(lines))) for lines in self.lines())
+        return gone - new, new - gone
+
+
+class CleanTelling:
+    """What the clean run told, and whom it told each reply."""
+
+    def __init__(self, clean: Replayed) -> None:
+        self.steps = clean.steps
+        self.written = written_by(clean)
+        self.error_output = clean.execution.stderr
+        self.phrases = self._own_phrases()
+        """For each step, the phrases that its reply is known by."""
+        self.listeners: defaultdict[Step, set[Listener]] = defaultdict(set)
+        speakers: defaultdict[Phrase, list[Step]] = defaultdict(list)
+        for step, own in self.phrases.items():
+            for phrase in own:
+                speakers[phrase].append(step)
+        heard: dict[Listener, str] = {step: _first_told(step) for step in self.steps}
+        for listener, text in (heard | self.written).items():
+            for step in {step for phrase in phrases(text) for step in speakers.get(phrase, ())}:
+                self.listeners[step].add(listener)
+        last = {step.agent: step for step in self.steps if step.reply}
+        self.answers = [step for step in last.values() if step in self.listeners]
+        """Each agent's last reply, if the clean run passed it on."""
+
+    def _own_phrases(self) -> dict[Step, set[Phrase]]:
+        """Those that no other reply has, and that no request had before it."""
+        said = {text: phrases(steady(text)) for text in {step.said for step in self.steps}}
+        replies = Counter(phrase for each in said.values() for phrase in each)
+        own, asked = {}, set()
+        for step in self.steps:
+            asked |= phrases(_first_told(step))
+            own[step] = {phrase for phrase in said[step.said] if replies[phrase] == 1 and phrase not in asked}
+        return own
+
+
+class Telling:
+    """What one run told."""
+
+    def __init__(self, run: Replayed, clean: CleanTelling) -> None:
+        self._run = run
+        self._clean = clean
+        self._asked = {step for sent in run.sent if (step := run.step(sent))}
+        self._unchanged: set[Listener] = {run.steps[s.place] for s in run.sent if s.place is not None and not s.changed}
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        run, clean = self._run, self._clean
+        changes = {}
+        for sent in run.sent:
+            if sent.changed:
+                step, question = run.step(sent), run.question(sent)
+                before = step.question.key[-1] if step else ""
+                change = Change(step or "a new request", before, question.key[-1], question)
+                changes[change[:3]] = change
+        written = written_by(run)
+        for name in clean.written | written:
+            change = Change(name, clean.written.get(name, ""), written.get(name, ""))
+            changes[change[:3]] = change
+        self._unchanged |= {change.listener for change in changes.values() if change.clean == change.text}
+        return [change for change in changes.values() if change.clean != change.text]
+
+    @property
+    def untold(self) -> list[Step]:
+        """The calls that were never made."""
+        return [step for step in self._run.steps if step not in self._asked]
+
+    @cached_property
+    def new_words(self) -> set[str]:
+        return {word for change in self.changes for word in change.words()[1]}
+
+    def is_same_as(self, other: "Telling") -> bool:
+        ours, theirs = ({change[:3] for change in each.changes} for each in (self, other))
+        return (ours, self._asked, self._run.execution.exit) == (theirs, other._asked, other._run.execution.exit)
+
+    def passes_on(self, step: Step) -> bool:
+        """Whether any of a step's reply reached anyone."""
+        changes = self.changes
+        if not self._unchanged.isdisjoint(self._clean.listeners.get(step, ())):
+            return True
+        return any(not self._clean.phrases[step].isdisjoint(phrases(change.text)) for change in changes)
+
+
+def written_by(run: Replayed) -> dict[Listener, str]:
+    execution = run.execution
+    written: dict[Listener, str] = {OUTPUT: steady(execution.stdout)}
+    if execution.exit:
+        written[ERRORS] = steady(execution.stderr)
+    for path, data in execution.files.items():
+        name = f"the file {steady(path)}"
+        written[name] = written.get(name, "") + steady(data.decode(errors="ignore"))
+    return written
+
+
+def phrases(text: str) -> set[Phrase]:
+    """Each run of three words. They show where a reply went, also if the program took it apart."""
+    return set(_runs(words(text)))
+
+
+def _runs(text: Iterable[str]) -> Iterator[Phrase]:
+    text = list(text)
+    return zip(*(text[start:] for start in range(_PHRASE_WORDS)), strict=False)
+
+
+def _first_told(step: Step) -> str:
+    """An agent's later requests repeat its history, which it has been told already."""
+    question = step.question
+    is_later_turn = question.tool == MODEL and step.number > 1
+    return steady(question.news) if is_later_turn else question.key[-1]
