@@ -30,6 +30,17 @@ _MAX_INT_BITS = 2000
 """Python may refuse to read a longer number in decimal."""
 _MAX_REPR_CHARS = 1000
 
+
+@dataclasses.dataclass(frozen=True)
+class Lost:
+    """Stands where a store could not keep a value, so that no description is taken for the value itself."""
+
+    types: str
+
+    def __str__(self) -> str:
+        return f"a {self.types}"
+
+
 # Each tag's type, and the ways to plain values and back. A subclass stands above its parent.
 _TAGS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "int": (int, hex, lambda text: int(text, 16)),

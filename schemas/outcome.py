@@ -19,6 +19,8 @@ class Claim(BaseModel):
     key: str
     kind: ClaimKind
     text: str
+    task: str = ""
+    """The task that made it. Several tasks may each have a claim under one key."""
 
 
 class Observation(BaseModel):

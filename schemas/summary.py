@@ -15,6 +15,8 @@ class Discarded(BaseModel):
     key: str
     text: str
     reason: str
+    task: str = ""
+    """The task that had made the claim."""
 
 
 class Pending(BaseModel):

@@ -27,8 +27,7 @@ def main(folder: Path) -> None:
     for attempt in (1, 2, 3):
         decision = session.decision()
         print(f"Attempt {attempt}: {decision.action} ({decision.reasons[0].code})")
-        if decision.action == "fresh_summary":
-            session = session.fresh()
+        session = session.follow(decision)
 
         error = None
         try:

@@ -16,7 +16,7 @@ from relevo.agents.calls import FaultInjector, StageFactory
 from relevo.agents.recording import Replay
 from relevo.agents.runtime import ActiveRun, Host, Task, open_run
 from relevo.agents.session import abandon, ask, names, policy_name, resolve_policy, standing_claims
-from relevo.agents.state import Ended, Entry, Flag, Journal, Noted, RunBegan
+from relevo.agents.state import Ended, Entry, Flag, Journal, Noted
 from relevo.agents.tracing import TraceTarget
 from relevo.schemas.decision import REWOUND, Decision, Move, Policy, Reason, Signals
 from relevo.schemas.errors import InputError
@@ -149,7 +149,10 @@ class _Simulation:
             may_use_threads=not self._is_scripted,
         )
         try:
-            with rarer_collections(), open_run(host, self._plan.settings, options.trace, options.store) as active:
+            with (
+                rarer_collections(),
+                open_run(host, self._plan.settings, self._tasks, options.trace, options.store) as active,
+            ):
                 stored_rounds = active.state.round
                 with guarded_by(self._guard):
                     stopped = self._play(active)
@@ -206,22 +209,19 @@ class _Simulation:
             await self._world.after_round(state.round)
 
     def _warnings(self, active: ActiveRun, stored_rounds: int) -> list[str]:
-        journal, name = active.state.journal, self._plan.settings.name
+        journal = active.state.journal
         found = [*self._injector.warnings(journal), *self._world.warnings(is_scripted=self._is_scripted)]
         found += self._loop.warnings
         found += self._replay.warnings if self._replay else ()
         for task, number in self._forced:
             if not 0 < number <= stored_rounds:
                 found.append(f"no decision was made for {task} in round {number}, so none was forced")
-        first = journal.of(RunBegan)[0].name
-        if first != name:
-            found.append(f"the store began with {first!r}; a task of {name!r} with the same id counts as the same task")
         given = {note.fields["message"] for note in journal.of(Noted) if note.event == "warning"}
         return [message for message in found if message not in given]
 
     def _judge(self, active: ActiveRun, run: Run) -> Run:
         state = active.state
-        score(run, state.journal, lambda: standing_claims(state, state.tasks.top_level()).values())
+        score(run, state.journal, lambda: standing_claims(state, state.tasks.top_level()))
         run.violations = self._violations + check_invariants(state.journal, run)
         run.unmet = list(unmet(self._plan.settings.expect, run, state.journal))
         return run

@@ -1,11 +1,13 @@
 """The one pipeline that every tool call and model request goes through."""
 
+from relevo.agents.calls.captures import Capture, capture, digests, first_difference
 from relevo.agents.calls.disk import Disk
 from relevo.agents.calls.faults import FaultInjector, glob, strike
 from relevo.agents.calls.fingerprint import bound_arguments, short_hash
-from relevo.agents.calls.idempotency import Idempotency, SharedEffects
+from relevo.agents.calls.idempotency import Idempotency
 from relevo.agents.calls.invocation import Invocation, Stage, StageFactory, enclosing_call
 from relevo.agents.calls.pipeline import Pipeline
+from relevo.agents.calls.repeats import SharedEffects
 from relevo.agents.calls.scope import AttemptScope, EventLoop
 from relevo.agents.calls.sources import OnVersion, SourceWatcher
 from relevo.agents.calls.tokens import Budget
@@ -13,6 +15,7 @@ from relevo.agents.calls.tokens import Budget
 __all__ = [
     "AttemptScope",
     "Budget",
+    "Capture",
     "Disk",
     "EventLoop",
     "FaultInjector",
@@ -25,7 +28,10 @@ __all__ = [
     "Stage",
     "StageFactory",
     "bound_arguments",
+    "capture",
+    "digests",
     "enclosing_call",
+    "first_difference",
     "glob",
     "short_hash",
     "strike",

@@ -1,7 +1,7 @@
 """What a call carries besides its identity: a method's object, a closure's variables, an argument's hidden attributes.
 
 These stay out of a key, because an effect may alter them, and a retry would then run it again. But a repeat in which
-they differ may be different work, and earns a warning. So each variable and attribute gets a digest of its own. It
+they differ may be different work, and is in doubt. So each variable and attribute gets a digest of its own. It
 differs unless it is the very object that the effect was run with, or has the same digest, or is one that effects alter.
 """
 
@@ -81,6 +81,7 @@ def _held_by(holder: Any, depth: int) -> Iterator[tuple[str, object]]:
         return
     if isinstance(holder, partial):
         yield "the function", holder.func
+        yield "the arguments", (holder.args, holder.keywords)
     elif inspect.isroutine(holder):
         yield "the function's name", function_name(holder)
         if inspect.isfunction(holder):

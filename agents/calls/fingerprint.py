@@ -25,7 +25,6 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
-_JSON_TYPES = (type(None), bool, int, float, str, list, tuple, dict)
 _SCALARS = (str, int, float, bytes, bytearray)
 _MAX_SEARCHED = 1000
 
@@ -45,8 +44,6 @@ class Fingerprint:
     """
 
     def __init__(self, value: object, *, max_parts: float = math.inf, by_class: bool = False) -> None:
-        self.is_json = True
-        self.sets: list[Set[object]] = []
         self.partly_seen: list[object] = []
         """The functions and objects inside it that may differ in ways that the digest does not show."""
         self._by_class = by_class
@@ -78,8 +75,6 @@ class Fingerprint:
     def _take_apart(self, value: Any) -> _Node:
         kind = type(value)
         name = kind.__qualname__
-        if kind not in _JSON_TYPES:
-            self.is_json = False
         if isinstance(value, Enum):
             return _Node(f"{name}.{value.name or value.value}")
         if value is None or issubclass(kind, _SCALARS):
@@ -94,7 +89,6 @@ class Fingerprint:
             label = "dict" if kind.__module__ in ("builtins", "collections") else name
             return _Node(label, list(value.items()), is_ordered=False)
         if isinstance(value, Set):
-            self.sets.append(value)
             return _Node(name, list(value), is_ordered=False)
         if isinstance(value, list | tuple | deque):
             return _Node(name, list(value))

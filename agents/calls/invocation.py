@@ -1,11 +1,12 @@
 """A call on its way through the pipeline, and the stages that may act on it."""
 
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from relevo.agents.calls.fingerprint import bound_arguments
 from relevo.agents.session import Failure
 from relevo.agents.state import Call, Entry, Started, State
 from relevo.schemas.fault import Fault
@@ -46,8 +47,10 @@ class Invocation:
     """The user's own function, if `fn` only wraps it."""
     covers: object = None
     """The terms of a decorated function that this call will run, which then makes no call of its own."""
-    released_args: tuple[Any, ...] | None = None
-    """What release 0.1 would have made an effect's key from, if not `args`."""
+    offered: Container[str] | None = None
+    """For a tool that an adapted model has chosen, the names of all that it can choose from."""
+    is_named_in_reply: bool = False
+    """The last reply of a model in a hand-written loop asks for this tool."""
 
     outer: "Invocation | None" = None
     """The call whose tool made this one."""
@@ -57,15 +60,18 @@ class Invocation:
     """A deadline, or someone above it, cut it short."""
     effect_key: str | None = None
     identity: str | None = None
-    """This and the next two go into its records, which explain them."""
+    """This and the next three are as in `Call`."""
+    doubt: str | None = None
+    resembles: str | None = None
     captured: dict[str, list[str]] | None = None
-    altered: list[str] | None = None
+    beside_arguments: Sequence[object] = ()
+    """The functions and objects that an effect with no key runs with, and that its identity does not cover."""
     is_repeat: bool = False
     """It asks for an effect that has run, or may have."""
     is_answered: bool = False
     """A stage has supplied the result, so the tool does not run."""
     is_held_back: bool = False
-    """It is an effect that may not run yet, as its start is not on disk."""
+    """It is an effect that may not run: its start is not on disk yet, or a premise has fallen."""
     result: Any = None
     error: BaseException | None = None
     may_have_run: bool = False
@@ -84,6 +90,15 @@ class Invocation:
     @property
     def is_inside_an_effect(self) -> bool:
         return any(outer.effect for outer in self.outers())
+
+    @property
+    def is_from_a_model(self) -> bool:
+        return any(each.offered is not None or each.is_named_in_reply for each in (self, *self.outers()))
+
+    @property
+    def identified_by(self) -> list[object]:
+        """What an effect's identity is a digest of."""
+        return [self.source, bound_arguments(self.origin or self.fn), self.args]
 
     def outers(self) -> Iterator["Invocation"]:
         outer = self.outer

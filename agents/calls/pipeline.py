@@ -26,6 +26,7 @@ from relevo.agents.calls.scope import AttemptScope
 from relevo.agents.calls.sources import SourceWatcher
 from relevo.agents.calls.tokens import Meter, note_usage, usage_of
 from relevo.agents.errors import ToolError, classify, is_cancellation, is_pause, leaves
+from relevo.agents.session import as_text
 from relevo.agents.state import MODEL, NEVER_RAN, Call, Started, State
 from relevo.agents.user_code import describe
 from relevo.schemas.duration import format_duration
@@ -61,6 +62,7 @@ class Pipeline:
         self._driven: dict[Invocation, None] = {}
         """The calls that have had their `begin` and await their `end`."""
         self._meter: Meter | None = None
+        self._last_reply: object = None
         self._count = 0
 
     @property
@@ -209,6 +211,8 @@ class Pipeline:
         return self._effect_stages if call.effect else self._stages
 
     async def _admit(self, call: Invocation) -> None:
+        if call.effect and call.offered is None and self._last_reply is not None:
+            call.is_named_in_reply = f'"{call.tool}"' in as_text(self._last_reply)
         try:
             for stage in self._stages_of(call):
                 await stage.admit(call)
@@ -250,6 +254,8 @@ class Pipeline:
             call.identity,
             call.captured,
             call.outer.record if call.outer else None,
+            call.doubt,
+            call.resembles,
         )
         self._state.write(call.record)
 
@@ -280,6 +286,8 @@ class Pipeline:
             if call.record not in self._in_flight:
                 return  # The run was abandoned around it.
             write_returned(self._state, call, error)
+            if call.tool == MODEL:
+                self._last_reply = call.result
             if call.tool == MODEL and call.result is not None and not call.is_repeat:
                 note_usage(self._state, call.record, shown_result(call))
             if call.is_metered and (error is None or call.result is not None):

@@ -1,5 +1,6 @@
 """What the journal keeps of a call that has ended: its error, an effect's result, and excerpts for a summary."""
 
+from relevo.agents.calls.captures import capture, digests
 from relevo.agents.calls.invocation import Invocation
 from relevo.agents.session import MAX_ARGUMENT_CHARS, MAX_RESULT_CHARS, excerpt
 from relevo.agents.state import MODEL, NEVER_RAN, Flag, Returned, State
@@ -8,7 +9,7 @@ from relevo.schemas.outcome import ErrorKind
 
 
 def write_returned(state: State, call: Invocation, error: ErrorKind | None) -> None:
-    if call.effect and not call.is_repeat:
+    if call.effect and (call.doubt or not call.is_repeat):
         _write_effect(state, call, error)
     elif call.arguments is None:
         state.write(Returned(call.record, error))
@@ -20,11 +21,11 @@ def _write_effect(state: State, call: Invocation, error: ErrorKind | None) -> No
     """Keeps an effect's result. If it has edited its source, what others saw of that is stale."""
     record, changed = call.record, call.changed
     was_refused = error in NEVER_RAN and not call.may_have_run
-    if record.source is None or was_refused or call.is_held_back:
+    if record.source is None or was_refused or call.is_held_back or call.doubt:
         changed = {}
     elif changed is None:
         changed = {record.source: None}
-    returned = Returned(record, error, never_ran=call.is_held_back, altered=call.altered)
+    returned = Returned(record, error, never_ran=call.is_held_back, altered=_altered(call))
     returned.version = None if was_refused else call.version_after
     returned.may_have_run = call.may_have_run
     if error is None:
@@ -36,6 +37,13 @@ def _write_effect(state: State, call: Invocation, error: ErrorKind | None) -> No
             why = f"by {record.tool} in {record.task}"
             state.write(Flag("file_changed", source, why, exempt_task=record.task, edit=record, version=version))
         state.write(_with_excerpts(returned, call))
+
+
+def _altered(call: Invocation) -> list[str] | None:
+    if not call.captured:
+        return None
+    now = digests(capture(call.beside_arguments))
+    return [name for name, then in call.captured.items() if now.get(name) != then] or None
 
 
 def shown_result(call: Invocation) -> object:

@@ -5,7 +5,7 @@ is flagged. After an effect, a version that differs is the effect's own doing. A
 folder that holds it, so every source that overlaps the edited one is looked at too.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import anyio
 import anyio.to_thread
@@ -13,7 +13,7 @@ import anyio.to_thread
 from relevo.agents.calls.invocation import Invocation
 from relevo.agents.errors import Halted
 from relevo.agents.session import FileVersions, Versions, check_version, version_of
-from relevo.agents.state import Noted, State
+from relevo.agents.state import Call, State
 from relevo.schemas.errors import InputError
 
 OnVersion = Callable[[str, str | None], None]
@@ -36,12 +36,15 @@ class SourceWatcher:
         self._edits: dict[Invocation, dict[str, str | None]] = {}
         """For each effect under way, the sources that it may change, with the versions that they had."""
 
-    async def look_at_all(self) -> None:
+    async def look_at_all(self) -> list[Call]:
+        """Flags what has changed. Returns the edits of complete tasks that have been undone."""
+        undone: list[Call] = []
         for name, source in list(self._state.ledger.versioned.items()):
             if source.observations:
                 version = await self._look(name)
                 if not source.observations:
-                    self._warn_of_undone_edits(name, version)
+                    undone += self._undone_edits(name, version)
+        return undone
 
     async def before(self, call: Invocation, source: str) -> str | None:
         """The version of a call's source."""
@@ -73,14 +76,11 @@ class SourceWatcher:
     def forget(self, call: Invocation) -> None:
         self._edits.pop(call, None)
 
-    def _warn_of_undone_edits(self, source: str, version: str | None) -> None:
-        """A task with claims will reopen, and find this out when it repeats the edit. One without never will."""
+    def _undone_edits(self, source: str, version: str | None) -> Iterator[Call]:
         effects, tasks = self._state.effects, self._state.tasks.by_path
-        for effect in list(effects.by_key.values()):
-            call, task = effect.call, tasks[effect.call.task]
-            if task.is_complete and not task.claims and effects.edits.fate(effect.edit, source, version) == "undone":
-                message = f"{call.task} edited {source} with {call.tool}, but that has since been undone"
-                self._state.write(Noted("warning", {"task": call.task, "message": message}))
+        for effect in effects.by_key.values():
+            if tasks[effect.call.task].is_complete and effects.edits.fate(effect.edit, source, version) == "undone":
+                yield effect.call
 
     async def _look(self, source: str) -> str | None:
         while True:

@@ -6,13 +6,15 @@ from relevo.agents.runtime.bridge import (
     came_from_a_call,
     claim_for_model,
     end_call,
-    has_effect,
+    finished_calls,
     has_made_calls,
     invoke,
+    is_same_call,
     remembered_since_rewind,
     set_answer,
     warn,
 )
+from relevo.agents.runtime.briefs import with_prompt
 from relevo.agents.runtime.coordinator import MAX_DEPTH, MAX_REOPENINGS
 from relevo.agents.runtime.fault_targets import check_faults, task_paths
 from relevo.agents.runtime.host import Host
@@ -44,9 +46,10 @@ __all__ = [
     "current",
     "end_call",
     "fill",
-    "has_effect",
+    "finished_calls",
     "has_made_calls",
     "invoke",
+    "is_same_call",
     "open_run",
     "remembered_since_rewind",
     "run_on_real_clock",
@@ -55,4 +58,5 @@ __all__ = [
     "terms_of",
     "tool",
     "warn",
+    "with_prompt",
 ]

@@ -105,6 +105,7 @@ class RunningAttempt(Protocol):
     scope: AttemptScope
     pipeline: Pipeline
     answer: str | None
+    known_keys: dict[str, None]
 
     @property
     def abandoned_threads(self) -> dict[tuple[str, str], threading.Event]: ...
@@ -212,7 +213,7 @@ class Context(SessionHandle):
         """Gives up on `key` without working on it, since a premise in `because` is discarded."""
         self._check_writable()
         branch_path = self._task.branch_path
-        premises = list(filter(None, [self._state.ledger.discarded(name, branch_path) for name in names(because)]))
+        premises = list(filter(None, [self._state.ledger.discarded(name, self._task) for name in names(because)]))
         if not premises:
             raise InputError(f"cannot drop {key!r}, as none of its premises is discarded; refute it instead")
         key, text = encodable(key), encodable(text)
@@ -236,7 +237,10 @@ class Context(SessionHandle):
     def _believes(self, claim: ClaimRecord) -> bool:
         """What is in the context is believed, unless the agent has itself retracted it in this attempt."""
         flags = self._state.ledger.retractions.get(claim, ())
-        return not any(flag.by == self.task and flag.id > self._started.id for flag in flags)
+        if any(flag.by == self.task and flag.id > self._started.id for flag in flags):
+            return False
+        self._attempt.known_keys[claim.key] = None
+        return True
 
     def _check_writable(self) -> None:
         if self._scope.is_over:

@@ -24,7 +24,7 @@ from relevo.agents.calls import (
     SourceWatcher,
     enclosing_call,
 )
-from relevo.agents.errors import leaves
+from relevo.agents.errors import Halted, leaves
 from relevo.agents.runtime.admission import Slots
 from relevo.agents.runtime.api import Context, Task, current_context
 from relevo.agents.runtime.branches import settle
@@ -33,6 +33,7 @@ from relevo.agents.runtime.scheduler import earliest_start
 from relevo.agents.session import MAX_ANSWER_CHARS, Failure, Lifecycle, conclude, diagnose, oldest_innermost, shortened
 from relevo.agents.state import Call, Ended, Entry, Started, State, TaskState
 from relevo.schemas.duration import format_duration
+from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import Outcome
 
 
@@ -71,6 +72,7 @@ class Attempt:
         "answer",
         "children",
         "handed_down",
+        "known_keys",
         "parent",
         "pipeline",
         "scope",
@@ -99,6 +101,8 @@ class Attempt:
         self.children: dict[TaskState, bool] = {}
         """The subtasks that it has delegated to, and whether it is waiting for each."""
         self.answer: str | None = None
+        self.known_keys: dict[str, None] = {}
+        """The keys that the agent has asked about and found that it knows, so that it may skip their steps."""
         self._supervisor = supervisor
         self._has_slot = False
         self._delegations = 0
@@ -176,7 +180,7 @@ class Attempt:
         supervisor = self._supervisor
         state, host = supervisor.state, supervisor.host
         self.started = started = supervisor.start(self)
-        self._effects = Idempotency(state, started, supervisor.effects)
+        self._effects = Idempotency(state, started, supervisor.effects, self.known_keys)
         stages = list(filter(None, [make_stage(state, started) for make_stage in host.stages]))
         if supervisor.max_tokens:
             stages.insert(0, Budget(state, supervisor.max_tokens))
@@ -193,7 +197,8 @@ class Attempt:
         current_context.set(ctx)
         work = self.task.body(ctx)
         if not inspect.isawaitable(work):
-            raise TypeError("a task's body must be async; define it with `async def body(ctx)`")
+            self._supervisor.halt(InputError(f"the body of {self.task_state.path} is not async; use `async def`"))
+            raise Halted
         return work
 
     def _branches_to_run(self) -> Sequence[Task]:

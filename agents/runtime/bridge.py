@@ -8,8 +8,8 @@ import anyio
 from relevo.agents.calls import Invocation
 from relevo.agents.errors import is_cancellation
 from relevo.agents.runtime.api import Context
-from relevo.agents.session import MAX_ANSWER_CHARS, shortened
-from relevo.agents.state import Remembered, SessionOpened
+from relevo.agents.session import MAX_ANSWER_CHARS, MAX_ARGUMENT_CHARS, excerpt, shortened
+from relevo.agents.state import Call, Remembered, SessionOpened
 from relevo.schemas.outcome import ClaimKind
 
 
@@ -82,8 +82,15 @@ def remembered_since_rewind(ctx: Context) -> list[Any] | None:
     return None
 
 
-def has_effect(ctx: Context, key: str) -> bool:
-    return key in ctx._state.effects.by_key
+def finished_calls(ctx: Context) -> list[Call]:
+    """The task's tool calls that gave a result, in any attempt."""
+    return ctx._state.observations.by_task.get(ctx.task, [])
+
+
+def is_same_call(ctx: Context, call: Invocation, finished: Call) -> bool:
+    """Whether a call has the tool of a finished one, and its arguments as far as those were kept."""
+    kept = ctx._state.observations.kept.get(finished)
+    return finished.tool == call.tool and (not kept or kept.arguments == excerpt(call.arguments, MAX_ARGUMENT_CHARS))
 
 
 def claim_for_model(ctx: Context, kind: ClaimKind, key: str, text: str, because: list[str] | None) -> None:
@@ -93,9 +100,8 @@ def claim_for_model(ctx: Context, kind: ClaimKind, key: str, text: str, because:
 
 def _may_answer_anew(ctx: Context, key: str, text: str) -> bool:
     """Whether the agent's own session has refuted a key, and `text` is not what was refuted."""
-    state, viewer = ctx._state, ctx._task.branch_path
-    refutations = state.ledger.refutations(key, viewer)
+    state, refutations = ctx._state, ctx._refutations_here(key)
     refuter = state.tasks.by_path.get(refutations[-1].by or "") if refutations else None
     if refuter is None or refuter.spec.session != ctx.session:
         return False
-    return text not in state.ledger.refuted_texts(key, viewer)
+    return all(claim.text != text for claim in state.ledger.refuted_claims(refutations, ctx._task))

@@ -15,10 +15,11 @@ from relevo.agents.calls import EventLoop, SharedEffects, SourceWatcher
 from relevo.agents.runtime.admission import Slots
 from relevo.agents.runtime.api import Task
 from relevo.agents.runtime.attempt import Attempt, run_side_by_side
+from relevo.agents.runtime.briefs import Questions, check_prompt, prompt_of
 from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.launcher import Launcher
 from relevo.agents.runtime.scheduler import Scheduler
-from relevo.agents.session import Lifecycle, hand_up, latest_outcome
+from relevo.agents.session import Lifecycle, hand_down, hand_up, latest_outcome, stale_answers
 from relevo.agents.state import Declared, Noted, Reopened, RoundBegan, RunBegan, Started, State, TaskState, explain
 from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import Outcome
@@ -52,6 +53,7 @@ class Coordinator:
         self._rounds_left = settings.max_rounds
         self._apply_requests = apply_requests
         self._launcher = Launcher(self.lifecycle, host.decide)
+        self._questions = Questions()
         self._attempts: list[Attempt] = []
         self._reopenings: Counter[TaskState] = Counter()
         self._reopenings_read = 0
@@ -85,12 +87,13 @@ class Coordinator:
         state = self.state
         self._apply_requests()
         if self.sources:
-            await self.sources.look_at_all()
+            for call in await self.sources.look_at_all():
+                self._reopen(state.tasks.by_path[call.task], f"its edit of {call.source} was undone")
         for task in state.tasks.gone_stale():
             claim = state.tasks.stale_claims(task)[0]
             self._reopen(task, f"{claim.key} {explain(state.ledger.retractions[claim][0], claim.key)}")
-        if state.ledger.has_flags:
-            self._reopen_stale_answers()
+        for task, flag in stale_answers(state):
+            self._reopen(task, f"its answer {explain(flag, '')}")
         for task in state.tasks.reopening_log[self._reopenings_read :]:
             if task in self._scheduler:
                 self._scheduler.update(task)
@@ -130,17 +133,20 @@ class Coordinator:
                 raise InputError(f"the subtask {child.path} is running already; give each subtask its own id")
         untried = [child for child in children if child not in parent.children or child.reopened]
         due = set(filter(self.state.tasks.needs_attempt, untried))
-        for child in children:
-            if child in parent.children and child not in due:
-                fix = "to ask something new, give the subtask a new id"
-                self._warn(child, f"was delegated to again, so it gave its earlier outcome and did not run; {fix}")
-        handed_down = self.lifecycle.valid_claims(self.state.sessions.by_record[parent.started.session])
+        for child, task in children.items():
+            if child in due:
+                self._questions.note(child, task, parent.started)
+                continue
+            self._questions.check(child, task, parent.started)
+            if child in parent.children and not child.is_complete:
+                self._warn(child, "gets one attempt for each of its parent's, so it gave its earlier outcome")
+        handed_down = hand_down(self.lifecycle, parent.started, children)
         scheduler = Scheduler(list(children), due.__contains__)
         parent.children |= dict.fromkeys(children, True)
         try:
             while scheduler.has_open_tasks:
                 ready = scheduler.take()
-                await run_side_by_side([Attempt(self, children[child], child, parent, handed_down) for child in ready])
+                await run_side_by_side([Attempt(self, children[c], c, parent, handed_down(c)) for c in ready])
                 due.difference_update(ready)
                 for child in ready:
                     scheduler.update(child)
@@ -170,9 +176,12 @@ class Coordinator:
         else:
             session = path
         after = tuple([prefix + name for name in task.after])
-        old = known and (known.spec.session, tuple(known.spec.expects), tuple(known.spec.after))
-        if old != (session, task.expects, after):
-            self.state.write(Declared(path, session, task.expects, after, is_branch))
+        prompt = prompt_of(task)
+        if known:
+            check_prompt(known, prompt)
+        old = known and (known.spec.session, tuple(known.spec.expects), tuple(known.spec.after), known.spec.prompt)
+        if old != (session, task.expects, after, prompt):
+            self.state.write(Declared(path, session, task.expects, after, is_branch, prompt))
         if known and known.winner and task.alternatives:
             self._check_alternatives(known, known.winner, task)
         return self.state.tasks.by_path[path]
@@ -185,23 +194,7 @@ class Coordinator:
             if not known.reopened and known.is_complete:
                 self._reopen(known, f"{winner.path}, which won, is no longer among its alternatives")
         elif new:
-            self._warn(known, f"has settled on {winner.path}, so {new[0]} was not tried; give the task a new id")
-
-    def _reopen_stale_answers(self) -> None:
-        """An answer is the only conclusion of a task that has recorded no claim, so it goes stale like one."""
-        for path in self.state.observations.answers:
-            task = self.state.tasks.by_path[path]
-            if not task.is_complete or task.is_on_lost_branch:
-                continue
-            flag = self.state.observations.change_under_answer(path)
-            if flag and not task.claims:
-                self._reopen(task, f"its answer {explain(flag, '')}")
-                continue
-            if not flag and not task.claims:
-                flag = self.state.observations.change_since_answer(path)
-            if flag and not self.state.tasks.stale_claims(task):
-                fix = "to have it run again, also record the answer with ctx.confirm"
-                self._warn(task, f"gave an answer that may be out of date, as {explain(flag)}; {fix}")
+            raise InputError(f"{known.path} has settled on {winner.path}; to try {new[0]}, give the task a new id")
 
     def _reopen_if_overtaken(self, task: TaskState, earlier: Iterable[TaskState]) -> None:
         """A task that ended as incomplete gets another chance when one before it has run since."""

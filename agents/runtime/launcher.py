@@ -75,7 +75,7 @@ class Launcher:
             signals = Signals(alternatives=len(branches))
         else:
             signals = state.sessions.signals(session, state.now(), len(branches))
-        answer = as_possible(self._ask(task.path, signals), signals)
+        answer = as_possible(self._ask(task.path, signals), signals, session)
         reasons = with_causes(answer.reasons, state, session)
         decision = Decision(task=task.path, action=answer.action, reasons=reasons, branches=list(branches))
         state.write(Decided(decision, signals))

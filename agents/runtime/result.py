@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from relevo.agents.session import summarize_run
+from relevo.agents.session import has_work, stale_answers, summarize_run
 from relevo.agents.state import (
     Decided,
     Ended,
@@ -49,14 +49,12 @@ def build_run(
 
 
 def _status(state: State, tasks: Sequence[TaskState]) -> Status:
-    left_stale = {member for task in state.tasks.gone_stale() for member in task.ancestry()}
+    stale = [*state.tasks.gone_stale(), *(task for task, _ in stale_answers(state))]
+    left_stale = {member for task in stale for member in task.ancestry()}
     if all(task.is_complete and task not in left_stale for task in tasks):
         return "complete"
     members = (member for task in tasks for member in task.subtree(open_branches=True))
-    claims = (claim for member in members for claim in member.claims.values())
-    if any(claim.kind != "hypothesis" and claim not in state.ledger.retractions for claim in claims):
-        return "partial"
-    return "failed"
+    return "partial" if has_work(state, members) else "failed"
 
 
 def _rounds(state: State) -> list[Round]:

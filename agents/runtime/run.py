@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from relevo.agents.calls import FaultInjector, StageFactory
 from relevo.agents.recording import Recorder
 from relevo.agents.runtime.api import Task, check_tasks
+from relevo.agents.runtime.briefs import check_same_work
 from relevo.agents.runtime.coordinator import Coordinator
 from relevo.agents.runtime.fault_targets import check_faults, task_paths
 from relevo.agents.runtime.host import Host, random_jitter, start_real_clock
@@ -21,12 +22,13 @@ from relevo.agents.session import (
     FileVersions,
     Versions,
     abandon,
-    add_constraints,
     ask,
+    distrust_unchecked,
     file_version,
     names,
     policy_name,
     resolve_policy,
+    set_constraints,
 )
 from relevo.agents.state import Noted, Priced, RunBegan, State
 from relevo.agents.tracing import TraceTarget, tracing
@@ -113,7 +115,7 @@ async def run_on_real_clock(
         jitter=random_jitter,
     )
     unnamed = settings.model_copy(update={"name": ""})  # In a real store, a name marks the records of a `Session`.
-    with open_run(host, unnamed, trace, store) as active:
+    with open_run(host, unnamed, tasks, trace, store) as active:
         coordinator = active.coordinator
         with recorder.writing(active.state, [task.id for task in tasks]) if recorder else nullcontext():
             coordinator.begin(tasks)
@@ -153,7 +155,11 @@ class ActiveRun:
 
 @contextmanager
 def open_run(
-    host: Host, settings: Settings, trace: TraceTarget | None, store: str | os.PathLike[str] | None
+    host: Host,
+    settings: Settings,
+    tasks: Sequence[Task],
+    trace: TraceTarget | None,
+    store: str | os.PathLike[str] | None,
 ) -> Iterator[ActiveRun]:
     """Begins a run, or brings a stored one back. After the block nothing more is written to it."""
     with ExitStack() as stack:
@@ -172,15 +178,18 @@ def open_run(
             writer.attach(state, coordinator.halt)
             if files:
                 check_working_folder(state, writer.stored, files)
+        check_same_work(state, settings, tasks)
         trace_warnings = stack.enter_context(tracing(state, trace))
         state.write(RunBegan(settings.name, settings.goal, encodable(host.policy_name), host.seed))
         if writer:
             state.write(Priced(settings.model))
             abandon(state, "crash", "its process died")
             writer.apply_requests()
-        about_constraints = add_constraints(state, settings.constraints)
+            if files:
+                distrust_unchecked(state)
+        set_constraints(state, settings.constraints)
         # These describe how this process was started, so a store does not keep them for the next.
-        warnings = [[about_constraints] if about_constraints else [], files.warnings if files else [], trace_warnings]
+        warnings = [files.warnings if files else [], trace_warnings]
         yield ActiveRun(state, coordinator, writer, warnings)
 
 

@@ -22,14 +22,15 @@ from relevo.agents.session import (
     FileVersions,
     Lifecycle,
     StandaloneSession,
-    add_constraints,
     check_all_versions,
+    distrust_unchecked,
     is_file_version,
     names,
+    set_constraints,
     source_name,
 )
 from relevo.agents.state import Declared, RunBegan, SessionState, State
-from relevo.schemas.decision import Decision, Limits, Policy
+from relevo.schemas.decision import Decision, Limits, Move, Policy
 from relevo.schemas.errors import InputError
 from relevo.schemas.settings import check_task_id
 from relevo.schemas.text import encodable
@@ -56,7 +57,8 @@ class Session(StandaloneSession):
         _check_name(name, allow_fork=True)
         began, rules = RunBegan(name, encodable(goal), "default", None), names(constraints)
         self._lease = _Lease(store)
-        self._is_fork = self._is_closed = self._should_rewind = False
+        self._is_fork = self._is_closed = False
+        self._last_move: Move = "resume"
         try:
             lifecycle = self._lease.shared.lifecycle
             if "/" in name and name not in lifecycle.state.sessions.by_name:
@@ -65,9 +67,7 @@ class Session(StandaloneSession):
                 super().__init__(lifecycle, name)
                 lifecycle.state.write(began)
                 self._update()
-                about_constraints = add_constraints(lifecycle.state, rules)
-            if about_constraints:
-                warnings.warn(about_constraints, stacklevel=2)
+                set_constraints(lifecycle.state, rules)
         except BaseException:
             self._lease.release()
             raise
@@ -75,19 +75,25 @@ class Session(StandaloneSession):
     def observe(self, source: str | os.PathLike[str], version: object = None) -> None:
         """Records that the agent has read a source. A `file:` is hashed now, and any other source takes a `version`."""
         source = source_name(source)
-        if source.startswith("file:"):
-            if version is not None:
-                raise InputError(f"{source} is hashed from disk; leave out `version`, or choose another prefix")
+        if source.startswith("file:") and version is not None:
+            raise InputError(f"{source} is hashed from disk; leave out `version`, or choose another prefix")
+        if version is None:
             self._lease.shared.files.locate(source)
             version = self._lease.shared.files(source)
-        elif version is None and os.path.isfile(source):
-            raise InputError(f"{source!r} would never be checked for changes; write 'file:{source}'")
         super().observe(source, version)
 
     def decision(self, alternatives: int = 0, policy: str | Policy = "default") -> Decision:
         decision = super().decision(alternatives, policy)
-        self._should_rewind = decision.move == "rewind"
+        self._last_move = decision.move
         return decision
+
+    def follow(self, decision: Decision) -> Self:
+        """The session to go on in: this one, or one in its place. For alternatives, `fork` that once for each."""
+        if not isinstance(decision, Decision):
+            raise InputError(f"cannot follow {decision!r:.60}; give what `decision()` returned")
+        if decision.move == "fresh_summary":
+            return self.fresh()
+        return self.rewind() if decision.move == "rewind" else self
 
     def rewind(self) -> Self:
         """A session in the place of this one, from its last valid point. With no such point, it is as `fresh`."""
@@ -98,9 +104,9 @@ class Session(StandaloneSession):
         return self._replaced(self._lifecycle.refresh)
 
     def fork(self, name: str) -> Self:
-        """A session that starts with all that this one holds. From then on, neither sees the other's claims.
+        """A session that starts with what this one holds. From then on, neither sees the other's claims.
 
-        If the last `decision` was to rewind, the fork starts from the last valid point.
+        It carries out the last `decision`, and never takes over what is retracted: it starts from a fresh summary then.
         """
         self._check_writable()
         _check_name(name, allow_fork=False)
@@ -113,10 +119,12 @@ class Session(StandaloneSession):
                 path = f"{self.name}/{name}-{number}"
             state.write(Declared(path, path, branch=True))
             fork._session = self._lifecycle.fork(self._session, path)
-            if self._should_rewind:
+            if self._last_move == "rewind":
                 fork._session = self._lifecycle.rewind(fork._session)
+            elif self._last_move == "fresh_summary" or fork._session.record in state.ledger.retractions:
+                fork._session = self._lifecycle.refresh(fork._session)
         fork._task = state.tasks.by_path[path]
-        fork._is_fork, fork._should_rewind = True, False
+        fork._is_fork, fork._last_move = True, "resume"
         return fork
 
     def close(self) -> None:
@@ -138,7 +146,7 @@ class Session(StandaloneSession):
         self._check_writable()
         self._update()
         new = copy(self)
-        new._should_rewind = False
+        new._last_move = "resume"
         with self._state.transaction:
             new._session = successor(self._session)
         return new
@@ -180,6 +188,7 @@ class _SharedState:
             if self._writer:
                 self._writer.attach(state, halt=None)
                 check_working_folder(state, self._writer.stored, self.files)
+                distrust_unchecked(state)
             self._stack = stack.pop_all()
         self.lifecycle = Lifecycle(state)
 

@@ -19,6 +19,7 @@ import anyio.to_thread
 from relevo.agents.calls import Invocation, enclosing_call
 from relevo.agents.runtime.api import current, is_async
 from relevo.agents.runtime.bridge import invoke
+from relevo.agents.runtime.injected import without_injected
 from relevo.agents.runtime.naming import Naming, check_naming, fill
 from relevo.agents.state import MODEL
 from relevo.agents.user_code import signature_of
@@ -28,9 +29,6 @@ from relevo.schemas.text import encodable
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-_INJECTED = ("Context", "RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime", "Runtime", "RunnableConfig")
-_INJECTORS = ("relevo", "pydantic_ai", "agents", "langgraph", "langchain", "langchain_core", "mcp", "fastmcp")
 
 reply_check: ContextVar[Callable[[Any], None] | None] = ContextVar("relevo_reply_check", default=None)
 """An adapter's way to raise for a model's reply that is no success, for requests that the user has marked."""
@@ -121,7 +119,7 @@ def _wrap(fn: Any, signature: inspect.Signature, terms: Terms) -> Any:
         call.effect, call.timeout_s = terms.effect_for(arguments), terms.timeout_s
         is_method = first in ("self", "cls") or (args and getattr(type(args[0]), wrapper.__name__, None) is wrapper)
         call.origin = MethodType(fn, arguments.pop(first)) if is_method else fn
-        call.arguments = {name: value for name, value in arguments.items() if not _is_injected(signature, name, value)}
+        call.arguments = without_injected(fn, signature, arguments)
         call.args = (call.arguments,)
         if terms.name == MODEL:
             call.is_metered, call.check = True, reply_check.get()
@@ -164,12 +162,3 @@ def _named(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str
     for name, value in bound.arguments.items():
         named |= value if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}
     return named
-
-
-def _is_injected(signature: inspect.Signature, name: str, value: object) -> bool:
-    """Whether a framework supplies an argument. Such a one is new in each attempt, and may hold secrets."""
-    kind = type(value)
-    if kind.__name__ in _INJECTED and kind.__module__.partition(".")[0] in _INJECTORS:
-        return True
-    annotation = str(signature.parameters[name].annotation) if name in signature.parameters else ""
-    return "Injected" in annotation or "RunnableConfig" in annotation

@@ -10,10 +10,10 @@ from relevo.agents.session.decisions import (
     with_causes,
 )
 from relevo.agents.session.failure import Failure, diagnose, oldest_innermost
-from relevo.agents.session.files import FileVersions, file_version, is_file_version
+from relevo.agents.session.files import FileVersions, file_version, is_file_version, path_in
 from relevo.agents.session.handle import SessionHandle, names
-from relevo.agents.session.handover import Handover, hand_up
-from relevo.agents.session.lifecycle import Lifecycle, add_constraints
+from relevo.agents.session.handover import Handover, hand_down, hand_up
+from relevo.agents.session.lifecycle import Lifecycle, set_constraints
 from relevo.agents.session.observations import (
     MAX_ANSWER_CHARS,
     MAX_ARGUMENT_CHARS,
@@ -22,11 +22,12 @@ from relevo.agents.session.observations import (
     excerpt,
     shortened,
 )
-from relevo.agents.session.outcomes import abandon, conclude, latest_outcome
+from relevo.agents.session.outcomes import abandon, conclude, has_work, latest_outcome, stale_answers
 from relevo.agents.session.sources import (
     Versions,
     check_all_versions,
     check_version,
+    distrust_unchecked,
     source_name,
     version_of,
 )
@@ -46,7 +47,6 @@ __all__ = [
     "StandaloneSession",
     "Versions",
     "abandon",
-    "add_constraints",
     "as_possible",
     "as_text",
     "ask",
@@ -56,19 +56,25 @@ __all__ = [
     "decide",
     "decide_on",
     "diagnose",
+    "distrust_unchecked",
     "excerpt",
     "file_version",
+    "hand_down",
     "hand_up",
+    "has_work",
     "is_file_version",
     "is_summary_line",
     "latest_outcome",
     "names",
     "oldest_innermost",
+    "path_in",
     "policy_name",
     "public",
     "resolve_policy",
+    "set_constraints",
     "shortened",
     "source_name",
+    "stale_answers",
     "standing_claims",
     "summarize_run",
     "summarize_session",

@@ -52,8 +52,11 @@ def policy_name(policy: str | Policy) -> str:
     return policy if isinstance(policy, str) else getattr(policy, "__name__", type(policy).__name__)
 
 
-def as_possible(answer: Decision, signals: Signals) -> Decision:
-    """A policy may ask for a rewind that the session has no need of, or no point for."""
+def as_possible(answer: Decision, signals: Signals, session: SessionState | None) -> Decision:
+    """A policy may ask for a history that is lost, or for a rewind that the session has no need of, or no point for."""
+    if answer.action != "fresh_summary" and session and session.has_lost_history:
+        why = Reason(code="history_lost", detail="the store could not keep all of its history")
+        return Decision(action="fresh_summary", reasons=[why])
     if answer.move != "rewind" or signals.rewind_tokens is not None:
         return answer
     reasons = [reason for reason in answer.reasons if reason.code != REWOUND]
@@ -78,7 +81,7 @@ def decide_on(state: State, session: SessionState, policy: Policy, alternatives:
     """How a session should go on now, for someone who asks from outside a round."""
     with explained(Signals):
         signals = state.sessions.signals(session, state.now(), alternatives)
-    answer = as_possible(ask(policy, signals), signals)
+    answer = as_possible(ask(policy, signals), signals, session)
     return Decision(task=session.name, action=answer.action, reasons=with_causes(answer.reasons, state, session))
 
 

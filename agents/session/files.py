@@ -6,16 +6,24 @@ So, as in git's index, a hash is cached only if the file had already been still 
 """
 
 import hashlib
+import math
 import os
 import re
 import stat
 import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from pathlib import Path
 
+from relevo.schemas.errors import InputError
 from relevo.schemas.text import encodable
 
-MAX_FILES_IN_FOLDER = 50_000
+UNCHECKED = ("missing", "special", "unreadable")
+"""The versions that say nothing of a file's content."""
+
+_PREFIX = re.compile(r"[A-Za-z][\w+.-]+:")
+_MAX_HASHED_FILES = 50_000
+_MAX_FILES = 1_000_000
 _MAX_HASHED_IN_FOLDER_BYTES = 16 * 2**20
 _QUICK_BYTES = 128 * 2**10
 _STILL_NS = 2 * 10**9
@@ -31,7 +39,14 @@ def file_version(source: str) -> str | None:
 
 def is_file_version(version: str | None) -> bool:
     """Whether `file_version` could have given this, and not only a user's own `versions`."""
-    return re.fullmatch("[0-9a-f]{64}|special|missing|unreadable", version or "") is not None
+    return version in UNCHECKED or re.fullmatch("[0-9a-f]{64}", version or "") is not None
+
+
+def path_in(source: str) -> str | None:
+    """The path that a source names: after `file:`, or with no prefix at all. None for any other prefix."""
+    if source.startswith("file:") or not _PREFIX.match(source):
+        return os.path.expanduser(source.removeprefix("file:"))
+    return None
 
 
 class FileVersions:
@@ -51,14 +66,15 @@ class FileVersions:
 
     def path(self, source: str) -> str | None:
         """Where a source was last read, or else where it was when the run began. A later `chdir` does not move it."""
-        if not source.startswith("file:"):
-            return None
-        return self._paths.get(source) or os.path.join(self._folder, source.removeprefix("file:"))
+        if source in self._paths:
+            return self._paths[source]
+        path = path_in(source)
+        return None if path is None else os.path.join(self._folder, path)
 
     def locate(self, source: str) -> None:
         """Notes that a source is being read now, from the present working folder."""
-        if source.startswith("file:"):
-            path = source.removeprefix("file:")
+        path = path_in(source)
+        if path is not None:
             self._paths[source] = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
     def is_quick(self, source: str) -> bool:
@@ -78,18 +94,20 @@ class FileVersions:
         short, long = sorted((os.path.join(os.path.normpath(path), "") for path in filter(None, paths)), key=len)
         return long.startswith(short)
 
-    def _version(self, path: str, *, is_in_folder: bool = False) -> str:
+    def _version(self, path: str, *, is_in_folder: bool = False, max_bytes: float = math.inf) -> str:
         try:
             status = os.stat(path)
             if stat.S_ISDIR(status.st_mode):
                 return "folder" if is_in_folder else self._hash_folder(os.path.realpath(path))
             if not stat.S_ISREG(status.st_mode):
                 return "special"  # Reading a pipe or a device could block for ever.
-            if is_in_folder and status.st_size > _MAX_HASHED_IN_FOLDER_BYTES:
+            if status.st_size > max_bytes:
                 return f"{status.st_size} {status.st_mtime_ns}"
             return self._cached(path, status) or self._hash_file(path, status)
         except (FileNotFoundError, NotADirectoryError):
             return "missing"
+        except InputError:
+            raise
         except (OSError, ValueError):
             return "unreadable"
 
@@ -107,26 +125,36 @@ class FileVersions:
         return digest
 
     def _hash_folder(self, folder: str) -> str:
-        digest, paths = hashlib.sha256(), self._walk(folder)
-        for path in islice(paths, MAX_FILES_IN_FOLDER):
-            digest.update(os.fsencode(f"{path[len(folder) :]}\0{self._version(path, is_in_folder=True)}\0"))
-        if next(paths, None):
-            problem = f"has more than {MAX_FILES_IN_FOLDER:,} files, so changes to the deepest are missed"
-            self.warnings[f"the folder {encodable(folder)} {problem}; name smaller folders as sources"] = None
+        """A large file counts by its size and time, and so does each file deep in a large folder."""
+        paths = list(islice(self._walk(folder), _MAX_FILES + 1))
+        if len(paths) > _MAX_FILES:
+            raise InputError(f"{encodable(folder)} has over {_MAX_FILES:,} files; name smaller folders as sources")
+        digest = hashlib.sha256()
+        for place, path in enumerate(paths):
+            max_bytes = _MAX_HASHED_IN_FOLDER_BYTES if place < _MAX_HASHED_FILES else 0
+            version = self._version(path, is_in_folder=True, max_bytes=max_bytes)
+            digest.update(os.fsencode(f"{path[len(folder) :]}\0{version}\0"))
         return digest.hexdigest()
 
     def _walk(self, root: str) -> Iterator[str]:
-        """Every path in a folder, the shallowest first. A link to a folder is not followed."""
-        folders = [root]
+        """Every path in a folder, the shallowest first. A link to a folder elsewhere is followed once."""
+        folders, entered = [root], [root]
         for folder in folders:
             try:
                 entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
             except OSError:
                 continue
+            real_folder = os.path.realpath(folder)
             for entry in entries:
-                if entry.name not in _LEFT_OUT and entry.path not in self._own_files:
-                    yield entry.path
-                    if entry.is_dir(follow_symlinks=False):
+                if entry.name in _LEFT_OUT or os.path.join(real_folder, entry.name) in self._own_files:
+                    continue
+                yield entry.path
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                elif entry.is_symlink() and os.path.isdir(entry.path):
+                    target = Path(entry.path).resolve()
+                    if not any(map(target.is_relative_to, entered)):
+                        entered.append(str(target))
                         folders.append(entry.path)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from relevo.agents.session.lifecycle import Lifecycle
@@ -38,6 +38,8 @@ class SessionHandle(ABC):
     @property
     def history(self) -> list[Any]:
         """What `remember` has added to this session: kept by a resume, copied by a fork, dropped by a fresh summary."""
+        if self._session.has_lost_history:
+            raise InputError(f"the store could not keep all the history of {self._session.name}; go on with fresh()")
         return self._session.history[:]
 
     @property
@@ -65,7 +67,7 @@ class SessionHandle(ABC):
         self._claim(key, "decision", text, because, replaces)
 
     def refute(self, key: str, why: str = "") -> None:
-        """Discards a claim as false, with all that rests on it."""
+        """Discards a claim as false, with all that rests on it. Unrelated claims under the same key stand."""
         self._flag("hypothesis_refuted", key, why)
 
     def revert(self, key: str, why: str = "") -> None:
@@ -94,7 +96,7 @@ class SessionHandle(ABC):
         claim = self._state.sessions.find(self._session, key)
         if claim and claim not in ledger.retractions:
             return None
-        if ledger.discarded(key, self._task.branch_path):
+        if ledger.discarded(key, self._task):
             return "discarded"
         return "stale" if claim else None
 
@@ -125,9 +127,9 @@ class SessionHandle(ABC):
         self._check_writable()
         task, session, ledger = self._task, self._session, self._state.ledger
         key, text = encodable(key), encodable(text)
-        if ledger.has_flags and not replaces and ledger.refutations(key, task.branch_path):
-            refuted = ledger.refuted_texts(key, task.branch_path)
-            replaces = ledger.replacement(key, task.branch_path) is not None
+        if ledger.has_flags and not replaces and (refutations := self._refutations_here(key)):
+            refuted = {claim.text for claim in ledger.refuted_claims(refutations, task)}
+            replaces = ledger.is_replaced(refutations, task)
             if replaces and text in refuted:
                 self._warn(f"claimed {key} as it was refuted; the answer that replaced it still stands")
                 return
@@ -142,8 +144,29 @@ class SessionHandle(ABC):
         self._check_writable()
         flag = Flag(kind, encodable(target), encodable(why), by=self._task.path)
         if kind != "file_changed":
-            flag.branch_path = self._state.ledger.scope_of_refutation(flag.target, self._task.branch_path)
+            self._aim(flag)
         self._state.write(flag)
+
+    def _aim(self, refutation: Flag) -> None:
+        """Confines a refutation to the claims that the agent means. One that holds none means all under that key.
+
+        An agent that has made a claim means its own, and any other in its context that says the same.
+        """
+        key, session = refutation.target, self._session
+        seen = self._state.ledger.claims_seen_by(key, self._task)
+        own = [claim for claim in seen if claim.session and claim.session.name == session.name]
+        held = self._state.sessions.find_all(session, key) if seen else []
+        meant = [*own, *(claim for claim in held if not own or claim.text == own[0].text)]
+        if meant:
+            refutation.sessions = sorted({session.name, *(claim.session.name for claim in meant if claim.session)})
+        # A premise that branches share is refuted for them all.
+        branches = [claim.branch_path for claim in meant or seen]
+        refutation.branch_path = min(branches, key=len, default=self._task.branch_path)
+
+    def _refutations_here(self, key: str) -> list[Flag]:
+        """Those that would reach a claim made in this session."""
+        flags = self._state.ledger.refutations(key, self._task)
+        return [flag for flag in flags if flag.sessions is None or self._session.name in flag.sessions]
 
     def _premises(self, because: Iterable[str]) -> list[Entry]:
         """The entries that `because` names."""
@@ -151,24 +174,26 @@ class SessionHandle(ABC):
             because = [because]
         premises: list[Entry] = []
         for name in because:
-            premises.append(self._session.observations.get(name) or self._premise(source_name(name)))
+            seen = self._session.observations.get(name)
+            premises += [seen] if seen else self._named(source_name(name))
         return premises
 
-    def _premise(self, name: str) -> Entry:
+    def _named(self, name: str) -> Sequence[Entry]:
         session, ledger = self._session, self._state.ledger
-        in_context = session.observations.get(name) or self._state.sessions.find(session, name)
-        if in_context:
-            return in_context
+        if name in session.observations:
+            return [session.observations[name]]
+        if claims := self._state.sessions.meant_by(session, name):
+            return claims
         # A fresh summary drops observations and retracted claims, but an agent may still name them.
         if name in ledger.sources:
-            return ledger.sources[name].latest
-        retracted = ledger.retracted_entry(name, self._task.branch_path)
+            return [ledger.sources[name].latest]
+        retracted = ledger.retracted_entry(name, self._task)
         if retracted:
-            return retracted
+            return [retracted]
         files = [source for source in ledger.sources if _is_file_called(source, name)]
         seen = [source for source in files if source in session.observations] or files
         if len(seen) == 1:
-            return self._premise(seen[0])
+            return self._named(seen[0])
         known = [*session.observations, *(claim.key for claim in session.all_claims())]
         raise InputError(f"`because` names an {unknown('source or key', name, known)}")
 

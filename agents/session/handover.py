@@ -1,10 +1,35 @@
 """What a task is handed by its subtasks, and by the tasks that it comes after."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import cache
 
 from relevo.agents.session.lifecycle import Lifecycle
-from relevo.agents.state import Ended, Entry, Group, Started, TaskState, is_claim
+from relevo.agents.state import ClaimRecord, Ended, Entry, Group, Started, TaskState, is_claim
+
+
+def hand_down(
+    lifecycle: Lifecycle, parent: Started, children: Collection[TaskState]
+) -> Callable[[TaskState], list[Entry]]:
+    """Gives the claims that each of these subtasks starts from: its parent's valid ones, but for two kinds.
+
+    It is not handed what those beside it found in an earlier attempt, nor another subtask's claim under a key that it
+    expects itself. Either would make it skip its own work, as if it knew the answer.
+    """
+    state = lifecycle.state
+    claims = lifecycle.valid_claims(state.sessions.by_record[parent.session])
+    beside = {member.path for child in children if child.attempts for member in child.subtree()}
+
+    @cache
+    def without(keys: frozenset[str]) -> list[Entry]:
+        def is_wanted(claim: Entry) -> bool:
+            if not isinstance(claim, ClaimRecord) or claim.task in beside:
+                return False
+            return claim.key not in keys or not claim.task.startswith(f"{parent.task}/")
+
+        return lifecycle.packer.filter_once(claims, is_wanted) if beside or keys else claims
+
+    return lambda child: without(frozenset(key for key in child.spec.expects if claims and key in state.ledger.claims))
 
 
 def hand_up(lifecycle: Lifecycle, parent: Started, children: Iterable[TaskState]) -> None:

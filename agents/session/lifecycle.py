@@ -21,23 +21,21 @@ from relevo.agents.state import (
     is_evidence,
     is_exempt,
 )
-from relevo.schemas.text import one_line
 
 _MAX_LOOSE_ENTRIES = 8
 
 
-def add_constraints(state: State, constraints: Sequence[str]) -> str | None:
-    """Writes the constraints that the journal does not have yet. Returns a warning if it has others too."""
-    for text in constraints:
-        if text not in state.ledger.constraints:
-            state.write(Constraint(text))
-    others = [repr(one_line(text, 80)) for text in state.ledger.constraints if text not in constraints]
-    if not constraints or not others:
-        return None
-    return (
-        f"the store's earlier constraints still apply: {', '.join(others)}; "
-        "give them again, or remove one with `relevo session flag --withdrawn TEXT`"
-    )
+def set_constraints(state: State, constraints: Sequence[str]) -> None:
+    """Puts these in the place of those that the same giver gave before. With none, those stay."""
+    giver = state.constraints.giver
+    given = [text for text, givers in state.constraints.givers.items() if giver in givers]
+    with state.transaction:
+        for text in given:
+            if constraints and text not in constraints:
+                state.write(Constraint(text, withdrawn=True, by=giver))
+        for text in constraints:
+            if text not in given:
+                state.write(Constraint(text))
 
 
 class Lifecycle:

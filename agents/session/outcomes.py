@@ -4,15 +4,15 @@ An outcome holds the valid claims of the task and of all below it. Its error is 
 
 1. what the attempt raised;
 2. the error of a subtask that has not finished, unless the task has every key that it expects and needs no more;
-3. `incomplete`, if a key that the task expects is neither held nor discarded.
+3. `incomplete`, if a key that the task expects is neither held nor discarded, or if an effect is unknown.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from relevo.agents.session.failure import Failure, oldest_innermost
 from relevo.agents.session.observations import seen_by
 from relevo.agents.session.summary import public_by_kind
-from relevo.agents.state import Call, ClaimRecord, Ended, Returned, State, TaskState
+from relevo.agents.state import Call, Ended, Flag, Returned, State, TaskState
 from relevo.schemas.outcome import Error, ErrorKind, Outcome, Where
 from relevo.schemas.secrets import scrub_text
 from relevo.schemas.text import one_line
@@ -46,10 +46,13 @@ def conclude(
         error = _child_error(state, unfinished)
     if error is None and is_missing_keys:
         error = _error(task, Failure("incomplete", f"it returned without {_some(outcome.pending)}"), outcome.pending)
+    unknown = state.tasks.unknown_effects(task)
+    if error is None and unknown:
+        error = _error(task, Failure("incomplete", unknown[0].how_to_settle(), unknown[0].call), outcome.pending)
     if error is None:
         outcome.status = "complete"
         return outcome
-    error.unknown_effects = state.tasks.unknown_effects(task)
+    error.unknown_effects = [effect.call.tool for effect in unknown]
     if error.unknown_effects:
         error.retryable = False
     outcome.error = error
@@ -64,6 +67,29 @@ def latest_outcome(state: State, task: TaskState) -> Outcome | None:
     answer = None if state.observations.change_under_answer(task.path) else task.outcome.answer
     valid = {"confirmed": now.confirmed, "hypotheses": now.hypotheses, "observations": now.observations}
     return task.outcome.model_copy(update={**valid, "answer": answer})
+
+
+def has_work(state: State, tasks: Iterable[TaskState]) -> bool:
+    """Whether any of these tasks has something to show: a valid finding or decision, or work that it has finished."""
+    for task in tasks:
+        if any(claim.kind != "hypothesis" and claim not in state.ledger.retractions for claim in task.claims.values()):
+            return True
+        has_finished = task.is_complete and not task.running and not state.observations.change_under_answer(task.path)
+        if has_finished and (not task.claims or task.path in state.observations.answers):
+            return True
+    return False
+
+
+def stale_answers(state: State) -> Iterator[tuple[TaskState, Flag]]:
+    """The complete tasks that should run again, each with the flag that has reached what its answer was drawn from.
+
+    A task that made claims does not run again for a refutation: those claims say what has fallen and what stands.
+    """
+    for path in state.observations.answers if state.ledger.has_flags else ():
+        task = state.tasks.by_path[path]
+        flag = state.observations.change_under_answer(path) if task.is_complete else None
+        if flag and (flag.kind == "file_changed" or not task.claims) and not task.is_on_lost_branch:
+            yield task, flag
 
 
 def abandon(state: State, kind: ErrorKind, message: str) -> None:
@@ -83,28 +109,23 @@ def abandon(state: State, kind: ErrorKind, message: str) -> None:
 
 
 def _without_error(state: State, task: TaskState, children: Sequence[TaskState], open_branches: bool) -> Outcome:
-    held: dict[str, ClaimRecord] = {}
-    retracted = state.ledger.retractions
     members = task.subtree(open_branches=open_branches)
-    for member in members:
-        for key, claim in member.claims.items():
-            if claim not in retracted and (key not in held or held[key].kind == "hypothesis"):
-                held[key] = claim
-    confirmed, hypotheses = public_by_kind(held.values())
+    held = [claim for member in members for claim in member.claims.values() if claim not in state.ledger.retractions]
+    confirmed, hypotheses = public_by_kind(held)
     return Outcome(
         task=task.path,
         attempt=task.attempts,
-        status="partial" if confirmed else "failed",
+        status="partial" if has_work(state, members) else "failed",
         confirmed=confirmed,
         hypotheses=hypotheses,
-        pending=_pending(state, task, children, held),
+        pending=_pending(state, task, children, {claim.key for claim in held}),
         error=None,
         observations=seen_by(state, members),
         children=list(filter(None, [latest_outcome(state, child) for child in children])),
     )
 
 
-def _pending(state: State, task: TaskState, children: Sequence[TaskState], held: dict[str, ClaimRecord]) -> list[str]:
+def _pending(state: State, task: TaskState, children: Sequence[TaskState], held: set[str]) -> list[str]:
     wanted = [key for key in task.spec.expects if key not in held]
     if state.ledger.retraction_log:
         wanted += [claim.key for member in task.subtree() for claim in state.tasks.stale_claims(member)]
@@ -121,7 +142,7 @@ def _is_answered(state: State, task: TaskState, key: str) -> bool:
     claim = state.sessions.find(state.sessions.by_name[task.spec.session], key)
     if claim and claim not in state.ledger.retractions:
         return True
-    return state.ledger.discarded(key, task.branch_path) is not None
+    return state.ledger.discarded(key, task) is not None
 
 
 def _skipped_children(state: State, task: TaskState, delegated: set[TaskState]) -> list[TaskState]:

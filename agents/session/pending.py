@@ -4,7 +4,7 @@ A flag stops at an entry that an earlier flag of its kind has reached. So a stal
 source that changed, and the others are found by walking down its retracted premises.
 """
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
 from relevo.agents.state import ClaimRecord, Entry, Flag, Group, Ledger, State, TaskState, explain
@@ -16,28 +16,28 @@ _MAX_CAUSES = 5
 
 
 class PendingWork:
-    """Serves one summary, whose valid claims have the keys in `held`. `viewer` is the branch that it is for."""
+    """Serves one summary, whose valid claims are `held`."""
 
-    def __init__(self, state: State, held: Container[str], viewer: str) -> None:
+    def __init__(self, state: State, held: Iterable[ClaimRecord]) -> None:
         self._state = state
-        self._held = held
-        self._viewer = viewer
+        self._held = {claim.key for claim in held}
         self._causes: dict[Entry, list[Flag]] = {}
 
     def of(self, task: TaskState) -> Iterator[Pending]:
         missing: dict[str, str] = {}
         for member in task.subtree():
-            for key in filter(self._is_open, member.spec.expects):
-                missing[key] = f"find this out and record it; not yet reached by {member.path}"
+            for key in member.spec.expects:
+                if self._is_open(key, member):
+                    missing[key] = f"find this out and record it; not yet reached by {member.path}"
             for claim in self._state.tasks.stale_claims(member):
-                if self._is_open(claim.key):
+                if self._is_open(claim.key, member):
                     missing[claim.key] = _how_to_check(self._causes_of(claim))
         yield from (Pending(key=key, text=text) for key, text in missing.items())
         if not missing and not task.running and not task.is_complete:
             yield Pending(key=task.path, text=UNFINISHED)
 
-    def _is_open(self, key: str) -> bool:
-        return key not in self._held and not self._state.ledger.discarded(key, self._viewer)
+    def _is_open(self, key: str, task: TaskState) -> bool:
+        return key not in self._held and not self._state.ledger.discarded(key, task)
 
     def _causes_of(self, claim: ClaimRecord) -> list[Flag]:
         """A flag for each target that has made the claim stale, up to one more than a line names."""

@@ -4,7 +4,8 @@ import inspect
 import os
 from collections.abc import Callable
 
-from relevo.agents.state import Flag, State
+from relevo.agents.session.files import UNCHECKED
+from relevo.agents.state import Flag, Returned, State
 from relevo.agents.user_code import blamed
 from relevo.schemas.errors import InputError
 from relevo.schemas.text import encodable
@@ -31,6 +32,19 @@ def check_version(state: State, source: str, version: str | None) -> None:
     known = state.ledger.sources.get(source)
     if known and known.observations and None not in (version, known.version) and version != known.version:
         state.write(Flag("file_changed", source))
+
+
+def distrust_unchecked(state: State) -> None:
+    """For a later process: flags each file that was read with success though Relevo could not read it there.
+
+    The tool may have looked for it in another folder, so nothing would show that it has changed.
+    """
+    for returned in state.journal.of(Returned):
+        call = returned.call
+        was_read = call.source is not None and call.effect is None and returned.error is None
+        if was_read and call.version in UNCHECKED and call not in state.ledger.retractions:
+            why = "it may have, as it was not there to check; give its whole path"
+            state.write(Flag("file_changed", str(call.source), why))
 
 
 def check_all_versions(state: State, versions: Versions) -> None:

@@ -15,14 +15,14 @@ _CLAIM_FIELDS = set(Claim.model_fields)
 
 def public(claim: ClaimRecord) -> Claim:
     """A claim as results show it."""
-    return _frozen_claim(claim.key, claim.kind, claim.text)
+    return _frozen_claim(claim.key, claim.kind, claim.text, claim.task)
 
 
 def public_by_kind(claims: Iterable[ClaimRecord]) -> tuple[list[Claim], list[Claim]]:
     """The confirmed claims and the hypotheses, as results show them."""
     confirmed, hypotheses = [], []
     for claim in claims:
-        shown = _frozen_claim(claim.key, claim.kind, claim.text)
+        shown = public(claim)
         if claim.kind == "hypothesis":
             hypotheses.append(shown)
         else:
@@ -31,9 +31,9 @@ def public_by_kind(claims: Iterable[ClaimRecord]) -> tuple[list[Claim], list[Cla
 
 
 @lru_cache(maxsize=4096)
-def _frozen_claim(key: str, kind: ClaimKind, text: str) -> Claim:
+def _frozen_claim(key: str, kind: ClaimKind, text: str, task: str) -> Claim:
     """One claim is shown in many outcomes and summaries, and again in each run of a batch."""
-    claim = Claim(key=key, kind=kind, text=text)
+    claim = Claim(key=key, kind=kind, text=text, task=task)
     # The set of fields that were given is half of a model's memory, and is the same for every claim.
     object.__setattr__(claim, "__pydantic_fields_set__", _CLAIM_FIELDS)
     return claim
@@ -43,22 +43,20 @@ def summarize_run(state: State, tasks: Sequence[TaskState]) -> Summary:
     """What the main line holds, after the given top-level tasks."""
     held = standing_claims(state, tasks)
     errors = [task.outcome.error for task in tasks if task.outcome and task.outcome.error]
-    work = PendingWork(state, held, "")
+    work = PendingWork(state, held)
     pending = [item for task in tasks for item in work.of(task)]
-    summary = _summarize(state, state.goal, held, pending, "", errors[-1] if errors else None)
+    summary = _summarize(state, state.goal, held, pending, None, errors[-1] if errors else None)
     summary.effects = _public_effects(state, _effects_below(state, tasks))
-    return with_text(summary, important=_important_keys(state, summary, tasks, ""))
+    return with_text(summary, important=_important_keys(state, summary, tasks, None))
 
 
 def summarize_session(state: State, session: SessionState, tasks: Sequence[TaskState]) -> Summary:
     """What an agent in `session` may rely on, and what is left of its tasks and of those that they come after."""
-    viewer, error = "", None
-    if tasks:
-        viewer = tasks[-1].branch_path
-        error = tasks[-1].outcome.error if tasks[-1].outcome else None
+    viewer = tasks[-1] if tasks else None
+    error = viewer.outcome.error if viewer and viewer.outcome else None
     related = _with_predecessors(state, tasks)
-    held = _by_key(state, session.all_claims())
-    work = PendingWork(state, held, viewer)
+    held = _standing(state, session.all_claims())
+    work = PendingWork(state, held)
     # A session without a coordinator has made no attempt, and that does not make it an unfinished task.
     pending = [item for task in related for item in work.of(task) if task.attempts or item.text != UNFINISHED]
     goal = state.session_goals.get(session.name.partition("/")[0], state.goal)
@@ -69,23 +67,23 @@ def summarize_session(state: State, session: SessionState, tasks: Sequence[TaskS
     return with_text(summary, important=_important_keys(state, summary, related, viewer))
 
 
-def standing_claims(state: State, tasks: Sequence[TaskState]) -> dict[str, ClaimRecord]:
-    """The claim that stands under each key on the main line, after the given top-level tasks."""
-    return _by_key(state, [claim for task in tasks for claim in state.tasks.valid_claims(task)])
+def standing_claims(state: State, tasks: Sequence[TaskState]) -> list[ClaimRecord]:
+    """The claims that stand on the main line, after the given top-level tasks."""
+    return _standing(state, [claim for task in tasks for claim in state.tasks.valid_claims(task)])
 
 
 def _summarize(
     state: State,
     goal: str,
-    held: dict[str, ClaimRecord],
+    held: Sequence[ClaimRecord],
     pending: Sequence[Pending],
-    viewer: str,
+    viewer: TaskState | None,
     error: Error | None,
 ) -> Summary:
-    confirmed, hypotheses = public_by_kind(held.values())
+    confirmed, hypotheses = public_by_kind(held)
     summary = Summary(
         goal=goal,
-        constraints=state.ledger.constraints,
+        constraints=list(state.constraints.givers),
         confirmed=confirmed,
         hypotheses=hypotheses,
         discarded=list(state.ledger.all_discarded(viewer)),
@@ -94,11 +92,11 @@ def _summarize(
     )
     edited = state.ledger.before_edit
     if edited:
-        summary.before_edit = {key: edited[claim] for key, claim in held.items() if claim in edited}
+        summary.before_edit = {claim.key: edited[claim] for claim in held if claim in edited}
     return summary
 
 
-def _important_keys(state: State, summary: Summary, tasks: Sequence[TaskState], viewer: str) -> set[str]:
+def _important_keys(state: State, summary: Summary, tasks: Sequence[TaskState], viewer: TaskState | None) -> set[str]:
     """The keys that a task expects, and those that were refuted or reverted themselves."""
     expected = {key for task in tasks for member in task.subtree() for key in member.spec.expects}
     return expected | {item.key for item in summary.discarded if state.ledger.refutations(item.key, viewer)}
@@ -145,17 +143,7 @@ def _with_predecessors(state: State, tasks: Sequence[TaskState]) -> list[TaskSta
     return related
 
 
-def _by_key(state: State, claims: Iterable[ClaimRecord]) -> dict[str, ClaimRecord]:
-    held: dict[str, ClaimRecord] = {}
-    for claim in claims:
-        old = held.get(claim.key)
-        if claim not in state.ledger.retractions and (old is None or _outranks(claim, old)):
-            held[claim.key] = claim
-    return held
-
-
-def _outranks(claim: ClaimRecord, old: ClaimRecord) -> bool:
-    """The newer claim under a key wins, except that one task's guess does not displace another's finding."""
-    if claim.task != old.task and (claim.kind == "hypothesis") != (old.kind == "hypothesis"):
-        return old.kind == "hypothesis"
-    return claim.id > old.id
+def _standing(state: State, claims: Iterable[ClaimRecord]) -> list[ClaimRecord]:
+    """Each task's last valid claim under each key. Two tasks may mean different things by a key, so both are kept."""
+    retracted = state.ledger.retractions
+    return list({(claim.task, claim.key): claim for claim in claims if claim not in retracted}.values())

@@ -122,7 +122,9 @@ def _item_line(summary: Summary, item: Item) -> str:
 def _discarded_line(summary: Summary, item: Discarded) -> str:
     """It does not quote the claim, since a model that reads a claim tends to repeat it."""
     line = _line("Discarded", item.key, item.reason)
-    if any(claim.key == item.key for claim in (*summary.confirmed, *summary.hypotheses)):
+    if tasks := _tasks_with(summary, item.key):
+        if item.task and item.task not in tasks:
+            return f"{line} (this was the answer of {one_line(item.task, _MAX_KEY_CHARS)} only)"
         return f"{line} (this was an earlier answer, which has been replaced)"
     return line
 
@@ -134,9 +136,15 @@ def _effect_line(effect: Effect) -> str:
 
 def _claim_line(summary: Summary, claim: Claim) -> str:
     line = _line(_LABELS[claim.kind], claim.key, claim.text)
+    if len(_tasks_with(summary, claim.key)) > 1:
+        line += f" (from {one_line(claim.task, _MAX_KEY_CHARS)})"
     if claim.key in summary.before_edit:
         return f"{line} (from before the edit of {one_line(summary.before_edit[claim.key], _MAX_KEY_CHARS)})"
     return line
+
+
+def _tasks_with(summary: Summary, key: str) -> set[str]:
+    return {claim.task for claim in (*summary.confirmed, *summary.hypotheses) if claim.key == key}
 
 
 def _seen_line(seen: Observation) -> str:

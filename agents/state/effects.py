@@ -1,42 +1,70 @@
-"""Which calls have changed the world, so that none does so twice.
+"""Which calls have changed the world, so that none does so twice. An effect's status is decided here, and only here.
 
 running --returned--------------------> done
         --refused (see NEVER_RAN)-----> not_done, and it may run again
         --failed in any other way-----> unknown, until a person resolves it to one of those two
+
+A call that may or may not repeat an earlier effect does not run. It starts as unknown, and is resolved in the same way.
 """
 
 import re
+import shlex
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from relevo.agents.state.edits import Edit, Edits
 from relevo.agents.state.ledger import Ledger, explain, is_exempt
-from relevo.agents.state.records import Call, Flag, Resolved, Returned
+from relevo.agents.state.records import Call, ClaimRecord, Flag, Resolved, Returned, Started
 from relevo.schemas.summary import Effect, EffectStatus
 
 NEVER_RAN = ("rate_limit", "denied")
 """The kinds of error which show that an effect did not happen."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class EffectState:
     """One effect, however often it has been asked for."""
 
     key: str
     call: Call
-    """The call that ran it."""
+    """The call that ran it, or that was stopped in doubt."""
+    identity: str | None
+    """See `Call.identity`."""
     status: EffectStatus = "running"
     result: Any = None
+    doubt: str | None = None
+    """Why a call was stopped, while that keeps the effect unknown."""
     resolved_at: int = -1
     """The record in which a person last resolved it. Flags before that no longer count against it."""
-    last_asked_in: int = 0
-    """The last attempt of its task that called it."""
+    is_told_apart: bool = False
+    """A person has said that a call which resembled it was other work."""
+    next_claim: ClaimRecord | None = None
+    """The claim that its task made next, in the same attempt."""
     edit: Edit | None = None
-    undone_at: str | None = None
-    """The version at which a repeat found its edit undone."""
+    lost_edit: tuple[str, str] | None = None
+    """What a repeat found had become of its edit, and the source's version then."""
     arguments: str | None = None
     """An excerpt of them, if its call has ended and they were to be kept."""
+
+    @property
+    def has_key(self) -> bool:
+        """Whether the user gave its key. Otherwise that is `task:tool:digest`, perhaps with a number."""
+        prefix, _, digest = self.key.rpartition(":")
+        return prefix != f"{self.call.task}:{self.call.tool}" or not re.fullmatch(r"[0-9a-f]{16}(#\d+)?", digest)
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether its store has nothing of its arguments, as in format 1."""
+        return self.identity is None and self.arguments is None
+
+    def how_to_settle(self) -> str:
+        """For an unknown effect: why its task has stopped, and how to go on."""
+        command = shlex.join(["relevo", "session", "resolve", self.key])
+        settle = f"With a store, `{command}` settles it: --happened if it is done, or --not-happened to let it run."
+        if self.doubt:
+            return f"{self.call.tool} was stopped, as {self.doubt}. {settle}"
+        return f"{self.call.tool} may have run already, so it is not run again. {settle}"
 
 
 class Effects:
@@ -46,14 +74,14 @@ class Effects:
         self.by_key: dict[str, EffectState] = {}
         self.by_task: defaultdict[str, dict[str, EffectState]] = defaultdict(dict)
         """The effects that each task has called, whoever ran them."""
-        self.by_identity: dict[tuple[str, str], dict[str, str]] = {}
-        """By tool and identity, the key that each task has for such a call."""
-        self.unmatched: dict[str, dict[str, dict[str, EffectState]]] = {}
-        """By tool, task and key, the effects that release 0.1 made a key for, until a call is matched with each."""
+        self.by_identity: defaultdict[str, dict[str, dict[str, None]]] = defaultdict(dict)
+        """Their keys, by identity and then by task."""
+        self.unknown: dict[str, EffectState] = {}
         self.altered: set[str] = set()
         """The variables and attributes that effects have been seen to alter, named as in `Call.captured`."""
         self.edits = Edits()
         self._ledger = ledger
+        self._awaiting_claim: dict[str, list[EffectState]] = {}
 
     def public(self, effect: EffectState) -> Effect:
         call = effect.call
@@ -61,15 +89,19 @@ class Effects:
 
     def _label(self, effect: EffectState) -> str:
         call = effect.call
-        if call.identity is None and not _was_derived(effect.key, call):
+        if effect.has_key:
             return effect.key
         # The arguments of an edit quote its source, so they go stale with it.
         if effect.arguments not in (None, "{}", "[]") and call not in self._ledger.retractions:
             return " ".join(filter(None, [call.source, effect.arguments]))
         return ", ".join(filter(None, [call.source, f"call {call.number} of attempt {call.attempt}"]))
 
+    def unknown_in(self, task: str) -> list[EffectState]:
+        """The unknown effects that a task has called."""
+        return [effect for key, effect in self.unknown.items() if key in self.by_task.get(task, ())]
+
     def retracted_premise(self, effect: EffectState) -> Flag | None:
-        """A flag that has retracted something that the effect was done on."""
+        """A flag that has retracted something that the effect rests on."""
         for premise in effect.call.premises:
             for flag in self._ledger.retractions.get(premise, ()):
                 is_own_edit = flag.exempt_task == effect.call.task or is_exempt(effect.call.session, flag)
@@ -79,8 +111,9 @@ class Effects:
 
     def why_stale(self, effect: EffectState) -> str | None:
         """What has happened since an effect ran, if it can no longer be replayed as done."""
-        if effect.undone_at is not None:
-            return f"its edit of {effect.call.source} was undone"
+        if effect.lost_edit:
+            what = "was undone" if effect.lost_edit[0] == "undone" else "may have been overwritten"
+            return f"its edit of {effect.call.source} {what}"
         flag = self.retracted_premise(effect)
         return explain(flag) if flag else None
 
@@ -90,33 +123,45 @@ class Effects:
 
     # The methods below are the steps of `State.apply`.
 
+    def start_attempt(self, started: Started) -> None:
+        self._awaiting_claim.pop(started.task, None)
+
+    def add_claim(self, claim: ClaimRecord) -> None:
+        for effect in self._awaiting_claim.pop(claim.task, ()):
+            effect.next_claim = claim
+
     def begin(self, key: str, call: Call) -> None:
         if not call.replayed:
-            self.by_key[key] = EffectState(key, call, edit=self.edits.begin(call))
+            self.by_key[key] = EffectState(key, call, call.identity, edit=self.edits.begin(call))
+        elif key not in self.by_key:
+            self.by_key[key] = EffectState(key, call, call.identity)
         effect = self.by_task[call.task][key] = self.by_key[key]
-        effect.last_asked_in = call.attempt
-        if call.replayed and effect.status == "done" and call.source == effect.call.source:
-            is_undone = self.edits.fate(effect.edit, call.source, call.version) == "undone"
-            effect.undone_at = call.version if is_undone else None
+        effect.identity = effect.identity or call.identity
         if call.identity is not None:
-            self.by_identity.setdefault((call.tool, call.identity), {})[call.task] = key
-            self.unmatched.get(call.tool, {}).get(call.task, {}).pop(key, None)
-        elif not call.replayed and _was_derived(key, call):
-            self.unmatched.setdefault(call.tool, {}).setdefault(call.task, {})[key] = effect
+            self.by_identity[call.identity].setdefault(call.task, {})[key] = None
+        if call.doubt:
+            self._set_status(effect, "unknown")
+            effect.doubt = call.doubt
+        elif call.replayed and effect.status == "done" and call.source == effect.call.source and call.version:
+            fate = self.edits.fate(effect.edit, call.source, call.version)
+            effect.lost_edit = None if fate == "stands" else (fate, call.version)
 
     def end(self, key: str, returned: Returned) -> None:
-        if returned.call.replayed:
+        call, effect = returned.call, self.by_key[key]
+        if returned.error is None and call.task == effect.call.task:
+            self._awaiting_claim.setdefault(call.task, []).append(effect)
+        if call is effect.call:
+            effect.arguments = returned.arguments
+        if call.replayed:
             return
-        effect = self.by_key[key]
         effect.result = returned.result
-        effect.arguments = returned.arguments
         self.altered.update(returned.altered or ())
         if returned.error is None:
-            effect.status = "done"
+            self._set_status(effect, "done")
         elif (returned.error in NEVER_RAN and not returned.may_have_run) or returned.never_ran:
-            effect.status = "not_done"
+            self._set_status(effect, "not_done")
         else:
-            effect.status = "unknown"
+            self._set_status(effect, "unknown")
         if effect.edit:
             effect.edit.after = effect.edit.before if effect.status == "not_done" else returned.version
             effect.edit.ended_in = returned.id
@@ -135,20 +180,26 @@ class Effects:
             self._resolve_edit(effect, effect.edit, resolved)
         if effect.status != "done":
             effect.result = resolved.result
-        effect.status = "done" if resolved.happened else "not_done"
+        if effect.call.resembles is not None:
+            earlier = self.by_key[effect.call.resembles]
+            earlier.is_told_apart = not resolved.happened
+            if resolved.happened and resolved.result is None:
+                effect.result = earlier.result
+        self._set_status(effect, "done" if resolved.happened else "not_done")
         effect.resolved_at = resolved.id
-        effect.undone_at = None
+        effect.lost_edit = effect.doubt = None
 
     def _resolve_edit(self, effect: EffectState, edit: Edit, resolved: Resolved) -> None:
-        accepted = effect.undone_at
-        if resolved.happened and accepted is not None:
+        if resolved.happened and effect.lost_edit:
+            _, accepted = effect.lost_edit
             effect.edit = self.edits.add(Edit(edit.source, edit.session, accepted, resolved.id, accepted, resolved.id))
         elif effect.status == "unknown" and edit.after in (None, edit.before):
             # If it happened, it did so after its call had ended, and nobody saw what it left.
             edit.after = None if resolved.happened else edit.before
 
-
-def _was_derived(key: str, call: Call) -> bool:
-    """Whether a key has the form of one that was made from a call's arguments."""
-    prefix, _, digest = key.rpartition(":")
-    return prefix == f"{call.task}:{call.tool}" and re.fullmatch("[0-9a-f]{16}", digest) is not None
+    def _set_status(self, effect: EffectState, status: EffectStatus) -> None:
+        effect.status = status
+        if status == "unknown":
+            self.unknown[effect.key] = effect
+        else:
+            self.unknown.pop(effect.key, None)

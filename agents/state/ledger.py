@@ -7,24 +7,23 @@ a session rests on all that it holds. A flag walks that graph from its target, b
 - Retracted by `file_changed` alone, a claim is stale: it may still be true. Otherwise it is discarded.
 - A model that names no premises may not have used them all. So a refuted premise makes its claim only stale, with all
   that rests on that claim.
-- A refutation binds to a key, so a later claim under that key is retracted at birth, unless it `replaces` the old
-  answer. So is a claim on a retracted premise.
+- A refutation binds to a key, in the sessions that it names or else in all. A later claim under that key is retracted
+  at birth there, unless it `replaces` the old answer. So is a claim on a retracted premise.
 - An edit does not retract the session that made it, nor that session's claims: it has seen the edit.
 - A branch's claims, and its refutations of them, are hidden from everyone outside it until it wins.
 
 Most runs never see a flag. So the edges that the walk needs are indexed only when the first flag comes.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from relevo.agents.state.journal import Journal
 from relevo.agents.state.records import (
     Call,
     ClaimRecord,
-    Constraint,
     Entry,
     Flag,
     Group,
@@ -47,11 +46,19 @@ class Source:
     version: str | None = None
 
 
+class Viewer(Protocol):
+    """The task that asks about a key."""
+
+    branch_path: str
+
+    def minds(self, key: str, session: str) -> bool:
+        """Whether what became of that session's claim under `key` says anything of the key as this task means it."""
+
+
 class Ledger:
-    """The claims, sources and flags of a run. A `viewer` is the branch that asks: its path, or "" for none."""
+    """The claims, sources and flags of a run. A `viewer` of None asks for the main line of the whole run."""
 
     def __init__(self) -> None:
-        self.constraints: list[str] = []
         self.claims: dict[str, list[ClaimRecord]] = {}
         self.sources: dict[str, Source] = {}
         self.versioned: dict[str, Source] = {}
@@ -78,70 +85,75 @@ class Ledger:
     def is_stale(self, entry: Entry) -> bool:
         return entry in self.retractions and not self.discarded_by(entry)
 
-    def discarded(self, key: str, viewer: str) -> Entry | None:
+    def discarded(self, key: str, viewer: Viewer | None) -> Entry | None:
         """The flag or the retracted claim that makes `key` discarded, if it is."""
         if key not in self._discarded_keys:
             return None
-        refutations = self.refutations(key, viewer)
-        replacement = self.replacement(key, viewer)
-        if refutations and not replacement:
-            return refutations[0]
-        claims = [claim for claim in self._visible_claims(key, viewer) if claim.replaces or not refutations]
+        claims, refutations = self.claims_seen_by(key, viewer), self.refutations(key, viewer)
         if any(claim not in self.retractions for claim in claims):
             return None
+        if refutations and not self.is_replaced(refutations, viewer):
+            return refutations[0]
+        claims = [claim for claim in claims if claim.replaces or not refutations]
         return next((claim for claim in claims if self.discarded_by(claim) not in (None, *refutations)), None)
 
-    def refutations(self, key: str, viewer: str) -> list[Flag]:
-        return [flag for flag in self._refutations.get(key, ()) if self._is_visible(flag.branch_path, viewer)]
+    def claims_seen_by(self, key: str, viewer: Viewer | None) -> list[ClaimRecord]:
+        """The newest first."""
+        return [
+            claim
+            for claim in reversed(self.claims.get(key, ()))
+            if self._is_seen_by(viewer, claim.branch_path, key, [claim.session.name if claim.session else claim.task])
+        ]
 
-    def replacement(self, key: str, viewer: str) -> ClaimRecord | None:
-        """The new answer that `key` has been given since it was last refuted."""
-        refuted_at = max((flag.id for flag in self.refutations(key, viewer)), default=math.inf)
-        return next((c for c in self._visible_claims(key, viewer) if c.replaces and c.id > refuted_at), None)
+    def refutations(self, key: str, viewer: Viewer | None) -> list[Flag]:
+        flags = self._refutations.get(key, ())
+        return [flag for flag in flags if self._is_seen_by(viewer, flag.branch_path, key, flag.sessions)]
 
-    def refuted_texts(self, key: str, viewer: str) -> dict[str, Flag]:
-        """Each answer under `key` that has been refuted, and the flag that first did so."""
-        texts: dict[str, Flag] = {}
-        for flag in self.refutations(key, viewer):
-            reached = [claim for claim in self._visible_claims(key, viewer) if self._reaches(flag, claim)]
-            earlier = [claim for claim in reached if claim.id < flag.id]
-            if reached:  # The latest before the flag, or else the first to be made after it.
-                texts.setdefault((earlier or reached[-1:])[0].text, flag)
-        return texts
+    def is_replaced(self, refutations: Sequence[Flag], viewer: Viewer | None) -> bool:
+        """Whether a key has been given a new answer since the last of its refutations."""
+        last = refutations[-1]
+        return any(claim.replaces and claim.id > last.id for claim in self.claims_seen_by(last.target, viewer))
 
-    def retracted_entry(self, key: str, viewer: str) -> Entry | None:
+    def refuted_claims(self, refutations: Sequence[Flag], viewer: Viewer | None) -> dict[ClaimRecord, Flag]:
+        """Each answer that these flags have refuted, once for each task that gave it, and the flag that did so."""
+        found: dict[tuple[str, str], tuple[ClaimRecord, Flag]] = {}
+        for flag in refutations:
+            by_task: dict[str, ClaimRecord] = {}
+            for claim in reversed(self.claims_seen_by(flag.target, viewer)):
+                # A task's last claim before the flag, or else its first after it.
+                if self._reaches(flag, claim) and (claim.id < flag.id or claim.task not in by_task):
+                    by_task[claim.task] = claim
+            for claim in by_task.values():
+                found.setdefault((claim.task, claim.text), (claim, flag))
+        return dict(found.values())
+
+    def retracted_entry(self, key: str, viewer: Viewer) -> Entry | None:
         """Something retracted that goes by `key`, for a claim that names it as a premise."""
-        retracted = (claim for claim in self._visible_claims(key, viewer) if claim in self.retractions)
+        retracted = (claim for claim in self.claims_seen_by(key, viewer) if claim in self.retractions)
         return self.discarded(key, viewer) or next(retracted, None)
 
-    def all_discarded(self, viewer: str) -> Iterator[Discarded]:
-        """The discarded keys and the losing branches, with reasons."""
+    def all_discarded(self, viewer: Viewer | None) -> Iterator[Discarded]:
+        """The discarded claims and the losing branches, with reasons."""
         for key in list(self._discarded_keys):
             refutations = self.refutations(key, viewer)
-            if refutations:
-                for text, flag in (self.refuted_texts(key, viewer) or {"": refutations[0]}).items():
-                    yield Discarded(key=key, text=text, reason=explain(flag, key))
-            entry = self.discarded(key, viewer)
-            if isinstance(entry, ClaimRecord) and (cause := self.discarded_by(entry)):
-                yield Discarded(key=key, text=entry.text, reason=explain(cause, key))
+            refuted = self.refuted_claims(refutations, viewer)
+            for claim, flag in refuted.items():
+                yield Discarded(key=key, text=claim.text, reason=explain(flag, key), task=claim.task)
+            if refutations and not refuted:
+                yield Discarded(key=key, text="", reason=explain(refutations[0], key))
+            latest = {claim.task: claim for claim in reversed(self.claims_seen_by(key, viewer))}
+            for claim in latest.values():
+                cause = self.discarded_by(claim)
+                if cause and not any(self._reaches(flag, claim) for flag in refutations):
+                    yield Discarded(key=key, text=claim.text, reason=explain(cause, key), task=claim.task)
         losers: dict[str, str] = {}
         for settled in self._settled:
-            if self._is_visible(settled.branch_path, viewer):
+            if self._is_visible(settled.branch_path, viewer.branch_path if viewer else ""):
                 losers |= settled.losers
                 losers.pop(settled.winner, None)
         yield from (Discarded(key=path, text="", reason=why) for path, why in losers.items())
 
-    def scope_of_refutation(self, key: str, viewer: str) -> str:
-        """The branch in which a refutation applies. A premise that branches share is refuted for them all."""
-        return min((claim.branch_path for claim in self._visible_claims(key, viewer)), key=len, default=viewer)
-
     # The methods below are the steps of `State.apply`.
-
-    def add_constraint(self, constraint: Constraint) -> None:
-        if not constraint.withdrawn:
-            self.constraints.append(constraint.text)
-        elif constraint.text in self.constraints:
-            self.constraints.remove(constraint.text)
 
     def observe(self, call: Call) -> None:
         if call.source is None:
@@ -225,9 +237,11 @@ class Ledger:
             branch_path = self._joined[branch_path]
         return not branch_path or f"{viewer}/".startswith(f"{branch_path}/")
 
-    def _visible_claims(self, key: str, viewer: str) -> Iterator[ClaimRecord]:
-        """The newest first."""
-        return (claim for claim in reversed(self.claims.get(key, ())) if self._is_visible(claim.branch_path, viewer))
+    def _is_seen_by(self, viewer: Viewer | None, branch_path: str, key: str, sessions: Sequence[str] | None) -> bool:
+        if viewer is None:
+            return self._is_visible(branch_path, "")
+        is_minded = sessions is None or any(viewer.minds(key, session) for session in sessions)
+        return is_minded and self._is_visible(branch_path, viewer.branch_path)
 
     def _refute(self, flag: Flag) -> None:
         claims = [claim for claim in self.claims.get(flag.target, ()) if self._reaches(flag, claim)]
@@ -236,6 +250,8 @@ class Ledger:
     def _reaches(self, refutation: Flag, claim: ClaimRecord) -> bool:
         """Whether a refutation applies to a claim under its key."""
         if claim.replaces and claim.id > refutation.id:
+            return False
+        if refutation.sessions is not None and not (claim.session and claim.session.name in refutation.sessions):
             return False
         return self._is_visible(refutation.branch_path, claim.branch_path)
 

@@ -9,16 +9,19 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from relevo.agents.state.ledger import Ledger, is_exempt
-from relevo.agents.state.records import MODEL, Call, Ended, Flag, Returned, SessionOpened
+from relevo.agents.state.records import MODEL, Call, Ended, Flag, Returned
 from relevo.agents.state.sessions import SessionState
 
 
 class Answer(NamedTuple):
-    """The record in which an attempt gave an answer, and the kept reads that its session had then."""
+    """The record in which an attempt gave an answer, and what its session held then."""
 
     id: int
-    session: SessionOpened
+    session: SessionState
+    entries: int
+    """How many of the session's entries came before it."""
     reads: list[Call]
+    """The latest of each source."""
 
 
 class Observations:
@@ -42,18 +45,15 @@ class Observations:
         return list(dict.fromkeys(each for call in calls for each in (*self._reads_inside.get(call, ()), call)))
 
     def change_under_answer(self, path: str) -> Flag | None:
-        """A change to something that a task's answer was drawn from."""
-        for call in self.answers[path].reads if path in self.answers else ():
-            for flag in self._ledger.retractions.get(call, ()):
-                if flag.by != path and not is_exempt(call.session, flag):
-                    return flag
-        return None
-
-    def change_since_answer(self, path: str) -> Flag | None:
-        """A later flag on anything that the answer's session holds, such as a claim that it was handed."""
-        answer = self.answers[path]
-        flags = self._ledger.retractions.get(answer.session, ())
-        return next((flag for flag in flags if flag.id > answer.id and not is_exempt(answer.session, flag)), None)
+        """A flag on a source as a task last read it before it answered, or a later one on anything that it held."""
+        answer, retractions = self.answers.get(path), self._ledger.retractions
+        if answer is None or answer.session.record not in retractions:
+            return None
+        held = answer.session.entries[: answer.entries]
+        flags = [flag for call in answer.reads for flag in retractions.get(call, ())]
+        flags += [flag for entry in held for flag in retractions.get(entry, ()) if flag.id > answer.id]
+        news = [flag for flag in flags if flag.by != path and not is_exempt(answer.session.record, flag)]
+        return min(news, key=lambda flag: flag.kind != "file_changed", default=None)
 
     # The methods below are the steps of `State.apply`.
 
@@ -71,7 +71,7 @@ class Observations:
 
     def note_answer(self, ended: Ended, session: SessionState) -> None:
         if ended.outcome.answer:
-            reads = [call for call in session.observations.values() if call in self.kept]
-            self.answers[ended.outcome.task] = Answer(ended.id, session.record, reads)
+            reads = list(session.observations.values())
+            self.answers[ended.outcome.task] = Answer(ended.id, session, len(session.entries), reads)
         else:
             self.answers.pop(ended.outcome.task, None)

@@ -67,6 +67,12 @@ class Packer:
                 kept.append(entry)
         return kept
 
+    def filter_once(self, entries: Iterable[Entry], wanted: Predicate) -> list[Entry]:
+        """As `filter_valid`, for a predicate that will not be used again."""
+        kept = self.filter_valid(entries, wanted)
+        self._filtered.pop(wanted, None)
+        return kept
+
     def _filter_group(self, root: Group, wanted: Predicate) -> Group:
         """Works from the innermost groups out. A cached result holds until something in it is retracted."""
         cache = self._filtered[wanted]

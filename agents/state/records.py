@@ -73,13 +73,17 @@ class Call(Entry):
     effect: str | None = None
     """The effect's key, if it is one."""
     replayed: bool = False
-    """It repeats a finished effect, so the tool does not run."""
+    """It repeats an effect, or may do so, and the tool does not run."""
     identity: str | None = None
-    """A digest of the source and arguments of an effect that was given no key. Release 0.1 recorded none."""
+    """A digest of the source and arguments of an effect. An older store may have none."""
     captured: dict[str, list[str]] | None = None
-    """Digests of what such an effect ran with besides its arguments, such as the attributes of a method's object."""
+    """Digests of what an effect with no key ran with besides its arguments, such as a method's object."""
     inside: Call | None = None
     """The call whose tool made this one."""
+    doubt: str | None = None
+    """Why the effect can neither run nor be answered, if so."""
+    resembles: str | None = None
+    """The key of the earlier effect that a call in doubt may repeat."""
 
 
 @_record
@@ -91,7 +95,7 @@ class Returned(Record):
     result: Any = None
     version: str | None = None
     never_ran: bool = False
-    """The effect was stopped while its start was being stored, so it has not happened, whatever the error."""
+    """The effect was stopped before its tool began, so it has not happened, whatever the error."""
     altered: list[str] | None = None
     """The names in its call's `captured` that the effect has changed."""
     may_have_run: bool = False
@@ -140,6 +144,8 @@ class Flag(Entry):
     """That effect, whose whole session is exempt. A flag of store format 1 has none, and exempts the task alone."""
     version: str | None = None
     """The version that the effect left."""
+    sessions: Sequence[str] | None = None
+    """The sessions whose claims a refutation is about. None if it is about every claim under its key."""
 
 
 @_record
@@ -208,6 +214,8 @@ class Constraint(Record):
 
     text: str
     withdrawn: bool = False
+    by: str | None = None
+    """Who no longer gives a withdrawn one: a `Session` by its name, or "" for the coordinator. None for everyone."""
 
 
 @_record
@@ -236,6 +244,8 @@ class Declared(Record):
     expects: Sequence[str] = ()
     after: Sequence[str] = ()
     branch: bool = False
+    prompt: str | None = None
+    """A digest of its prompt, if it is an adapted agent."""
 
 
 @_record

@@ -25,7 +25,7 @@ from relevo.agents.state.records import (
     Started,
 )
 from relevo.agents.state.turns import entries_in, last_valid_point
-from relevo.agents.values import detached
+from relevo.agents.values import Lost, detached
 from relevo.schemas.decision import Signals
 
 
@@ -65,6 +65,11 @@ class SessionState:
     prefix_cached_at: float = -math.inf
     """When the system prompt and tools were last sent, by it or by a session that it came from."""
 
+    @property
+    def has_lost_history(self) -> bool:
+        """Whether the history has an item that the store could not keep."""
+        return any(isinstance(item, Lost) for item in self.history)
+
     def all_claims(self) -> list[ClaimRecord]:
         """Every claim in the context, retracted or not, oldest first."""
         claims = [entry for entry in unpack(self.entries) if isinstance(entry, ClaimRecord)]
@@ -101,7 +106,27 @@ class Sessions:
             if claim and claim not in retracted:
                 return claim
             found = found or claim
+        if found and self._is_shared(key):  # The index has only one task's claim under a key.
+            return next((claim for claim in self.find_all(session, key) if claim not in retracted), found)
         return found
+
+    def find_all(self, session: SessionState, key: str) -> list[ClaimRecord]:
+        """Each task's latest claim under `key` that the session holds, retracted or not."""
+        return list({claim.task: claim for claim in session.all_claims() if claim.key == key}.values())
+
+    def meant_by(self, session: SessionState, key: str) -> list[ClaimRecord]:
+        """The claims that the agent means by `key`: its own, or else all that it was handed, the valid ones if any."""
+        found = self.find(session, key)
+        if found is None:
+            return []
+        is_own = found.session is not None and found.session.name == session.name
+        if is_own or found in self._ledger.retractions or not self._is_shared(key):
+            return [found]
+        return [claim for claim in self.find_all(session, key) if claim not in self._ledger.retractions]
+
+    def _is_shared(self, key: str) -> bool:
+        claims = self._ledger.claims[key]
+        return any(claim.task != claims[0].task for claim in reversed(claims))
 
     def signals(self, session: SessionState, now: float, alternatives: int = 0) -> Signals:
         """What a policy is told of a session."""

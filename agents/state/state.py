@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from relevo.agents.state import records
+from relevo.agents.state.constraints import Constraints
 from relevo.agents.state.effects import Effects
 from relevo.agents.state.journal import Journal, Sink, Transaction
 from relevo.agents.state.ledger import Ledger
@@ -36,6 +37,7 @@ class State:
         self.effects = Effects(self.ledger)
         self.tasks = Tasks(self.ledger, self.effects)
         self.observations = Observations(self.ledger)
+        self.constraints = Constraints()
         self.goal = ""
         self.session_goals: dict[str, str] = {}
         """Sessions without a coordinator may share a store, and each has a goal of its own."""
@@ -97,6 +99,7 @@ class State:
             self.ledger.add_claim(record)
             self.sessions.add_claim(record)
             self.tasks.add_claim(record)
+            self.effects.add_claim(record)
         else:
             self._apply_rare(record)
 
@@ -109,7 +112,8 @@ class State:
                 self.sessions.brief(record)
             case records.Started():
                 self.sessions.start_attempt(record)
-                self.tasks.start_attempt(record)
+                self.tasks.start_attempt(record, self.goal)
+                self.effects.start_attempt(record)
             case records.Ended():
                 started = self.tasks.end_attempt(record)
                 self.sessions.end_attempt(started, record)
@@ -143,11 +147,12 @@ class State:
                 self.effects.resolve(record)
                 self.tasks.resolve_effect(record)
             case records.Constraint():
-                self.ledger.add_constraint(record)
+                self.constraints.add(record)
             case records.RoundBegan():
                 self.round = record.number
                 self.tasks.begin_round()
-            case records.RunBegan() if record.goal:
-                self.goal = record.goal
-                if record.seed is None:
+            case records.RunBegan():
+                self.constraints.begin_run(record)
+                self.goal = record.goal or self.goal
+                if record.goal and record.seed is None:
                     self.session_goals[record.name] = record.goal

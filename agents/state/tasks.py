@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from relevo.agents.state.effects import Effects
+from relevo.agents.state.effects import Effects, EffectState
 from relevo.agents.state.ledger import Ledger
 from relevo.agents.state.records import (
     Call,
@@ -45,6 +45,8 @@ class TaskState:
     claims: dict[str, ClaimRecord] = field(default_factory=dict)
     """Its own latest claim under each key."""
     attempts: int = 0
+    goal: str = ""
+    """The run's goal when its last attempt began."""
     failures: int = 0
     """The attempts that count against `max_attempts`. Reopening starts the count again."""
     running: Started | None = None
@@ -66,6 +68,11 @@ class TaskState:
     @property
     def is_on_lost_branch(self) -> bool:
         return any(member.lost for member in self.ancestry())
+
+    def minds(self, key: str, session: str) -> bool:
+        """A key that the task expects or has used is its own. Other tasks may mean something else by it."""
+        is_own_key = key in self.claims or key in self.spec.expects
+        return not is_own_key or session == self.spec.session or f"{session}/".startswith(f"{self.path}/")
 
     def ancestry(self) -> Iterator[TaskState]:
         """Itself, and then each task above it."""
@@ -117,12 +124,12 @@ class Tasks:
         """The tasks that should run again, as a claim of theirs has gone stale since they last reopened."""
         return [task for task in self.with_retractions if self.stale_claims(task) and not task.is_on_lost_branch]
 
-    def unknown_effects(self, task: TaskState) -> list[str]:
-        """The tools of the effects that may or may not have happened, in a task or below it."""
-        if not self._effects.by_key:
+    def unknown_effects(self, task: TaskState) -> list[EffectState]:
+        """The effects that may or may not have happened, in a task or below it."""
+        if not self._effects.unknown:
             return []
-        called = (self._effects.by_task.get(member.path, {}) for member in task.subtree(open_branches=True))
-        return [effect.call.tool for effects in called for effect in effects.values() if effect.status == "unknown"]
+        members = task.subtree(open_branches=True, lost_branches=True)
+        return [effect for member in members for effect in self._effects.unknown_in(member.path)]
 
     def needs_attempt(self, task: TaskState) -> bool:
         """True if the task needs another attempt, ignoring `max_attempts`."""
@@ -153,8 +160,9 @@ class Tasks:
         if self.with_retractions:
             self.with_retractions = dict.fromkeys(self.gone_stale())
 
-    def start_attempt(self, started: Started) -> None:
+    def start_attempt(self, started: Started, goal: str) -> None:
         task = self.by_path[started.task]
+        task.goal = goal
         task.attempts = started.attempt
         task.running = started
         task.reopened = False
@@ -215,8 +223,11 @@ class Tasks:
     def resolve_effect(self, resolved: Resolved) -> None:
         for path, effects in self._effects.by_task.items():
             task = self.by_path[path]
-            if resolved.effect in effects and not (resolved.happened and task.is_complete):
-                self.reopen(task)
+            if resolved.effect not in effects:
+                continue
+            waiting = next(member for member in task.ancestry() if not member.is_on_lost_branch)
+            if not (waiting.is_complete and (resolved.happened or waiting is not task)):
+                self.reopen(waiting)
 
     def reopen(self, task: TaskState) -> None:
         self.with_retractions.pop(task, None)

@@ -3,8 +3,8 @@
 The names here are the format. None is worked out from a class, so a rename in the code fails loudly instead of changing
 what is stored. A record names another by its place in the journal.
 
-Format 2 only adds fields, which `ADDED` lists. Each is left out while it has its default, so a row of format 1 is also
-a row of format 2, and a store is migrated by changing its number and adding the table `logs`.
+Formats 2 and 3 only add fields, which `ADDED` lists. Each is left out while it has its default, so an older row is also
+a row of today's format, and a store is migrated by changing its number and adding the table `logs`.
 """
 
 import json
@@ -21,7 +21,7 @@ from relevo.schemas.decision import Decision, Signals
 from relevo.schemas.outcome import Outcome
 from relevo.schemas.world import Model
 
-VERSION = 2
+VERSION = 3
 
 
 class _Codec(NamedTuple):
@@ -40,6 +40,7 @@ def _model(kind: type[BaseModel]) -> _Codec:
 _REF = _Codec(lambda record, _: record and record.id, lambda id, earlier: None if id is None else earlier[id])
 _REFS = _Codec(lambda entries, _: [entry.id for entry in entries], lambda ids, earlier: [earlier[id] for id in ids])
 _VALUE = _Codec(values.dump, lambda data, _: values.load(data))
+_WHOLE_VALUE = _Codec(lambda value, lost: _dump_whole(value, lost), lambda data, _: _load_whole(data))
 _OUTCOME = _Codec(lambda outcome, _: _dump_outcome(outcome), lambda data, _: Outcome.model_validate(data))
 _USAGE = _Codec(lambda usage, _: usage._asdict(), lambda data, _: Usage(**data))
 _PRICES = _Codec(
@@ -48,6 +49,19 @@ _PRICES = _Codec(
 )
 _NO_SIGNALS = Signals()
 _SIGNALS = _Codec(lambda signals, _: _dump_signals(signals), lambda data, _: Signals(**data))
+
+
+def _dump_whole(value: object, lost: set[str]) -> Any:
+    """For a value that the user's code gets back. It is kept whole, or marked as lost."""
+    missing: set[str] = set()
+    data = values.dump(value, missing)
+    lost |= missing
+    return {"$": "lost", "is": ", ".join(sorted(missing))} if missing else data
+
+
+def _load_whole(data: Any) -> object:
+    is_lost = isinstance(data, dict) and data.get("$") == "lost"
+    return values.Lost(data["is"]) if is_lost else values.load(data)
 
 
 def _dump_outcome(outcome: Outcome) -> dict[str, Any]:
@@ -82,11 +96,11 @@ KINDS: dict[str, tuple[type[Record], dict[str, _Codec | None]]] = {
         records.Call,
         _fields("task attempt number tool source version effect replayed", session=_REF, premises=_REFS),
     ),
-    "return": (records.Returned, _fields("error version", call=_REF, result=_VALUE)),
+    "return": (records.Returned, _fields("error version", call=_REF, result=_WHOLE_VALUE)),
     "claim": (records.ClaimRecord, _fields("task attempt branch_path key kind text", session=_REF, because=_REFS)),
     "flag": (records.Flag, _fields("kind target why branch_path by exempt_task")),
     "tokens": (records.Spent, _fields("tokens", session=_REF)),
-    "memory": (records.Remembered, _fields(session=_REF, item=_VALUE)),
+    "memory": (records.Remembered, _fields(session=_REF, item=_WHOLE_VALUE)),
     "score": (records.Scored, _fields("task score")),
     "settlement": (records.Settled, _fields("task branch_path winner losers")),
     "end": (records.Ended, _fields("interrupted", outcome=_OUTCOME)),
@@ -95,13 +109,14 @@ KINDS: dict[str, tuple[type[Record], dict[str, _Codec | None]]] = {
     "note": (records.Noted, _fields("event", fields=_VALUE)),
 }
 ADDED: dict[str, dict[str, _Codec | None]] = {
-    "call": _fields("identity captured", inside=_REF),
-    "constraint": _fields("withdrawn"),
+    "call": _fields("identity captured doubt resembles", inside=_REF),
+    "constraint": _fields("withdrawn by"),
+    "task": _fields("prompt"),
     "session": _fields(carried=_REFS, before=_REF),
     "tokens": _fields("apart used output kind", usage=_USAGE, request=_REF),
     "return": _fields("never_ran altered may_have_run arguments excerpt"),
     "claim": _fields("by_default replaces by_model"),
-    "flag": _fields("version", edit=_REF),
+    "flag": _fields("version sessions", edit=_REF),
 }
 """By kind, the fields that format 1 did not have. The default of each is None or False."""
 _STORED_AS = {"branch_path": "line", "exempt_task": "spares"}

@@ -11,7 +11,9 @@ from relevo.agents.session import (
     FileVersions,
     abandon,
     check_version,
+    distrust_unchecked,
     is_file_version,
+    path_in,
     summarize_run,
     summarize_session,
 )
@@ -75,10 +77,10 @@ class StoreReader:
             folder = setup.folder
         being_edited = {e.call.source for e in self.state.effects.by_key.values() if e.status == "running"}
         paths = {
-            name: os.path.join(folder or "", name.removeprefix("file:"))
+            name: os.path.join(folder or "", path)
             for name, source in self.state.ledger.versioned.items()
-            if source.observations and name.startswith("file:") and is_file_version(source.version)
-            if name not in being_edited
+            if source.observations and is_file_version(source.version) and name not in being_edited
+            if (path := path_in(name)) is not None
         }
         files = FileVersions([self._database.path, *setup.own_files])
         if not all(map(os.path.isabs, paths.values())):
@@ -86,6 +88,8 @@ class StoreReader:
             raise self._database.error(f"{problem}; say where that folder is now with --cwd")
         for name, path in paths.items():
             check_version(self.state, name, files(f"file:{path}"))
+        if not self.is_running:
+            distrust_unchecked(self.state)
 
     def session(self, name: str) -> SessionState:
         sessions, task = self.state.sessions.by_name, self.state.tasks.by_path.get(name)
@@ -113,7 +117,7 @@ class StoreReader:
 
     def withdrawal(self, text: str) -> Constraint:
         """A request to withdraw the constraint with this text."""
-        self._named("constraint", encodable(text), dict.fromkeys(self.state.ledger.constraints))
+        self._named("constraint", encodable(text), self.state.constraints.givers)
         return Constraint(encodable(text), withdrawn=True)
 
     def unsettled_effect(self, name: str) -> EffectState:
@@ -142,7 +146,7 @@ class StoreReader:
         if task.is_on_lost_branch:
             raise self._database.error(f"{path} is on a branch that lost, so it does not run again")
         if unknown_effects := self.state.tasks.unknown_effects(task):
-            tool = unknown_effects[0]
+            tool = unknown_effects[0].call.tool
             resolve = shlex.join(["relevo", "session", "resolve", tool, "--store", self._database.name])
             raise self._database.error(
                 f"nobody knows whether {tool} took effect; "

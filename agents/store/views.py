@@ -71,4 +71,4 @@ def _unsettled(state: State, effect: EffectState) -> UnsettledEffect:
     why = state.effects.why_stale(effect)
     if effect.status == "done" and why:
         return UnsettledEffect(**naming, status="stale", reason=f"it has run, but since then {why}")
-    return UnsettledEffect(**naming, status="unknown", reason="it began, and nobody knows how it ended")
+    return UnsettledEffect(**naming, status="unknown", reason=effect.doubt or "it began, and nobody knows how it ended")

@@ -89,7 +89,7 @@ class StoreWriter:
             return []
         return [
             f"{self._database.name} cannot keep a value of type {', '.join(sorted(self._lost_types))}, so a later "
-            "process gets its repr; return and remember plain data, dataclasses or pydantic models"
+            "process cannot have it back; return and remember plain data, dataclasses or pydantic models"
         ]
 
     def write(self, record: Record) -> None:

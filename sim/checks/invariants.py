@@ -23,6 +23,7 @@ from relevo.agents.state import (
     Settled,
     Started,
 )
+from relevo.schemas.outcome import Claim
 from relevo.schemas.run import Run, Violation
 from relevo.schemas.settings import ancestry
 from relevo.sim.checks.reference_model import ReferenceModel
@@ -57,11 +58,15 @@ def nothing_lost(journal: Journal, run: Run) -> Iterator[str]:
     below: defaultdict[str, dict[str, None]] = defaultdict(dict)
     off_line = {spec.task for spec in journal.of(Declared) if spec.branch}
 
-    def missing(tasks: list[str], shown: set[str], excluded: set[str]) -> Iterator[ClaimRecord]:
+    def missing(tasks: list[str], claims: list[Claim], excluded: set[str]) -> Iterator[ClaimRecord]:
+        shown = {(claim.task, claim.key, claim.text) for claim in claims}
+        if any(not claim.task for claim in claims):
+            return  # An outcome in a store of format 1 or 2 has only one claim under a key.
         for task in tasks:
             tasks += [child for child in below.get(task, ()) if child not in excluded]
-            if not shown.issuperset(latest[task]):
-                yield from (c for key, c in latest[task].items() if key not in shown and c not in reference.invalid)
+            for key, claim in latest[task].items():
+                if (task, key, claim.text) not in shown and claim not in reference.invalid:
+                    yield claim
 
     losers: set[str] = set()
     for record in journal.records if has_flags else journal.of_any(Declared, ClaimRecord, Settled, Ended):
@@ -71,7 +76,7 @@ def nothing_lost(journal: Journal, run: Run) -> Iterator[str]:
             latest[record.task][record.key] = record
         elif type(record) is Ended:
             outcome = record.outcome
-            for claim in missing([outcome.task], {c.key for c in outcome.confirmed + outcome.hypotheses}, losers):
+            for claim in missing([outcome.task], outcome.confirmed + outcome.hypotheses, losers):
                 yield f"the outcome of {outcome.task} lacks {claim.key}, which {claim.task} had recorded"
         elif type(record) is Declared:
             below[record.task.rpartition("/")[0]][record.task] = None
@@ -80,7 +85,7 @@ def nothing_lost(journal: Journal, run: Run) -> Iterator[str]:
             losers.discard(record.winner)
             off_line.update(record.losers)
             off_line.discard(record.winner)
-    for claim in missing([""], {c.key for c in run.summary.confirmed + run.summary.hypotheses}, off_line):
+    for claim in missing([""], run.summary.confirmed + run.summary.hypotheses, off_line):
         yield f"the summary lacks {claim.key}, which {claim.task} had recorded"
 
 
@@ -91,10 +96,10 @@ def nothing_stale(journal: Journal, run: Run) -> Iterator[str]:
     reference = ReferenceModel()
     for record in journal.records:
         reference.apply(record)
-    valid = {(claim.key, claim.text) for claim in journal.of(ClaimRecord) if claim not in reference.invalid}
+    valid = {(c.task, c.key, c.text) for c in journal.of(ClaimRecord) if c not in reference.invalid}
     causes = {claim.key: reference.invalid[claim] for claim in journal.of(ClaimRecord) if claim in reference.invalid}
     for shown in run.summary.confirmed + run.summary.hypotheses:
-        if (shown.key, shown.text) not in valid:
+        if (shown.task, shown.key, shown.text) not in valid:
             yield f"the summary shows {shown.key}, though it relies on {causes[shown.key]}"
 
 

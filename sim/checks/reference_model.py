@@ -5,7 +5,7 @@ conclusions.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from relevo.agents.state import (
@@ -24,6 +24,8 @@ from relevo.agents.state import (
 
 Editor = str | None
 """The name of the session whose own edit invalidated something, or None for any other cause."""
+Sessions = Sequence[str] | None
+"""The sessions that a refutation is about, or None for all."""
 
 
 @dataclass
@@ -50,9 +52,9 @@ class ReferenceModel:
         self._session_of: dict[str, SessionOpened] = {}
         self._claims: defaultdict[str, list[ClaimRecord]] = defaultdict(list)
         self._latest: dict[tuple[str, str], ClaimRecord] = {}
-        self._refuted: defaultdict[str, set[str]] = defaultdict(set)
+        self._refuted: defaultdict[str, list[tuple[str, Sessions]]] = defaultdict(list)
         self._joined: dict[str, str] = {}
-        self._refuted_in: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
+        self._refuted_in: defaultdict[str, list[tuple[str, int, Sessions]]] = defaultdict(list)
 
     def apply(self, record: Record) -> None:
         match record:
@@ -78,23 +80,23 @@ class ReferenceModel:
                 self._add_change(record)
             case Flag():
                 self.invalidate([record], record.target)
-                self.refute(record.target, record.id, record.branch_path)
+                self.refute(record.target, record.id, record.branch_path, record.sessions)
             case Settled():
                 self._joined[record.winner] = record.branch_path
-                for key, at in self._refuted_in.pop(record.winner, ()):
-                    self.refute(key, at, record.branch_path)
+                for key, at, sessions in self._refuted_in.pop(record.winner, ()):
+                    self.refute(key, at, record.branch_path, sessions)
 
     def change(self, source: str) -> None:
         self.invalidate(self._readers.pop(source, []), source)
 
-    def refute(self, key: str, at: int, branch_path: str = "") -> None:
+    def refute(self, key: str, at: int, branch_path: str = "", sessions: Sessions = None) -> None:
         """`at` is the number of the record that refuted it."""
         while branch_path in self._joined:
             branch_path = self._joined[branch_path]
-        self._refuted[key].add(branch_path)
-        self._refuted_in[branch_path].append((key, at))
+        self._refuted[key].append((branch_path, sessions))
+        self._refuted_in[branch_path].append((key, at, sessions))
         claims = [claim for claim in self._claims[key] if not (claim.replaces and claim.id > at)]
-        self.invalidate([claim for claim in claims if _is_under(claim.task, branch_path)], key)
+        self.invalidate([claim for claim in claims if _is_within(claim, branch_path, sessions)], key)
 
     def invalidate(self, entries: Iterable[Entry], cause: str, editor: Editor = None) -> None:
         """Invalidates entries and all that rests on them, except the editor's session and its claims."""
@@ -182,7 +184,7 @@ class ReferenceModel:
             view = self._views[claim.session]
             view.node = view.node or self._node(view.reads.values())
             self._link(claim, [view.node])
-        if not claim.replaces and any(_is_under(claim.task, path) for path in self._refuted.get(claim.key, ())):
+        if not claim.replaces and any(_is_within(claim, *scope) for scope in self._refuted.get(claim.key, ())):
             self.invalidate([claim], claim.key)
         if claim.session:
             self._take_in(claim.session, claim, claim)
@@ -199,5 +201,7 @@ class ReferenceModel:
                     self.invalidate([entry], self.invalid[premise], editor)
 
 
-def _is_under(task: str, branch_path: str) -> bool:
-    return not branch_path or task == branch_path or task.startswith(branch_path + "/")
+def _is_within(claim: ClaimRecord, branch_path: str, sessions: Sessions) -> bool:
+    if sessions is not None and (claim.session is None or claim.session.name not in sessions):
+        return False
+    return not branch_path or claim.task == branch_path or claim.task.startswith(branch_path + "/")

@@ -29,7 +29,7 @@ class RandomEvents:
         if number == self._last_stored_round:
             return
         for key in self._new_hypotheses() if model.refuted else ():
-            if self._rng.happens(model.refuted, key, "refuted") and not self._state.ledger.discarded(key, ""):
+            if self._rng.happens(model.refuted, key, "refuted") and not self._state.ledger.discarded(key, None):
                 yield Event(after_round=number, refute=key)
         if model.pause.median and any(map(self._is_open, reversed(self._state.tasks.by_path.values()))):
             pause_s = self._rng.duration(model.pause, number, "pause")

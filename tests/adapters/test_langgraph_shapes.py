@@ -51,9 +51,11 @@ def test_a_hand_built_graph_resumes_and_is_not_asked_for_tools_that_it_lacks():
     assert "PONG" in model.requests[-1] and "relevo_" not in model.requests[-1]
 
 
-def test_what_cannot_be_seen_or_guarded_earns_a_warning():
-    unguarded, unseen = resumed(by_hand(Model([]), PING, wrap=lambda ask: ask), effects=["ping"]).warnings
-    assert "cannot guard the effect ping" in unguarded and "no model request or tool could be seen" in unseen
+def test_what_cannot_be_guarded_is_refused_and_what_cannot_be_seen_is_reported():
+    graph = by_hand(Model([]), PING, wrap=lambda ask: ask)
+    with pytest.raises(relevo.InputError, match="ping could run twice"):
+        resumed(graph, effects=["ping"])
+    assert "no model request or tool could be seen" in resumed(graph).warnings[0]
 
 
 def test_an_interrupt_in_a_decorated_tool_leaves_no_effect_unknown():
@@ -80,7 +82,8 @@ def test_a_graph_without_messages_gets_its_prompt_through_input():
 
     graph = StateGraph(State).add_node("shout", shout).add_edge(START, "shout").compile()
     assert "WORK." in outcome(resumed(graph, input=lambda prompt: {"topic": prompt}), "t").answer
-    assert "no `messages` for its prompt" in resumed(graph, input={"topic": "a"}).warnings[0]
+    with pytest.raises(relevo.InputError, match="no `messages` for its prompt"):
+        resumed(graph, input={"topic": "a"})
 
 
 def test_an_agent_inside_a_tool_is_seen_and_guarded_and_keeps_its_conversation():
@@ -104,15 +107,16 @@ def test_an_agent_inside_a_tool_is_seen_and_guarded_and_keeps_its_conversation()
     assert "PRIVATE" not in lead.requests[-1]
 
 
-def test_a_synchronous_inner_agent_earns_a_warning():
-    worker = agent(Model([use("refund")]), tool("refund", description="Refunds.")(lambda: "refunded"))
+def test_a_synchronous_inner_agent_may_not_run_an_effect():
+    refunds = []
+    worker = agent(Model([use("refund")]), tool("refund", description="Refunds.")(lambda: refunds.append(1)))
 
     def billing() -> str:
         """Asks billing."""
         return worker.invoke({"messages": ["Refund."]})["messages"][-1].text
 
     run = resumed(agent(Model([use("billing")]), billing), effects=["refund"])
-    assert any("could not watch or guard refund" in warning for warning in run.warnings)
+    assert refunds == [] and "run its agent with ainvoke" in run.summary.last_error.message
 
 
 def test_a_supervisor_resumes_with_its_handoff_and_what_the_worker_had_done():

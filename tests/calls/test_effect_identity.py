@@ -1,4 +1,4 @@
-"""Which calls are the same effect, and the warnings where that is in doubt."""
+"""Which calls are the same effect, by their arguments and what else they run with."""
 
 import os
 import reprlib
@@ -17,7 +17,6 @@ from pydantic import SecretStr, create_model
 
 import relevo
 from relevo import Task
-from relevo.agents.calls.released_key import released_digests
 
 sent = []
 
@@ -91,16 +90,17 @@ def test_different_arguments_run_once_each(make):
     assert b"hunter" not in Path("run.db").read_bytes()
 
 
-def test_json_arguments_have_the_keys_of_release_0_1():
-    run = relevo.simulate([Task("t", sending({"to": ["ann", 1.5, None], "cc": []}))])
-    assert run.summary.effects[0].key == "t:send:c42a1d26779ef0af"
-
-
 def test_an_argument_may_hold_itself_and_a_mapping_may_come_back_as_a_dict():
     circle = []
     circle.append(circle)
-    relevo.simulate([Task("t", sending(circle, circle, defaultdict(int, a=1, b=2), {"b": 2, "a": 1}))])
-    assert len(sent) == 2
+
+    async def body(ctx):
+        await sending(circle, defaultdict(int, a=1, b=2) if ctx.attempt == 1 else {"b": 2, "a": 1})(ctx)
+        if ctx.attempt == 1:
+            raise relevo.ToolError("timeout")
+
+    run = relevo.simulate([Task("t", body)])
+    assert (len(sent), run.status) == (2, "complete")
 
 
 PROGRAM = """
@@ -167,9 +167,9 @@ CALLABLES = {
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-@pytest.mark.parametrize(("second", "warnings"), [("ann", 0), ("bob", 1)])
+@pytest.mark.parametrize(("second", "status"), [("ann", "complete"), ("bob", "failed")])
 @pytest.mark.parametrize("make", CALLABLES.values(), ids=CALLABLES)
-def test_a_retry_with_another_object_earns_a_warning_unless_it_is_equal(make, second, warnings, restarts):
+def test_a_retry_with_another_object_stops_unless_it_is_equal(make, second, status, restarts):
     async def body(ctx):
         await ctx.call("email", *make("ann" if ctx.attempt == 1 else second), effect=True)
         if ctx.attempt == 1:
@@ -178,11 +178,11 @@ def test_a_retry_with_another_object_earns_a_warning_unless_it_is_equal(make, se
     if restarts:
         day(Task("t", body, max_attempts=1))
     run = day(Task("t", body))
-    assert (len(sent), run.status, len(run.warnings)) == (1, "complete", warnings)
+    assert (len(sent), run.status) == (1, status)
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
-def test_an_object_that_changes_as_it_is_used_earns_no_warning(is_shared):
+def test_an_object_that_changes_as_it_is_used_is_still_the_same(is_shared):
     async def body(ctx):
         async def note():
             ctx.confirm("noted")
@@ -196,7 +196,7 @@ def test_an_object_that_changes_as_it_is_used_earns_no_warning(is_shared):
 
     shared = Customer("ann")
     run = relevo.simulate([Task("t", body)], faults=["t:crash@look"])
-    assert (len(sent), run.warnings) == (2, [])
+    assert (len(sent), run.status) == (2, "complete")
 
 
 def test_an_argument_that_the_effect_alters_is_still_the_same_argument():
@@ -209,68 +209,4 @@ def test_an_argument_that_the_effect_alters_is_still_the_same_argument():
 
     client = MagicMock()
     run = relevo.simulate([Task("t", body)], faults=["t:crash@look"])
-    assert (client.charge.call_count, run.warnings) == (1, [])
-
-
-def test_one_key_on_two_tools_earns_a_warning():
-    async def body(ctx):
-        await ctx.call(ctx.task, send, effect="order-7")
-
-    [warning] = relevo.simulate([Task("charge", body), Task("ship", body, after=["charge"])]).warnings
-    assert len(sent) == 1 and "did not run ship, as charge has used its key 'order-7'" in warning
-
-
-@pytest.mark.parametrize(("names", "amount", "warnings"), [(["b"], 84, 1), (["b"], 85, 0), (["a", "b"], 84, 0)])
-@pytest.mark.parametrize("is_subtask", [False, True])
-def test_a_renamed_task_earns_a_warning(names, amount, warnings, is_subtask):
-    def go(names, amount, attempts):
-        async def lead(ctx):
-            await ctx.delegate(tasks)
-            raise relevo.ToolError("timeout", retry_after=0)
-
-        tasks = [Task(name, sending(amount)) for name in names]
-        return day(Task("lead", lead, max_attempts=attempts)) if is_subtask else day(*tasks)
-
-    go(["a"], 84, 1)
-    run = go(names, amount, 2)
-    assert (len(sent), len(run.warnings)) == (2, warnings)
-
-
-def store_of_release_0_1(value):
-    """Leaves the records that release 0.1 wrote for one effect, in a task that has an attempt to come."""
-
-    async def body(ctx):
-        digest = released_digests([None, [], (value,)]).digests[-1]  # Its sets are in the reverse order.
-        await ctx.call("send", send, effect=f"t:send:{digest}")
-        raise relevo.ToolError("timeout", retry_after=0)
-
-    day(Task("t", body, max_attempts=1))
-    sent.clear()
-
-
-def test_an_old_key_stands_for_one_call_only():
-    stop, start = make_dataclass("Stop", ["x"])(1), make_dataclass("Start", ["x"])(1)
-    store_of_release_0_1(stop)
-    [warning] = day(Task("t", sending(stop, start))).warnings
-    assert sent == [(start,)] and "did not tell apart" in warning
-
-
-@pytest.mark.parametrize("wrap", [Box, Abridged])
-def test_each_order_of_a_small_set_is_tried(wrap):
-    store_of_release_0_1(wrap({1, 2, 3}))
-    other = wrap({1, 2, 4})
-    day(Task("t", sending(other, wrap({1, 2, 3}))))
-    assert sent == [(other,)]
-
-
-def test_a_large_set_is_taken_for_an_unmatched_old_effect():
-    store_of_release_0_1(Box(list(reversed(range(20)))))
-    other = Box(set(range(30)))
-    [warning] = day(Task("t", sending(Box(set(range(20))), other))).warnings
-    assert sent == [(other,)] and "any order" in warning
-
-
-def test_a_task_that_was_renamed_since_release_0_1_earns_a_warning():
-    store_of_release_0_1(Box({1, 2, 3}))
-    [warning] = day(Task("renamed", sending(Box({1, 2, 3})))).warnings
-    assert "no longer in the run" in warning
+    assert (client.charge.call_count, run.status) == (1, "complete")

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -74,20 +75,22 @@ class Address:
 @pytest.mark.parametrize("make", [str, Order, Address, lambda n: {"to": {n, "all"}}, lambda n: bytes([255, n])])
 def test_an_effect_is_known_by_the_value_of_its_arguments(send, sent, make):
     async def body(ctx):
-        for number in (1, 2, 1):
+        for number in (1, 2):
             await ctx.call("send", send, make(number), effect=True)
             await ctx.call("post", partial(send, to=make(number)), effect=True)
+        await ctx.call("look", anyio.sleep, 1)
 
-    assert relevo.simulate([Task("a", body)]).status == "complete"
+    assert relevo.simulate([Task("a", body)], faults=["a:crash@look"]).status == "complete"
     assert len(sent) == 4
 
 
 def test_a_blocking_effect_is_known_by_what_its_partial_binds(sent):
     async def body(ctx):
-        for to in "aba":
+        for to in "ab":
             await ctx.call("send", anyio.to_thread.run_sync, partial(sent.append, to), effect=True)
+        await ctx.call("look", anyio.sleep, 1)
 
-    relevo.simulate([Task("a", body)])
+    assert relevo.simulate([Task("a", body)], faults=["a:crash@look"]).status == "complete"
     assert sent == ["a", "b"]
 
 
@@ -118,16 +121,6 @@ def test_a_method_that_alters_its_own_object_is_still_the_same_effect():
     assert (till.charges, run.warnings) == (1, [])
 
 
-def test_calls_that_a_key_cannot_tell_apart_earn_a_warning(send, sent):
-    async def body(ctx):
-        for to in "ab":
-            await ctx.call("send", send, Address([to]), effect=True)
-
-    [warning] = relevo.simulate([Task("a", body)]).warnings
-    assert len(sent) == 1
-    assert "give each its own key" in warning
-
-
 def test_a_repeat_gets_the_result_as_it_first_was(sent):
     async def make():
         return {"ids": [1, 2]}
@@ -140,24 +133,46 @@ def test_a_repeat_gets_the_result_as_it_first_was(sent):
     assert sent == [2, 2, 2]
 
 
-def test_an_effect_on_a_retracted_premise_earns_a_warning(send):
+def test_an_effect_on_a_retracted_premise_does_not_run(send, sent):
     async def body(ctx):
         ctx.decide("plan")
         ctx.revert("plan")
         await ctx.call("send", send, effect=True, because=["plan"])
 
-    [warning] = relevo.simulate([Task("a", body)]).warnings
-    assert "though plan was reverted" in warning
+    run = relevo.simulate([Task("a", body)])
+    assert (sent, run.summary.effects, run.ok) == ([], [], True)
+    assert "plan was reverted" in outcome(run, "a").error.message
 
 
-@pytest.mark.parametrize(("reworded", "warnings"), [(True, 1), (False, 0)])
-def test_a_retry_that_rewords_an_effect_earns_a_warning(send, reworded, warnings):
+def test_an_effect_on_a_stale_premise_runs_once_that_is_checked_again(send, sent):
     async def body(ctx):
-        await ctx.call("send", send, "hello" + "!" * ctx.attempt * reworded, effect=True)
-        await ctx.call("look", anyio.sleep, 1)
-        await ctx.call("send", send, "bye", effect=True)
+        ctx.confirm("total", str(await ctx.call("read", anyio.sleep, 0, source="db:cart")))
+        await anyio.sleep(10)
+        await ctx.call("send", send, ctx.attempt, effect=True, because=["total"])
 
-    assert len(relevo.simulate([Task("a", body)], faults=["a:crash@look"]).warnings) == warnings
+    run = relevo.simulate([Task("a", body)], events=[{"at": 5, "change": "db:cart"}])
+    assert (sent, run.status) == ([(2,)], "complete")
+
+
+@pytest.mark.parametrize("where", ["task", "subtask", "losing branch"])
+def test_a_task_is_not_complete_while_an_effect_is_unknown(send, cli, where):
+    async def swallow(ctx):
+        with suppress(TimeoutError):
+            await ctx.call("send", send, effect=True)
+
+    async def lead(ctx):
+        ctx.confirm("done")
+        await ctx.delegate([Task("pay", swallow)])
+
+    tasks = {
+        "task": [Task("pay", swallow)],
+        "subtask": [Task("lead", lead, expects=["done"])],
+        "losing branch": [Task("lead", alternatives=[Task("pay", swallow), Task("wait", lambda _: anyio.sleep(1))])],
+    }[where]
+    run = relevo.simulate(tasks, faults=["*pay:lost_reply"], store="run.db")
+    assert run.status != "complete" and run.rounds[0].outcomes[0].error.unknown_effects == ["send"]
+    cli("session", "resolve", "send", "--happened", "--store", "run.db")
+    assert relevo.simulate(tasks, store="run.db").status == "complete"
 
 
 def test_an_effect_whose_premise_went_stale_ends_its_task():

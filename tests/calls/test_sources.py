@@ -64,12 +64,6 @@ def test_a_folder_covers_its_contents_but_not_the_runs_own_files(cli, change, co
     assert len(day().rounds) == 1 + counts
 
 
-def test_a_folder_past_the_limit_earns_a_warning(monkeypatch):
-    monkeypatch.setattr(files, "MAX_FILES_IN_FOLDER", 2)
-    [warning] = go([Task("t", reader("file:src"))]).warnings
-    assert "more than 2 files" in warning
-
-
 @pytest.mark.anyio
 @pytest.mark.parametrize("source", ["file:src", "file:./src/b.py"])
 async def test_an_edit_spares_its_sessions_view_of_an_overlapping_source_until_someone_else_changes_it(source):
@@ -172,13 +166,13 @@ def editor(text, claims=True):
 
 def test_an_edit_that_another_session_has_overwritten_or_undone_is_not_replayed_in_silence():
     run = go([Task("fix", editor("two")), Task("undo", editor("one", claims=False), after=["fix"])])
-    assert (run.status, run.summary.last_error.kind) == ("failed", "stale_effect")
+    assert (run.status, run.summary.last_error.kind) == ("partial", "stale_effect")
     run = go([Task("fix", editor("two")), Task("redo", editor("three", claims=False), after=["fix"])])
-    assert "check that its edit is still there" in run.warnings[0]
+    assert "may have been overwritten" in run.summary.last_error.message
 
 
-def test_an_undone_edit_earns_a_warning_though_its_task_claimed_nothing():
+def test_an_undone_edit_stops_its_task_though_that_claimed_nothing():
     tasks = [Task("fix", editor("two", claims=False))]
-    assert go(tasks, store="run.db").warnings == []
+    assert go(tasks, store="run.db").status == "complete"
     Path("src/b.py").write_text("one")
-    assert "has since been undone" in go(tasks, store="run.db").warnings[0]
+    assert go(tasks, store="run.db").summary.last_error.kind == "stale_effect"

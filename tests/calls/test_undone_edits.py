@@ -45,28 +45,28 @@ def unsettled(cli):
 
 
 @pytest.mark.parametrize(
-    ("texts", "found", "stale", "warnings"),
+    ("texts", "found", "stale"),
     [
-        ("1", "1", None, 0),
-        ("1", "0", "edit-0", 0),
-        ("1", "x", None, 1),
-        ("123", "3", None, 0),
-        ("123", "2", "edit-2", 0),
-        ("123", "1", "edit-1", 0),
-        ("123", "0", "edit-0", 0),
-        ("10", "0", None, 0),
-        ("10", "1", "edit-1", 0),
-        ("0", "0", None, 0),
-        ("0", "x", None, 1),
-        ("011", "1", None, 0),
+        ("1", "1", None),
+        ("1", "0", "edit-0"),
+        ("1", "x", "edit-0"),
+        ("123", "3", None),
+        ("123", "2", "edit-2"),
+        ("123", "1", "edit-1"),
+        ("123", "0", "edit-0"),
+        ("10", "0", None),
+        ("10", "1", "edit-1"),
+        ("0", "0", None),
+        ("0", "x", "edit-0"),
+        ("011", "1", None),
     ],
 )
-def test_a_repeat_looks_at_the_source(cli, texts, found, stale, warnings):
+def test_a_repeat_looks_at_the_source(cli, texts, found, stale):
     edit_and_then_find(texts, found)
     written = []
     run = day(texts, written)
     error = run.rounds[-1].outcomes[0].error
-    assert (written, len(run.warnings)) == ([], warnings)
+    assert written == []
     if stale:
         assert (error.kind, unsettled(cli)) == ("stale_effect", [(stale, "stale")])
     else:

@@ -239,7 +239,6 @@ def test_ctrl_c_propagates_after_outcomes_are_recorded(clock, tmp_path):
         (lambda ctx: ctx.spend(-1), "whole number"),
         (lambda ctx: ctx.score(float("nan")), "finite"),
         (lambda ctx: ctx.delegate([Task("x", nap), Task("x", nap)]), "duplicate task id"),
-        (lambda ctx: None, "async def"),
     ],
 )
 def test_a_misuse_of_the_context_says_how_to_fix_it(misuse, said):
@@ -305,17 +304,13 @@ def test_a_subtask_runs_again_when_more_is_expected_of_it():
     assert (keys(run.summary.confirmed), len(run.rounds), run.ok) == ({"first", "second"}, 1, True)
 
 
-def test_a_second_delegation_to_one_id_earns_a_warning_and_a_retry_does_not():
-    async def child(ctx):
-        ctx.confirm("answer")
-
+def test_a_second_delegation_to_a_failed_subtask_says_why_it_did_not_run():
     async def lead(ctx):
-        for _ in range(times):
-            await ctx.delegate([Task("child", child)])
-        await ctx.call("report", anyio.sleep, 1)
+        for _ in range(2):
+            await ctx.delegate([Task("child", nap)])
 
-    for times in (1, 2):
-        assert len(relevo.simulate([Task("lead", lead)], faults=["lead:crash"]).warnings) == times - 1
+    [warning] = relevo.simulate([Task("lead", lead)], faults=["lead/child:crash"]).warnings
+    assert "one attempt for each of its parent's" in warning
 
 
 @pytest.mark.anyio

@@ -199,7 +199,6 @@ def test_a_path_names_its_file_everywhere():
         (lambda s: Session(""), "cannot be a session's name"),
         (lambda s: Session("a/b"), "marks a fork"),
         (lambda s: s.fork("a/b"), "cannot be a session's name"),
-        (lambda s: s.observe("a"), "write 'file:a'"),
         (lambda s: s.observe("file:a", version=1), "leave out `version`"),
         (lambda s: s.outcome("timeout"), "give the exception"),
         (lambda s: s.decision(alternatives=-1), "alternatives"),

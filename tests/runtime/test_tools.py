@@ -134,7 +134,7 @@ def test_an_argument_that_makes_no_name_is_refused_before_the_tool_runs(terms, v
     assert "`x`" in outcome(relevo.simulate([Task("t", body)]), "t").error.message and not ran
 
 
-def test_a_method_is_known_whatever_it_calls_its_object_and_a_key_used_twice_is_warned_of():
+def test_a_method_is_known_whatever_it_calls_its_object():
     class Shop:
         charges = 0
 
@@ -142,16 +142,11 @@ def test_a_method_is_known_whatever_it_calls_its_object_and_a_key_used_twice_is_
         async def charge(shop, order):
             shop.charges += 1
 
-        @relevo.tool(effect="refund:{order}")
-        async def refund(shop, order, cents):
-            pass
-
     shop = Shop()
 
     async def body(ctx):
         await shop.charge("a")
-        await shop.refund("a", 5)
-        await shop.refund("a", 50)
+        await ctx.call("look", anyio.sleep, 1)
 
-    run = relevo.simulate([Task("t", body)], faults=["t:rate_limit@refund"])
-    assert shop.charges == 1 and ["refund with new arguments" in each for each in run.warnings] == [True]
+    run = relevo.simulate([Task("t", body)], faults=["t:rate_limit@look"])
+    assert (shop.charges, run.status) == (1, "complete")

@@ -96,7 +96,7 @@ def test_the_terminal_and_the_report_show_them_as_text(cli, tmp_path):
     assert "&lt;b&gt;seen" in page and "&lt;i&gt;said" in page
 
 
-def test_an_answer_that_may_be_out_of_date_is_warned_of():
+def test_an_answer_that_may_be_out_of_date_is_given_again():
     async def study(ctx):
         ctx.confirm("a", await read("a"))
 
@@ -108,6 +108,6 @@ def test_an_answer_that_may_be_out_of_date_is_warned_of():
         return ctx.get("a").text
 
     tasks = [Task("study", study), Task("mixed", mixed), Task("report", report, after=["study"])]
-    assert relevo.simulate(tasks).warnings == []
+    assert len(relevo.simulate(tasks).rounds) == 2
     run = relevo.simulate(tasks, events=[{"at": 5, "change": "file:a"}, {"after_round": 2, "pause": 10}])
-    assert sorted(each.partition(" gave an answer")[0] for each in run.warnings) == ["mixed", "report"]
+    assert [[found.task for found in each.outcomes] for each in run.rounds[2:]] == [["study", "mixed"], ["report"]]

@@ -144,8 +144,9 @@ def test_the_invariants_hold_whatever_happens(scenario, seed, policy):
     run = relevo.simulate(scenario, seed=seed, policy=policy, shuffle=True)
     assert (run.violations, run.stopped) == ([], None)
     assert run.metrics.correct == (run.status == "complete")
-    sections = [run.summary.confirmed, run.summary.hypotheses, run.summary.discarded, run.summary.pending]
-    assert len(set().union(*map(keys, sections))) == sum(map(len, sections))
+    summary = run.summary
+    listed = [(item.task, item.key) for item in (*summary.confirmed, *summary.hypotheses, *summary.discarded)]
+    assert len(set(listed)) == len(listed) and keys(summary.pending).isdisjoint(keys(summary.confirmed))
     assert not any(
         found.error and found.error.kind == "crash" and "broke" not in found.error.message for found in outcomes(run)
     )

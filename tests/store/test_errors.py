@@ -54,7 +54,7 @@ def rewrite(change):
         (lambda: STORE.write_text("\n"), "not a Relevo store"),
         (lambda: sql("CREATE TABLE records (x)"), "some other program"),
         (lambda: sql("PRAGMA journal_mode = WAL; CREATE TABLE t (x)"), "some other program"),
-        (stored(lambda: sql("PRAGMA user_version = 3")), "newer format 3"),
+        (stored(lambda: sql("PRAGMA user_version = 4")), "newer format 4"),
         (stored(lambda: sql("DROP TABLE requests")), "damaged"),
         (stored(lambda: sql("DROP TRIGGER no_delete_of_records; DELETE FROM records WHERE id = 9")), "damaged"),
         (rewrite(lambda data: data[: len(data) // 2]), "damaged"),

@@ -58,22 +58,22 @@ def choosing(*names):
     return {"tasks": [task("t", alternatives=[task(name, f"key-{name}", score=-n) for n, name in enumerate(names)])]}
 
 
-@pytest.mark.parametrize(
-    ("names", "winner", "warnings"), [("xy", "x", 0), ("by", "b", 0), ("ab", "a", 0), ("xab", "a", 1)]
-)
-def test_alternatives_are_tried_again_when_the_winner_is_no_longer_among_them(names, winner, warnings):
+@pytest.mark.parametrize(("names", "winner"), [("xy", "x"), ("by", "b"), ("ab", "a")])
+def test_alternatives_are_tried_again_when_the_winner_is_no_longer_among_them(names, winner):
     relevo.simulate(choosing("a", "b"), store="run.db")
     run = relevo.simulate(choosing(*names), store="run.db")
     assert (run.status, keys(run.summary.confirmed), run.violations) == ("complete", {f"key-{winner}"}, [])
-    assert len(run.warnings) == warnings and f"t/{winner}" not in keys(run.summary.discarded)
+    assert f"t/{winner}" not in keys(run.summary.discarded)
 
 
-def test_a_changed_constraint_earns_a_warning_until_the_old_one_is_withdrawn(session, cli):
+def test_a_new_alternative_for_a_settled_task_is_refused():
+    relevo.simulate(choosing("a", "b"), store="run.db")
+    with pytest.raises(relevo.InputError, match="to try t/x, give the task a new id"):
+        relevo.simulate(choosing("x", "a", "b"), store="run.db")
+
+
+def test_a_constraint_can_be_withdrawn(session, cli):
     day([], constraints=["Spend $500", "Be kind"])
-    run = day([], constraints=["Spend $100", "Be kind"])
-    assert "'Spend $500'" in run.warnings[0] and "Be kind" not in run.warnings[0]
     assert "did you mean 'Spend $500'" in cli("session", "flag", "--withdrawn", "Spend 500", "--store", "run.db").stderr
     session("flag", "--withdrawn", "Spend $500")
-    for given in (["Spend $100", "Be kind"], []):
-        run = day([], constraints=given)
-        assert (run.summary.constraints, run.warnings) == (["Be kind", "Spend $100"], [])
+    assert day([]).summary.constraints == ["Be kind"]

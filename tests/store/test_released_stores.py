@@ -24,25 +24,32 @@ def copy(folder, name):
         shutil.copyfile(file, f"run{file.suffix}")
 
 
-def go_on(folder, name, tasks):
+def go_on(folder, name, tasks, session):
+    """Format 1 has only a digest of an effect's arguments. One that is not matched for certain waits for a person."""
     copy(folder, name)
     released_agents.ran.clear()
-    return anyio.run(partial(relevo.coordinate, tasks, store="run.db"))
+    run = anyio.run(partial(relevo.coordinate, tasks, store="run.db"))
+    if run.status != "complete" and folder is RELEASED:
+        [effect] = session("list")["unsettled"]
+        assert (name, effect["tool"]) in [("plain", "mail"), ("pydantic_ai", "refund")]  # A set, and a raw argument.
+        session("resolve", effect["key"], "--happened")
+        run = anyio.run(partial(relevo.coordinate, tasks, store="run.db"))
+    return run
 
 
 @each_format
-def test_effects_without_keys_are_recognised(folder):
-    run = go_on(folder, "plain", released_agents.plain(max_attempts=2))
+def test_effects_without_keys_are_recognised(folder, session):
+    run = go_on(folder, "plain", released_agents.plain(max_attempts=2), session)
     assert (released_agents.ran, run.warnings) == ([], [])
-    assert run.summary.confirmed[0].text.startswith("ship done, refund done, email done, notify done")
+    assert run.summary.confirmed[0].text.startswith("ship done, refund done, email done, notify done, mail done")
 
 
 @each_format
 @pytest.mark.parametrize(("name", "module"), [("pydantic_ai", "pydantic_ai"), ("langgraph", "langchain")])
-def test_an_adapter_resumes_its_history_and_repeats_no_effect(folder, name, module):
+def test_an_adapter_resumes_its_history_and_repeats_no_effect(folder, name, module, session):
     pytest.importorskip(module)
     requests = []
-    run = go_on(folder, name, getattr(released_agents, f"with_{name}")(2, requests))
+    run = go_on(folder, name, getattr(released_agents, f"with_{name}")(2, requests), session)
     assert (run.status, released_agents.ran, run.warnings) == ("complete", [], [])
     assert "refund done" in requests[0] and "done before" in requests[-1]
 

@@ -41,6 +41,7 @@ def later(monkeypatch):
 
 
 def test_age_counts_wall_time_since_the_last_activity(session, later):
+    Path("auth.py").touch()
     debug = relevo.Task("debug", read_auth)
     coordinate(debug)
     later(5)
@@ -296,7 +297,7 @@ def test_retry_lets_a_denied_subtask_go_again_and_repeats_nothing_else(session, 
     async def lead(ctx):
         await ctx.delegate([relevo.Task("gate", worker), relevo.Task("free", worker)])
 
-    assert coordinate(relevo.Task("lead", lead)).status == "failed"
+    assert coordinate(relevo.Task("lead", lead)).status == "partial"
     assert session("retry", "lead") == {"retried": ["lead", "lead/gate"]}
     Path("approved").touch()
     assert coordinate(relevo.Task("lead", lead)).status == "complete"

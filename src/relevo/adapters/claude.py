@@ -8,7 +8,7 @@
 - A hook that defers a tool, blocks the prompt or stops the run makes the attempt `denied`. So does a fault that cannot
   be injected. A request that a fault strikes is still sent.
 - A call has the arguments that your `hooks` or `can_use_tool` gave it. A hook in a settings file is seen only after the
-  tool has run, so rewriting an effect there earns a warning. `disableAllHooks` leaves Relevo's hooks on.
+  tool has run, so rewriting an effect there stops the task. `disableAllHooks` leaves Relevo's hooks on.
 - The adapter sets `verbatim_prompts`, so an `@path` or a `/command` in a prompt or a claim stays text.
 """
 
@@ -27,7 +27,7 @@ from relevo.adapters._shared.context_tools import ContextFunction, ContextTool, 
 from relevo.adapters._shared.extras import missing_extra
 from relevo.adapters._shared.prompt import check_prompt, open_keys
 from relevo.adapters._shared.roles import Effects, Roles, Sources
-from relevo.agents.runtime import warn
+from relevo.agents.runtime import warn, with_prompt
 
 try:
     import claude_agent_sdk as sdk
@@ -76,7 +76,7 @@ def adapt(
             warn(ctx, message)
         return result
 
-    return body
+    return with_prompt(body, prompt)
 
 
 def _check(agent: object) -> None:

@@ -17,13 +17,13 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from relevo import Context, InputError
+from relevo import Context, InputError, ToolError
 from relevo.adapters._shared.calls import Calls
 from relevo.adapters._shared.context_tools import ContextFunction, offered
 from relevo.adapters._shared.extras import missing_extra
 from relevo.adapters._shared.prompt import check_prompt, opening
 from relevo.adapters._shared.roles import Effects, Roles, Sources, check_options
-from relevo.agents.runtime import has_made_calls, set_answer, terms_of, warn
+from relevo.agents.runtime import has_made_calls, set_answer, terms_of, warn, with_prompt
 from relevo.agents.runtime.tools import reply_check
 
 try:
@@ -75,16 +75,14 @@ def adapt(
     given = options.pop("input", {})
     if not (callable(given) or isinstance(given, Mapping)):
         raise InputError(f"input: found a {type(given).__name__}; give a dict, or a function from the prompt to one")
-    warnings = _survey(agent, roles)
+    _survey(agent, roles)
     if not (_takes_messages(agent) or callable(given)):
-        warnings.append('has a graph with no `messages` for its prompt; pass input=lambda prompt: {"key": prompt}')
+        raise InputError('the graph has no `messages` for its prompt; pass input=lambda prompt: {"key": prompt}')
     has_tools = any(map(_has_middleware, graphs_in(agent)))
     if has_tools and not _has_middleware(agent):
         prompt = f"{prompt}\n\n{_SOME_HAVE_TOOLS}"
 
     async def body(ctx: Context) -> dict[str, Any]:
-        for message in warnings:
-            warn(ctx, message)
         run = GraphRun(agent, Calls(ctx, roles), tools)
         history = run.conversation.restore()
         told = [message.content for message in history if message.type == "human"]
@@ -104,13 +102,13 @@ def adapt(
         try:
             state: dict[str, Any] = await run.calls.run(follow)
         finally:
-            for name in sorted(run.unguarded):
-                warn(ctx, f"could not watch or guard {name}, as its agent was run with invoke; use ainvoke")
+            if run.unguarded:  # The graph may have turned it into text, and gone on.
+                raise run.unguarded
         if not has_made_calls(ctx):
             warn(ctx, f"ran a graph in which no model request or tool could be seen; {_HOW_TO_BE_SEEN}")
         return state
 
-    return body
+    return with_prompt(body, prompt)
 
 
 class RelevoMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -128,7 +126,8 @@ class RelevoMiddleware(AgentMiddleware[Any, Any, Any]):
     def wrap_tool_call(self, request: Any, handler: Any) -> Any:
         run, name = _run.get(), request.tool_call["name"]
         if run and name in run.calls.roles:
-            run.unguarded.add(name)
+            run.unguarded = ToolError("denied", f"{name} cannot be guarded under `invoke`; run its agent with ainvoke")
+            raise run.unguarded
         return handler(request)
 
     async def awrap_model_call(self, request: Any, handler: Any) -> Any:
@@ -169,7 +168,7 @@ class RelevoMiddleware(AgentMiddleware[Any, Any, Any]):
             if run and call["name"] in run.tools:
                 result = await handler(request.override(tool=run.tools[call["name"]]))
             elif request.tool:
-                result = await handler(request.override(tool=watched(calls, request.tool, call["args"])))
+                result = await handler(request.override(tool=watched(calls, request.tool)))
             else:  # Middleware further in may supply the tool.
                 result = await use(calls, call, partial(handler, request))
         finally:
@@ -223,9 +222,8 @@ def _first_state(graph: Graph, given: Any, history: list[BaseMessage], text: str
     return {"messages": messages, **rest}
 
 
-def _survey(agent: Graph, roles: Roles) -> list[str]:
-    """Tells `roles` which tools exist. Returns a warning for each that it names, but that nothing watches."""
-    warnings = []
+def _survey(agent: Graph, roles: Roles) -> None:
+    """Tells `roles` which tools exist, and refuses one that it names but that nothing watches."""
     for graph in graphs_in(agent):
         nodes = [node.bound for node in graph.nodes.values() if isinstance(node.bound, ToolNode)]
         tools = {name: tool for node in nodes for name, tool in node.tools_by_name.items()}
@@ -235,7 +233,6 @@ def _survey(agent: Graph, roles: Roles) -> list[str]:
         for name, tool in tools.items():
             terms = terms_of(function_of(tool))
             if roles.is_effect(name) and not (terms and terms.effect):
-                warnings.append(f"cannot guard the effect {name}, which may run twice; {_HOW_TO_BE_SEEN}(effect=...)")
-            elif name in roles and not (terms and (terms.effect or terms.source)):
-                warnings.append(f"cannot watch what {name} reads; {_HOW_TO_BE_SEEN}(source=...)")
-    return warnings
+                raise InputError(f"effects: {name} could run twice, unseen; {_HOW_TO_BE_SEEN}(effect=...)")
+            if name in roles and not (terms and (terms.effect or terms.source)):
+                raise InputError(f"sources: what {name} reads cannot be watched; {_HOW_TO_BE_SEEN}(source=...)")

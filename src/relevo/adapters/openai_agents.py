@@ -20,7 +20,7 @@ from relevo.adapters._shared.context_tools import ContextFunction, offered
 from relevo.adapters._shared.extras import missing_extra
 from relevo.adapters._shared.prompt import check_prompt, opening
 from relevo.adapters._shared.roles import Effects, Roles, Sources, check_options
-from relevo.agents.runtime import set_answer
+from relevo.agents.runtime import set_answer, with_prompt
 
 try:
     from agents.agent import Agent
@@ -87,7 +87,7 @@ def adapt(
         set_answer(ctx, result.final_output)
         return result
 
-    return body
+    return with_prompt(body, prompt)
 
 
 def _settings(config: RunConfig | dict[str, Any]) -> dict[str, Any]:

@@ -68,6 +68,7 @@ class Tools:
             call = self._as_call(use)
         except Exception as error:
             return self._blame_arguments(use, error)
+        self._roles.check_repeat(self._ctx, call)
         if use.tool in _SUBAGENT_TOOLS:
             self._subagents[use.id] = use.arguments.get("description", use.id)
         self.uses[use.id] = use
@@ -115,6 +116,7 @@ class Tools:
         call = Invocation(_short(tool), None, ([tool, arguments],), arguments=arguments)
         call.shown, call.stored_as = _readable, as_text
         call.source, call.effect = self._roles.source(name, arguments), self._roles.effect(name, arguments)
+        call.offered = self._roles.offered
         if tool in _FILE_TOOLS:
             call.source = call.source or f"file:{use.path}"
         if tool in _EDITORS:
@@ -140,14 +142,15 @@ class Tools:
         if (call.source, call.effect) == (asked.source, asked.effect):
             asked.arguments = ran.arguments
             return
-        if asked.effect and ran.tool not in _EDITORS:
-            # The key that was asked for stays taken, since a repeat will be checked against that one.
-            fix = "rewrite them in a callback in `hooks`, so that the effect is checked before it runs"
-            warn(self._ctx, f"ran the effect {call.tool} on arguments that a hook had rewritten; {fix}")
+        is_unchecked = asked.effect and ran.tool not in _EDITORS
+        if is_unchecked:  # The key that was asked for stays taken, since a repeat will be checked against that one.
             await self._calls.end(ran.id, response, error)
         else:
             await self.end_unrun(ran.id, "its arguments were rewritten")
         await self._calls.begin(ran.id, call)
+        if is_unchecked:
+            problem = f"the effect {call.tool} ran on arguments that a hook in a settings file had rewritten, unchecked"
+            self._calls.fail(ToolError("denied", f"{problem}; rewrite them in a callback in `hooks`"))
 
     def _error(self, use: Use, response: object, failure: str | None) -> ToolError | None:
         if use.id in self._subagents:

@@ -33,8 +33,8 @@ class GraphRun:
         """The error of the last model request, which a middleware may have swallowed."""
         self.ignored_its_schema = False
         """Whether the last reply was prose, though its agent has a `response_format`."""
-        self.unguarded: set[str] = set()
-        """The tools in `sources` or `effects` that a synchronous agent has run."""
+        self.unguarded: ToolError | None = None
+        """The refusal of a tool in `sources` or `effects` that a synchronous agent asked for."""
         self._graph = graph
         self._state: Any = None
         self._is_interrupted = False

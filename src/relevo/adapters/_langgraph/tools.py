@@ -9,7 +9,6 @@ from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
 from langchain_core.utils.pydantic import get_fields
 from langgraph.types import Command
-from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from relevo.adapters._shared.calls import Calls, Repeat
@@ -17,7 +16,7 @@ from relevo.adapters._shared.context_tools import ContextTool, as_text
 from relevo.agents.runtime import terms_of
 
 
-def watched(calls: Calls, tool: BaseTool, asked: dict[str, Any]) -> BaseTool:
+def watched(calls: Calls, tool: BaseTool) -> BaseTool:
     """A copy of `tool` whose every run is a call, even under middleware further in that retries or rewrites it."""
 
     async def ainvoke(call: ToolCall, config: Any = None) -> Any:
@@ -30,8 +29,7 @@ def watched(calls: Calls, tool: BaseTool, asked: dict[str, Any]) -> BaseTool:
             arguments = _validated(tool, call)
         except ValueError:
             return await run()  # It refuses them too, in the way that the user has set up. No call has begun.
-        released = _as_released(tool, call["args"], asked) if tool.name in calls.roles else None
-        terms = {"function": function_of(tool), "is_blocking": _is_blocking(tool), "released_arguments": released}
+        terms = {"function": function_of(tool), "is_blocking": _is_blocking(tool)}
         return await use(calls, {**call, "name": tool.name, "args": arguments}, run, **terms)
 
     return tool.model_copy(update={"ainvoke": ainvoke})
@@ -132,14 +130,3 @@ def _as_data(value: object) -> object:
     if isinstance(value, set | frozenset):
         return value  # As a list, it would have another order in another process.
     return to_jsonable_python(value, fallback=repr)
-
-
-def _as_released(tool: BaseTool, sent: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any] | None:
-    """The arguments that release 0.1 made an effect's key from."""
-    schema = tool.tool_call_schema
-    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
-        return asked
-    try:
-        return schema.model_validate(sent).model_dump(mode="json", fallback=repr)
-    except ValidationError:
-        return None

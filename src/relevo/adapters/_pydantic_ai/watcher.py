@@ -127,7 +127,6 @@ class Watcher(AbstractCapability[Any]):
             sent = arguments.as_sent(call, definition)
             properties = definition.parameters_json_schema.get("properties", {})
             terms["json_arguments"] = sent | arguments.as_json(args, properties)
-            terms["released_arguments"] = sent if call else None
         return await self.calls.use(names[0], args, run, shown=_shown, not_run=_NOT_RUN, aliases=names[1:], **terms)
 
 

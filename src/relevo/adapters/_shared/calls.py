@@ -19,7 +19,7 @@ from relevo import Context, InputError, ToolError, current
 from relevo.adapters._shared.context_tools import Turn, as_text
 from relevo.adapters._shared.roles import Roles
 from relevo.agents.calls import Invocation, enclosing_call
-from relevo.agents.runtime import fill, has_effect, invoke, terms_of, warn
+from relevo.agents.runtime import fill, invoke, terms_of, warn
 from relevo.agents.state import MODEL
 from relevo.agents.values import detached
 from relevo.schemas.fault import Fault
@@ -129,7 +129,6 @@ class Calls:
         aliases: Iterable[str] = (),
         function: object = None,
         is_blocking: bool = False,
-        released_arguments: Mapping[str, Any] | None = None,
         json_arguments: Mapping[str, Any] | None = None,
         stored_as: Callable[[T], object] | None = None,
         from_value: Callable[[Any], T] | None = None,
@@ -139,10 +138,9 @@ class Calls:
         `shown` picks what a model reads of the result, and `failure` finds in a result the text of an error that the
         framework has handled. `not_run` are the exceptions that put a tool off before it has done anything. `aliases`
         are its other names, such as the one before a prefix. `function` is the user's own, which `relevo.tool` may have
-        decorated. `released_arguments` are the arguments as release 0.1 took them, to find its effects in a store.
-        `json_arguments` are `arguments` in the shape of the tool's schema, which `adapt`'s templates try first.
-        `stored_as` picks what a repeat gets, if not the text of what is shown. `from_value` makes a result of the
-        value of a `returns` fault.
+        decorated. `json_arguments` are `arguments` in the shape of the tool's schema, which `adapt`'s templates try
+        first. `stored_as` picks what a repeat gets, if not the text of what is shown. `from_value` makes a result of
+        the value of a `returns` fault.
         """
 
         async def run_tool(_identity: object) -> T:
@@ -160,9 +158,14 @@ class Calls:
         call = Invocation(tool, run_tool, (arguments,), arguments=arguments, not_run=not_run, check=check)
         call.shown = lambda result: as_text(shown(result))
         call.stored_as = (lambda result: detached(stored_as(result))) if stored_as else call.shown
-        call.from_value = from_value
-        self._set_roles(call, self.roles.name_among([tool, *aliases]), json_arguments, released_arguments)
+        call.from_value, call.offered = from_value, self.roles.offered
+        self._set_roles(call, self.roles.name_among([tool, *aliases]), json_arguments)
         self._set_terms(call, function)
+        try:
+            self.roles.check_repeat(self.ctx, call)
+        except ToolError as error:
+            self._fail(error)  # The framework may turn it into text, and go on.
+            raise
         try:
             await self._invoke(call)
         except _HandledError as error:
@@ -173,9 +176,7 @@ class Calls:
         self._effects_used.add(call.effect_key)
         return Repeat(call.result, is_new) if call.is_repeat else call.result
 
-    def _set_roles(
-        self, call: Invocation, name: str, as_json: Mapping[str, Any] | None, released: Mapping[str, Any] | None
-    ) -> None:
+    def _set_roles(self, call: Invocation, name: str, as_json: Mapping[str, Any] | None) -> None:
         """Applies what `adapt` was told of a tool."""
 
         def fill_from(naming: Callable[[str, Mapping[str, Any]], T]) -> T:
@@ -185,11 +186,6 @@ class Calls:
             return naming(name, dict(call.arguments))
 
         call.source, call.effect = fill_from(self.roles.source), fill_from(self.roles.effect)
-        if call.effect and released is not None:
-            call.released_args = (released,)
-            old_key = self.roles.released_effect(name, released)
-            if old_key and old_key != call.effect and has_effect(self.ctx, old_key):
-                call.effect = old_key
 
     def _set_terms(self, call: Invocation, function: object) -> None:
         """Applies what `relevo.tool` was told of a tool, where `adapt` was told nothing."""
@@ -213,11 +209,14 @@ class Calls:
             raise
         except BaseException as error:
             if not (isinstance(error, asyncio.CancelledError) and (caller.cancelling() or call.was_cancelled)):
-                self._fatal = self._fatal or error
-                self._ended.set()
+                self._fail(error)
             raise
         finally:
             self._callers.remove(caller)
+
+    def _fail(self, error: BaseException) -> None:
+        self._fatal = self._fatal or error
+        self._ended.set()
 
     async def _stop(self, agent: asyncio.Task[Any]) -> None:
         if agent.cancel():

@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from inspect import signature
 from typing import Any
 
-from relevo import InputError
-from relevo.agents.runtime import Naming, check_naming, fill
+from relevo import Context, InputError, ToolError
+from relevo.agents.calls import Invocation
+from relevo.agents.runtime import Naming, check_naming, fill, finished_calls, is_same_call
 
 Sources = Mapping[str, Naming]
 Effects = Iterable[str] | Mapping[str, Naming | None]
@@ -27,7 +28,7 @@ class Roles:
             if not isinstance(tool, str):
                 raise InputError(f"sources and effects: found {tool!r}; give the tool's name, as a string")
             check_naming(tool, naming)
-        self._offered: set[str] = set()
+        self.offered: set[str] = set()
 
     def __contains__(self, tool: str) -> bool:
         return tool in self._sources or tool in self._effects
@@ -42,37 +43,44 @@ class Roles:
         """As `Context.call` takes it: whether the call is an effect, or its key."""
         return tool in self._effects and (fill(self._effects[tool], tool, arguments) or True)
 
-    def released_effect(self, tool: str, arguments: Mapping[str, Any]) -> str | None:
-        """The key that release 0.1 made from arguments that were not validated."""
-        try:
-            return fill(self._effects.get(tool), tool, arguments)
-        except Exception:  # A user's function may now count on validated ones.
-            return None
-
     def name_among(self, names: Sequence[str]) -> str:
         """Of a tool's names, the one that the user knows it by."""
-        self._offered.update(names)
+        self.offered.update(names)
         return next((name for name in names if name in self), names[0])
 
+    def check_repeat(self, ctx: Context, call: Invocation) -> None:
+        """Refuses to run an unmarked call again while a name in `effects` has matched no tool: it may be that effect.
+
+        Until then the name does no harm, and may be that of an inner agent's tool, which is not known at the start.
+        """
+        if call.effect or self.offered.issuperset(self._effects):
+            return
+        finished = finished_calls(ctx)
+        self.note_tools(earlier.tool for earlier in finished)
+        unmatched = [name for name in self._effects if name not in self.offered]
+        if unmatched and any(is_same_call(ctx, call, earlier) for earlier in finished):
+            problem = f"{call.tool} was not run a second time, as effects names {unmatched[0]!r}, which no tool has had"
+            raise ToolError("denied", f"{problem}; correct that name, or leave it out")
+
     def unmatched(self) -> list[str]:
-        """A warning for each name that no tool has had, as what it was meant to guard may have gone unguarded."""
+        """A warning for each name that no tool has had."""
         return [
             f"names {name!r} in its {what}, but was offered no such tool; correct the name, or let Relevo see its agent"
             for what, names in (("effects", self._effects), ("sources", self._sources))
             for name in names
-            if name not in self._offered
+            if name not in self.offered
         ]
 
     def note_tools(self, tools: Iterable[str]) -> None:
         """Takes note of tools that exist, such as those of an inner agent that may never be run."""
-        self._offered.update(tools)
+        self.offered.update(tools)
 
     def check_spelling(self, tools: Collection[str]) -> None:
         """Refuses a near miss, which would leave an effect unguarded. Any other name may be of a tool yet to appear."""
         self.note_tools(tools)
         others = [tool for tool in tools if tool not in self]
         for name in (*self._sources, *self._effects):
-            if name not in self._offered and (close := difflib.get_close_matches(name, others, 1, _TYPO_LIKENESS)):
+            if name not in self.offered and (close := difflib.get_close_matches(name, others, 1, _TYPO_LIKENESS)):
                 raise InputError(f"sources and effects: the agent has no tool {name!r}; did you mean {close[0]!r}?")
 
 

@@ -123,7 +123,7 @@ def _findings(outcome: Outcome) -> str:
         "supposed": [claim.key for claim in outcome.hypotheses],
         "decided": [claim.key for claim in outcome.confirmed if claim.kind == "decision"],
     }
-    parts = [f"{verb} {_listing(keys)}" for verb, keys in keys_by_verb.items() if keys]
+    parts = [f"{verb} {_listing(list(dict.fromkeys(keys)))}" for verb, keys in keys_by_verb.items() if keys]
     found = "; ".join(parts) or "confirmed nothing"
     problems = []
     if outcome.pending:
