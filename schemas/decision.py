@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from relevo.schemas.duration import Duration
@@ -39,6 +39,31 @@ DEFAULT_CACHE = Cache()
 
 
 @dataclass(frozen=True, config=ConfigDict(extra="forbid"))
+class Forecast:
+    """What a session's next attempt is likely to do, judged by the run so far. None means not seen yet."""
+
+    tasks_left: PositiveInt = 1
+    """The session's tasks that are not complete, with the one that is about to start."""
+    requests: NonNegativeFloat | None = None
+    """The model requests of an attempt, without those that read a dropped source again."""
+    new_tokens: NonNegativeFloat = 0
+    """What each of those adds to the context."""
+    output_cost: NonNegativeFloat = 0
+    """What the model's output costs in one request."""
+    cache_miss: Probability = 0
+    """The share of its context that a request has to pay for anew, though no pause came before it."""
+    summary_tokens: NonNegativeInt | None = None
+    needed_reads: Probability | None = None
+    """The share of the session's sources that an attempt builds on."""
+    needed_tokens: Probability | None = None
+    """The same share, by tokens."""
+    missing_reads: NonNegativeInt = 0
+    """How often, in any session, an attempt has built on a source that its context lacked."""
+    rereads: NonNegativeInt = 0
+    """How often it then read that source again."""
+
+
+@dataclass(frozen=True, config=ConfigDict(extra="forbid"))
 class Signals:
     """All that a policy may know of a session."""
 
@@ -64,6 +89,13 @@ class Signals:
     """The tokens that a rewind would keep. None if there is nothing to undo, or nothing valid to go back to."""
     rewind_read_tokens: NonNegativeInt = 0
     """How many of `read_tokens` a rewind would keep."""
+    opening_tokens: NonNegativeInt = 0
+    """The part of `context_tokens` that a fresh start sends again: the system prompt, the tools and a first message."""
+    has_history: bool = False
+    """The context has messages, of which a summary carries only the claims. A scripted agent's has none."""
+    claims: NonNegativeInt = 0
+    """How many claims were made in this context."""
+    forecast: Forecast | None = None
 
 
 class Limits(Strict):
@@ -73,10 +105,10 @@ class Limits(Strict):
     max_context_tokens: NonNegativeInt = DEFAULT_MAX_CONTEXT_TOKENS
     restart_tokens: Tokens | None = None
     """For `cost-aware`: what a fresh session is expected to take in, in place of the policy's own estimate."""
-    reread: Probability = 0.3
-    """For `cost-aware`: the share of the sources that it drops which a session is expected to read again."""
-    requests_ahead: Annotated[int, Field(ge=1, le=10**6)] = 3
-    """For `cost-aware`: how many model requests are expected before the next decision."""
+    reread: Probability | None = None
+    """For `cost-aware`: the share of the sources that it drops which an attempt reads again, if not measured."""
+    requests_ahead: Annotated[int, Field(ge=1, le=10**6)] | None = None
+    """For `cost-aware`: how many model requests an attempt makes, if not measured."""
 
 
 class Reason(BaseModel):

@@ -74,7 +74,7 @@ class Launcher:
         if session is None:
             signals = Signals(alternatives=len(branches))
         else:
-            signals = state.sessions.signals(session, state.now(), len(branches))
+            signals = state.sessions.signals(session, state.now(), len(branches), task.path)
         answer = as_possible(self._ask(task.path, signals), signals, session)
         reasons = with_causes(answer.reasons, state, session)
         decision = Decision(task=task.path, action=answer.action, reasons=reasons, branches=list(branches))

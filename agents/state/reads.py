@@ -1,30 +1,27 @@
-"""How many of a session's tokens are the sources that it has read, and so might have to read again."""
-
-from collections.abc import Sequence
+"""How many of a context's tokens are the sources that it has read, and so might have to read again."""
 
 from relevo.agents.state.records import Call, Record, Returned, Spent
 
 
 class Reads:
-    """Follows a session's log. A request's tokens go to the reads since the request before, or to its scripted step."""
+    """One context's reads. A request's tokens go to the reads since the request before, or to its scripted step."""
 
     def __init__(self) -> None:
         self.latest: dict[str, tuple[Call, int]] = {}
         """By source, its last read and the tokens of that."""
         self.tokens = 0
-        self._records_seen = 0
         self._unsized: dict[str, Call] = {}
         self._step_tokens: int | None = None
 
-    def catch_up(self, log: Sequence[Record]) -> None:
-        for record in log[self._records_seen :]:
-            if type(record) is Spent:
-                self._spend(record)
-            elif type(record) is Returned:
-                self._end_call(record)
-        self._records_seen = len(log)
+    def copy(self, before: Record | None) -> "Reads":
+        """What a fork has of these reads: all of them, or for a rewind those that came `before` a record."""
+        reads = Reads()
+        for source, (call, tokens) in self.latest.items():
+            if before is None or call.id < before.id:
+                reads._size(source, call, tokens)
+        return reads
 
-    def _spend(self, spent: Spent) -> None:
+    def spend(self, spent: Spent) -> None:
         if spent.kind == "step":
             self._step_tokens = spent.tokens
         elif self._unsized and spent.tokens:
@@ -32,7 +29,7 @@ class Reads:
                 self._size(source, call, spent.tokens // len(self._unsized))
             self._unsized.clear()
 
-    def _end_call(self, returned: Returned) -> None:
+    def end_call(self, returned: Returned) -> None:
         call, tokens = returned.call, self._step_tokens
         self._step_tokens = None
         if call.source is None or call.effect or returned.error:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
+from relevo.agents.state.forecast import Forecaster
+from relevo.agents.state.journal import Journal
 from relevo.agents.state.ledger import Ledger
 from relevo.agents.state.prices import PriceList, Prices
 from relevo.agents.state.provenance import KeyIndex, unpack
-from relevo.agents.state.reads import Reads
 from relevo.agents.state.records import (
     Briefed,
     Call,
@@ -40,7 +41,6 @@ class SessionState:
     active_at: float
     log: list[Record] = field(default_factory=list)
     """The records of all that has entered it, starting with what it has of its parent's. See `turns.py`."""
-    reads: Reads = field(default_factory=Reads)
     entries: list[Entry] = field(default_factory=list)
     """Its observations, its claims and the groups that it was handed, in order."""
     claims: dict[str, ClaimRecord] = field(default_factory=dict)
@@ -79,7 +79,7 @@ class SessionState:
 class Sessions:
     """Every session of a run."""
 
-    def __init__(self, ledger: Ledger, prices: PriceList) -> None:
+    def __init__(self, journal: Journal, ledger: Ledger, prices: PriceList) -> None:
         self.by_name: dict[str, SessionState] = {}
         self.by_record: dict[SessionOpened, SessionState] = {}
         self.tokens = 0
@@ -89,6 +89,7 @@ class Sessions:
         self._ledger = ledger
         self._prices = prices
         self._index = KeyIndex()
+        self._forecaster = Forecaster(journal)
 
     def find(self, session: SessionState, key: str) -> ClaimRecord | None:
         """The claim that the session holds under `key`. A retracted one only if it holds no valid one."""
@@ -128,15 +129,15 @@ class Sessions:
         claims = self._ledger.claims[key]
         return any(claim.task != claims[0].task for claim in reversed(claims))
 
-    def signals(self, session: SessionState, now: float, alternatives: int = 0) -> Signals:
-        """What a policy is told of a session."""
+    def signals(self, session: SessionState, now: float, alternatives: int = 0, task: str | None = None) -> Signals:
+        """What a policy is told of a session, in which `task` is about to start."""
         retractions = self._ledger.retractions
         flags = retractions.get(session.record, ())
-        session.reads.catch_up(session.log)
-        reads, read_tokens = len(session.reads.latest), session.reads.tokens
+        track = self._forecaster.track(session.record, self._prices)
+        reads, read_tokens = len(track.reads.latest), track.reads.tokens
         rewind_tokens, rewind_read_tokens = None, 0
         if flags:
-            valid = [(call, tokens) for call, tokens in session.reads.latest.values() if call not in retractions]
+            valid = [(call, tokens) for call, tokens in track.reads.latest.values() if call not in retractions]
             reads, read_tokens = len(valid), sum(tokens for _, tokens in valid)
             cut = self.last_valid_point(session)
             if cut:
@@ -149,13 +150,17 @@ class Sessions:
             overflowed=session.overflowed,
             alternatives=alternatives,
             cache_warm=now - session.cached_at <= session.prices.lifetime_s,
-            cache_write=session.prices.write,
+            cache_write=1 if track.writes_cache is False else session.prices.write,
             cache_read=session.prices.read,
             prefix_tokens=0 if session.holds_prefix else session.prices.prefix_tokens,
             reads=reads,
             read_tokens=read_tokens if self._ledger.sources else None,
             rewind_tokens=rewind_tokens,
             rewind_read_tokens=rewind_read_tokens,
+            opening_tokens=min(track.opening_tokens, session.tokens),
+            has_history=track.has_history or bool(session.history),
+            claims=len(session.claims),
+            forecast=self._forecaster.forecast(session.name, task, session.prices),
         )
 
     def last_valid_point(self, session: SessionState) -> int | None:

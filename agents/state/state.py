@@ -33,7 +33,7 @@ class State:
         self.now = now
         self.journal = Journal()
         self.ledger = Ledger()
-        self.sessions = Sessions(self.ledger, PriceList(model))
+        self.sessions = Sessions(self.journal, self.ledger, PriceList(model))
         self.effects = Effects(self.ledger)
         self.tasks = Tasks(self.ledger, self.effects)
         self.observations = Observations(self.ledger)

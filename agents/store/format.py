@@ -71,7 +71,7 @@ def _dump_outcome(outcome: Outcome) -> dict[str, Any]:
 
 def _dump_signals(signals: Signals) -> dict[str, Any]:
     data = asdict(signals)
-    for name in ("prefix_tokens", "reads", "read_tokens", "rewind_tokens", "rewind_read_tokens"):
+    for name in list(data)[list(data).index("prefix_tokens") :]:  # Format 1 had none of these.
         if data[name] == getattr(_NO_SIGNALS, name):
             del data[name]
     return data

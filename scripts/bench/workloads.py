@@ -94,3 +94,22 @@ HELD_OUT = {
     "dear summaries": workload([2000] * 4, 8, 2, 1, summary_tokens=12_000),
     "never reads again": workload([1000] * 20, 6, 5, 12, reread=0),
 }
+
+
+def drawn(number: int) -> Data:
+    """A workload of a random shape. Numbers below 1,000 were used for tuning."""
+    pick = random.Random(number).choice
+    count = pick([1, 3, 6, 12, 30])
+    total = pick([5000, 20_000, 50_000])
+    return workload(
+        [total // count] * count,
+        pick([2, 4, 7, 12]),
+        pick([1, 3, 3, 6, 15, [1, 8]]),
+        round(count * pick([0, 0.2, 0.5, 1])),
+        tokens=pick([300, 1000, 2500]),
+        new_file=pick([0, 0, 3000]),
+        reread=pick([0, 0.4, 0.8, 0.8, 1]),
+        pause=pick(["20s", "20s", _MODEL["pause"], _MODEL["pause"], "2h"]),
+        prefix={"tokens": pick([0, 4000, 15_000, 40_000])},
+        cache=pick([{}, {}, _HOURLY]),
+    )
