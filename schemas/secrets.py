@@ -262,11 +262,14 @@ def _blank(value: Any) -> Any:
 
 def _find(text: str) -> list[_Span]:
     """In order, and without overlaps."""
-    spans = list(_find_cached(text) if len(text) <= _MAX_CACHED_CHARS else _find_by_pattern(text))
+    spans: list[_Span] = []
+    masked = text  # A replay has a placeholder for each key, and must get the same result. So hide the key's shape.
     if len(text) >= _MIN_KEY_CHARS:
         for key, placeholder in _environment.secrets().items():
             if key in text:
                 spans += [(*match.span(), placeholder) for match in re.finditer(re.escape(key), text)]
+                masked = masked.replace(key, "x".ljust(len(key), "0"))
+    spans += _find_cached(masked) if len(text) <= _MAX_CACHED_CHARS else _find_by_pattern(masked)
     if len(spans) < 2:
         return spans
     merged: list[_Span] = []

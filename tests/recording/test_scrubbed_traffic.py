@@ -38,15 +38,18 @@ def test_a_response_with_no_secret_is_stored_exactly():
     assert LINES.validate_python(json.loads(line)).exchange().response == exchange.response
 
 
-def test_a_replayed_request_scrubs_to_the_recorded_one(monkeypatch):
+@pytest.mark.parametrize("real", ["no-known-shape-12345678", "sk-known-shape-0123456789"])
+def test_a_replayed_request_scrubs_to_the_recorded_one(monkeypatch, real):
     def scrubbed(key):
         monkeypatch.setenv("SHOP_TOKEN", key)
-        body = json.dumps({"note": f"use {key} \ud83d", "password": "hunter2"}).encode()
+        body = json.dumps(
+            {"note": f"use {key} or api_key={key} or Bearer {key} \ud83d", "password": "hunter2"}
+        ).encode()
         return scrub_request(
             Request("POST", f"http://shop/{key}?q=1", {"x-api-key": key, "idempotency-key": "7"}, body)
         )
 
-    recorded = scrubbed("no-known-shape-12345678")
+    recorded = scrubbed(real)
     assert recorded == scrubbed(placeholders()["SHOP_TOKEN"])
     assert (
         "shape" not in repr(recorded) and "hunter2" not in repr(recorded) and recorded.headers["idempotency-key"] == "7"
