@@ -32,10 +32,15 @@ class ExchangeScrubber:
         request = replace(request, url=url, headers=headers, body=_bytes(body))
         data = parse_json(exchange.response.body)
         self._received.learn(data)
-        self._seen.learn([exchange.request.url, exchange.request.headers, data])
+        without_scheme = {name: value.rpartition(" ")[2] for name, value in exchange.request.headers.items()}
+        self._seen.learn([exchange.request.url, without_scheme, data])
         headers, body = self._seen.without_known([response.headers, _text(response.body)])
         chunks = response.chunks if _bytes(body) == response.body else (Chunk(0, _bytes(body)),)
         return replace(exchange, request=request, response=replace(response, headers=headers, chunks=chunks))
+
+    def without_seen(self, data: bytes) -> bytes:
+        """Takes out what the traffic has shown to be a credential, such as a key that the user typed."""
+        return _bytes(self._seen.without_known(_text(data)))
 
 
 def scrub_request(request: Request) -> Request:

@@ -75,6 +75,8 @@ class SubprocessRecorder:
             return status
 
     def finish(self) -> None:
+        for process in list(self._running):
+            self._end(process, getattr(process, "returncode", None))
         for child in self._running.values():
             self._on_unreplayable(f"a process that it does not wait for ({child.command.split()[0]})", child.stack)
 

@@ -160,8 +160,8 @@ class _Recorder:
         if self._pid != os.getpid():
             return
         self._watches.close()
-        environment = self._variables.for_replay([each.request for each in self._exchanges])
-        stdin, created = self._stdin.scrubbed(), self._files.paths()
+        environment = self._variables.for_replay([each.request for each in self._exchanges], self._stdin.lines())
+        stdin, created = self._scrubber.without_seen(self._stdin.scrubbed()), self._files.paths()
         self._write(EndLine(line="end", exit=self.status, stdin=stdin, environment=environment, created=created))
         self._pid = None
         why = why_unusable(self.status, self._exchanges)

@@ -48,6 +48,9 @@ class StandardInput(io.RawIOBase):
             self._read += os.fsencode(line) + b"\n"
         return line
 
+    def lines(self) -> list[str]:
+        return os.fsdecode(bytes(self._read)).splitlines()
+
     def scrubbed(self) -> bytes:
         lines = bytes(self._read).split(b"\n")
         return scrub_bytes(b"\n".join(REDACTED.encode() if line in self._passwords else line for line in lines))
@@ -81,7 +84,7 @@ class Variables:
                 self._asked.add(name)
             return original(environ, name)
 
-    def for_replay(self, requests: Sequence[Request]) -> dict[str, str]:
+    def for_replay(self, requests: Sequence[Request], typed: Sequence[str]) -> dict[str, str]:
         """A value is kept only if it is a switch, or if the scrubbed requests show it anyway. It may be a secret."""
         servers = {urlsplit(request.url).netloc.rpartition("@")[2] for request in requests}
         kept = {}
@@ -95,7 +98,9 @@ class Variables:
                 kept[name] = REDACTED
             elif is_asked and value and any(value in each.url or os.fsencode(value) in each.body for each in requests):
                 kept[name] = value
-        return dict(sorted((kept | placeholders() | self._keys).items()))
+        kept |= placeholders() | self._keys
+        # A program that asks for a missing key must ask again in a replay, or it would read the wrong lines after that.
+        return {name: kept[name] for name in sorted(kept) if name in self._at_start or os.getenv(name) not in typed}
 
 
 class CreatedFiles:

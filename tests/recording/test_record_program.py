@@ -144,6 +144,22 @@ def test_subprocesses_are_answered_as_they_ran(everything, monkeypatch):
                 subprocess.run(**options)
 
 
+def test_a_key_that_the_user_types_is_asked_for_again_and_not_written(tmp_path):
+    source = (
+        ASK
+        + """
+import subprocess
+os.environ["OTHER_API_KEY"] = os.environ["MY_API_KEY"] = input()
+ask(input())
+os.environ.pop("MY_API_KEY"), subprocess.Popen(["true"], stdout=subprocess.PIPE).wait()
+"""
+    )
+    record(tmp_path, source, "app.py", stdin="typ3dByHand42\nWhy?\n")
+    recording = load_program(tmp_path / "app.recording.jsonl")
+    assert recording.stdin == b"REDACTED\nWhy?\n" and "OTHER_API_KEY" not in recording.environment
+    assert not recording.unreplayable and recording.subprocesses[-1].command == "true"
+
+
 def test_what_cannot_be_replayed_is_named_with_its_line(tmp_path):
     source = """import asyncio, ctypes, multiprocessing, os, socket, struct, subprocess, time, urllib.request
 socket.create_connection(("localhost", int(os.environ["RAW"]))).close()
