@@ -260,7 +260,7 @@ class VirtualProcess:
         random.Random.seed = seed  # type: ignore[assignment]
         replace_everywhere({os.urandom: entropy.randbytes, asyncio.as_completed: as_completed})
         vars(random)["seed"] = vars(random)["_inst"].seed
-        vars(uuid)["_generate_time_safe"] = None
+        vars(uuid).update(_generate_time_safe=None, _node=1)  # For uuid1.
         future_class.__init__, future_class.__hash__ = init_future, ordering.Future.__hash__
         loop_class.__init__ = init_loop
 

@@ -51,6 +51,8 @@ class Scheduler:
 
     def __init__(self, on_stuck: Callable[[], NoReturn], is_background: Callable[[], bool]) -> None:
         self.now = 0.0
+        self.slept = 0.0
+        """The part of `now` in which all threads waited, and none polled."""
         self.alarm_at = math.inf
         """When SIGALRM interrupts the main thread."""
         self.current = self._main = ThreadState(threading.current_thread())
@@ -103,6 +105,8 @@ class Scheduler:
             following = min(self.waiting, key=lambda each: each.deadline)
             if following.deadline > _HORIZON_S:
                 self._on_stuck()
+            if following.deadline - self.now > 2 * _BUSY_STEP_S:
+                self.slept += following.deadline - self.now
             self.now = following.deadline
         self.waiting.remove(following)
         self.current = following

@@ -4,14 +4,15 @@ import atexit
 import os
 import pickle
 import random
-import runpy
 import signal
 import ssl
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from types import FrameType
 from typing import IO, Any, NamedTuple, NoReturn
 
@@ -23,11 +24,15 @@ from relevo.sim.clock.scheduler import Scheduler
 from relevo.sim.program import landlock
 from relevo.sim.program.caches import Caches
 from relevo.sim.program.execution import Ending, Execution, Hook, Program, Raised
+from relevo.sim.program.main import run_as_main
 from relevo.sim.program.mirror import Mirror
 from relevo.sim.program.preload import Imports, Preloader
 from relevo.sim.program.redirect import Redirect
 
 _ACTS_ON_THE_LINK = {"os.remove", "os.symlink", "os.mkdir"}
+EXTRA_CPU_S = 10
+"""For a run whose virtual time is passing, such as one that draws a spinner through an hour of back-off."""
+_EXTRA_STEP_S = 0.2
 _process: "ContainedProcess"
 
 
@@ -60,6 +65,7 @@ class ContainedProcess:
         """Where a fork writes its result. None in the warm process."""
         self._finish_hook: Callable[[], Any] = lambda: None
         self._exit = os._exit
+        self._slept = 0.0
         self.scheduler = Scheduler(self._on_stuck, lambda: not self._frames(_stack(sys._getframe())))
         self.redirect = Redirect(mirror)
         audit.add_hook(self._audit)
@@ -91,28 +97,16 @@ class ContainedProcess:
     def _run_main(self) -> Execution:
         program = self._program
         sys.argv = [program.target, *program.args]
+        sys.path.insert(0, program.folder if program.is_module else os.path.dirname(os.path.realpath(program.target)))
+        with self.redirect.switched(False):
+            source = None if program.is_module else Path(program.target).read_bytes()
         random.seed(program.seed)
-        try:
-            if program.is_module:
-                sys.path.insert(0, program.folder)
-                runpy.run_module(program.target, run_name="__main__", alter_sys=True)
-            else:
-                sys.path.insert(0, os.path.dirname(os.path.realpath(program.target)))
-                runpy.run_path(os.path.abspath(program.target), run_name="__main__")
-        except SystemExit as error:
-            if error.code is None or isinstance(error.code, int):
-                return Execution("exited", exit=(error.code or 0) % 256)
-            print(error.code, file=sys.stderr)
-            return Execution("exited", exit=1)
-        except BaseException as error:
-            trace = error.__traceback__
-            while trace and not is_users(trace.tb_frame):
-                trace = trace.tb_next
-            sys.excepthook(type(error), error.with_traceback(trace), trace)
-            name = type(error).__name__
-            message = describe(error).removeprefix(name).removeprefix(": ")
-            return Execution("exited", exit=1, error=Raised(name, message, self._frames(traceback.walk_tb(trace))))
-        return Execution("exited", exit=0)
+        status, error = run_as_main(program.target, source)
+        if error is None:
+            return Execution("exited", exit=status)
+        name, frames = type(error).__name__, self._frames(traceback.walk_tb(error.__traceback__))
+        message = describe(error).removeprefix(name).removeprefix(": ")
+        return Execution("exited", exit=status, error=Raised(name, message, frames))
 
     # The ways in which a run ends early.
 
@@ -121,10 +115,13 @@ class ContainedProcess:
             if action := audit.contact(event, args):
                 self._refuse(action)
             for path in audit.written(event, args):
-                if not self.redirect.prepare_to_write(path, follows_link=event not in _ACTS_ON_THE_LINK):
+                cpu_left = signal.setitimer(signal.ITIMER_PROF, 0)[0]  # Copying a large file is no spin.
+                is_emptied = event == "open" and bool(args[2] & os.O_TRUNC)
+                if not self.redirect.prepare_to_write(path, event not in _ACTS_ON_THE_LINK, is_emptied):
                     self._refuse(f"write {path} in a way that cannot be undone")
+                signal.setitimer(signal.ITIMER_PROF, cpu_left)
         elif event == "os.chdir" and self.redirect.is_on and not isinstance(args[0], int):
-            self.redirect.prepare_to_write(os.fsdecode(args[0]), follows_link=True)
+            self.redirect.prepare_to_write(os.fsdecode(args[0]))
         elif event == "import" and self._report and self.preloader.is_new_package(args[0]):
             self._end(Execution("stopped"), args[0])  # The warm process imports it, and runs the trial again.
 
@@ -144,12 +141,16 @@ class ContainedProcess:
         newest = next(filter(None, map(self._frames, reversed(others))), ())
         self._end(Execution("stuck", "it waits, and nothing can wake it", main + newest))
 
-    def _on_overdue(self, number: int, main: FrameType | None) -> NoReturn:
+    def _on_overdue(self, number: int, main: FrameType | None) -> None:
         """The CPU timer sends the signal. So does the warm process, if the run uses no CPU at all."""
         frames = self._frames(_stack(sys._current_frames().get(self.scheduler.current.thread.ident or 0)))
         if signal.getitimer(signal.ITIMER_PROF)[0]:
             self._end(Execution("refused", "it waits for something that is not on the virtual clock", frames))
-        self._end(Execution("spun", f"it was still running after {self._cpu_limit:.3g} s of CPU time", frames))
+        if self.scheduler.slept > self._slept + 1 and time.process_time() < self._cpu_limit + EXTRA_CPU_S:
+            self._slept = self.scheduler.slept
+            signal.setitimer(signal.ITIMER_PROF, _EXTRA_STEP_S)
+            return
+        self._end(Execution("spun", f"it was still running after {time.process_time():.2g} s of CPU time", frames))
 
     def end_here(self, ended: Ending, detail: str) -> NoReturn:
         self._end(Execution(ended, detail, self._frames(_stack(sys._getframe()))))

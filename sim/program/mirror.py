@@ -31,8 +31,11 @@ class Mirror:
         for path in self._absent:
             self.own(os.path.dirname(root + path))
 
-    def own(self, place: str) -> str:
-        """Makes `place`, in the mirror, safe to write. Returns it with its links resolved."""
+    def own(self, place: str, is_emptied: bool = False) -> str:
+        """Makes `place`, in the mirror, safe to write. Returns it with its links resolved.
+
+        A file that is about to be emptied is not worth copying.
+        """
         if place in (self.root, "/"):
             return place
         parent, name = os.path.split(place)
@@ -43,7 +46,10 @@ class Mirror:
         if real is None:
             return self.own(os.path.join(os.path.dirname(place), os.readlink(place)))
         os.unlink(place)
-        self._copy(real, place)
+        if is_emptied and os.path.isfile(real) and not os.path.islink(real):
+            open(place, "x").close()
+        else:
+            self._copy(real, place)
         return self.own(place)
 
     def real_behind(self, place: str) -> str | None:
@@ -88,25 +94,30 @@ class Mirror:
     def reset(self) -> dict[str, bytes]:
         """Undoes a run. Returns the files that it wrote, by their real paths."""
         written: dict[str, bytes] = {}
-        for path, mark in self._marks.items():
-            if _look(self.root + path) != mark:
+        for path in list(self._marks):
+            if _look(self.root + path) != self._marks[path]:
                 self._restore(path, written)
         return written
 
     def _restore(self, path: str, written: dict[str, bytes]) -> None:
         place = self.root + path
+        self._marks.setdefault(path)  # Before its children.
         if os.path.isfile(path):
             if _look(place) != _look(path):
                 self._remove(place, written)
                 self._copy(path, place)
         else:
-            if os.path.islink(place) or not os.path.isdir(place):
+            if not _is_folder(place):
                 self._remove(place, written)
                 os.mkdir(place)
             os.chmod(place, 0o700)
             for name in os.listdir(place):
                 real = f"{path}/{name}"
-                if real not in self._marks and self.real_behind(self.root + real) != real:
+                if real in self._marks or self.real_behind(self.root + real) == real:
+                    continue
+                if _is_folder(real) and _is_folder(self.root + real) and real not in self._absent:
+                    self._restore(real, written)  # The next run will need this copy too.
+                else:
                     self._remove(self.root + real, written)
             self._add_stand_ins(path or "/", place)
         self._mark(path)
@@ -118,7 +129,7 @@ class Mirror:
         self._marks[path] = _look(place)
 
     def _remove(self, place: str, written: dict[str, bytes]) -> None:
-        if os.path.isdir(place) and not os.path.islink(place):
+        if _is_folder(place):
             os.chmod(place, 0o700)
             for name in os.listdir(place):
                 self._remove(os.path.join(place, name), written)
@@ -145,6 +156,10 @@ class Mirror:
             for name in set(os.listdir(real)) - set(os.listdir(place)):
                 if os.path.join(real, name) not in self._absent:
                     os.symlink(os.path.join(real, name), os.path.join(place, name))
+
+
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def _look(path: str) -> object:

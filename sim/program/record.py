@@ -1,19 +1,16 @@
 """Running a program for real, in this process, and recording it."""
 
 import atexit
-import builtins
 import importlib.machinery
 import importlib.util
 import os
 import random
-import runpy
 import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from types import ModuleType
 from typing import Any, Literal
 
 from relevo.agents.recording.file import RecordingFile
@@ -26,9 +23,8 @@ from relevo.agents.wire.patching import around
 from relevo.schemas.errors import InputError
 from relevo.schemas.secrets import scrub_text
 from relevo.sim.program.connections import ConnectionWatch
+from relevo.sim.program.main import run_as_main
 from relevo.sim.program.surroundings import CreatedFiles, StandardInput, Variables
-
-_INTERRUPTED = 130
 
 
 def record_program(
@@ -67,7 +63,7 @@ def record_program(
         original(status)
 
     random.seed(header.seed)
-    recorder.status = _run_as_main(program, source)
+    recorder.status, _ = run_as_main(program, source)
     return recorder.status
 
 
@@ -92,29 +88,6 @@ def _scrub_arguments(arguments: Sequence[str]) -> list[str]:
         option = f"{before} " if before.startswith("--") and "=" not in before and argument[:2] != "--" else ""
         scrubbed.append(scrub_text(option + argument).removeprefix(option))
     return scrubbed
-
-
-def _run_as_main(program: str, source: bytes | None) -> int:
-    """`runpy.run_path` would take `__main__` away again while the program's threads still need it."""
-    main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main)["__builtins__"] = builtins
-    try:
-        if source is None:
-            vars(runpy)["_run_module_as_main"](program)
-        else:
-            main.__file__ = os.path.abspath(program)
-            main.__loader__ = importlib.machinery.SourceFileLoader("__main__", main.__file__)
-            exec(compile(source, main.__file__, "exec"), vars(main))
-    except SystemExit as error:
-        if error.code is None or isinstance(error.code, int):
-            return (error.code or 0) % 256
-        print(error.code, file=sys.stderr)
-        return 1
-    except BaseException as error:
-        trace = error.__traceback__ and error.__traceback__.tb_next
-        sys.excepthook(type(error), error.with_traceback(trace), trace)
-        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
-    return 0
 
 
 class _Recorder:

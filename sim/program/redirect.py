@@ -58,11 +58,11 @@ class Redirect:
         finally:
             self.is_on = before
 
-    def prepare_to_write(self, path: str, *, follows_link: bool) -> bool:
+    def prepare_to_write(self, path: str, follows_link: bool = True, is_emptied: bool = False) -> bool:
         """Returns False if the path leads out of the mirror, since something other than these patches was given it."""
         with self.switched(False):
             place = os.path.join(os.getcwd(), path)
-            owned = self._mirror.own(place if follows_link else os.path.dirname(place.rstrip("/")))
+            owned = self._mirror.own(place if follows_link else os.path.dirname(place.rstrip("/")), is_emptied)
             return owned.startswith(self._mirror.root)
 
     def flush(self) -> None:
@@ -111,7 +111,7 @@ class Redirect:
     def _open_descriptor(self, real: Any, path: Any, flags: int, mode: int = 0o777, dir_fd: int | None = None) -> Any:
         place = self._place(path, dir_fd)
         if flags & os.O_NOFOLLOW:  # It would refuse a stand-in.
-            self.prepare_to_write(os.fsdecode(place), follows_link=True)
+            self.prepare_to_write(os.fsdecode(place))
         descriptor = real(place, flags, mode)
         self._opened[descriptor] = place
         return descriptor

@@ -18,7 +18,7 @@ from typing import IO
 
 import psutil
 
-from relevo.sim.program.contained import ContainedProcess, Report
+from relevo.sim.program.contained import EXTRA_CPU_S, ContainedProcess, Report
 from relevo.sim.program.execution import Execution, Program
 from relevo.sim.program.mirror import MAX_REPORTED_BYTES, Mirror
 
@@ -47,7 +47,7 @@ class _WarmProcess:
     def __init__(self, owner: Connection, program: Program, hook: bytes, scratch: str) -> None:
         self._owner = owner
         self._program = program
-        absent = [os.path.normpath(os.path.join(program.folder, path)) for path in program.created]
+        absent = [os.path.normpath(os.path.join(program.folder, os.path.expanduser(path))) for path in program.created]
         self._mirror = mirror = Mirror(os.path.join(scratch, "root"), absent)
         mirror.copy_small_files(program.folder)
         os.chdir(mirror.own(mirror.root + program.folder))
@@ -124,7 +124,7 @@ def _watch(pid: int, pipe: IO[bytes], cpu_limit: float) -> Execution | None:
     used, was_asked = 0.0, False
     while not select.select([pipe], [], [], _PATIENCE_S)[0]:
         before, used = used, sum(psutil.Process(pid).cpu_times()[:2])
-        if used > cpu_limit + _PATIENCE_S:
+        if used > cpu_limit + EXTRA_CPU_S + _PATIENCE_S:
             os.kill(pid, signal.SIGKILL)
             return Execution("spun", f"it was still running after {used:.3g} s of CPU time")
         if used == before:

@@ -61,6 +61,13 @@ def test_a_new_file_is_listed(box):
     )
 
 
+def test_a_file_that_is_replaced_is_back_in_the_next_run(box):
+    source = IMPORTS + "path = Path('.venv/a/b.txt'); print(path.read_text()); path.write_text('new')"
+    assert [(done.stdout, done.files) for done in (box(source), box(source))] == [
+        ("old\n", {".venv/a/b.txt": b"new"})
+    ] * 2
+
+
 def test_files_that_the_recorded_run_made_are_absent(box):
     assert box.prints(IMPORTS + "print(Path('made.txt').exists()); open('made.txt', 'x')") == "False"
 

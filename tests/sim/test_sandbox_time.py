@@ -114,6 +114,11 @@ def test_a_spin_is_stopped_by_its_cpu_time(box, start):
     assert (done.ended, done.frames[-1].function, done.data[0]) == ("spun", "spin", "trial")
 
 
+def test_a_busy_run_whose_time_is_passing_is_no_spin(box):
+    source = "import time\nwhile time.process_time() < 0.3: time.sleep(sum(range(10_000)) and 1)"
+    assert box(source, cpu_limit=0.1).ended == "exited"
+
+
 def test_the_end_waits_for_threads_but_not_for_daemons(box):
     assert box.prints("""
         import atexit, threading, time
