@@ -17,7 +17,7 @@ REDACTED = "REDACTED"
 """It has only letters, so a URL, a header or JSON that holds it is still valid."""
 
 _MIN_KEY_CHARS = 16
-_MIN_KNOWN_CHARS = 8
+_MIN_KNOWN_CHARS = 6
 _MAX_NAME_CHARS = 80
 _MAX_CACHED_CHARS = 4096
 _LOOK_AHEAD_CHARS = 1000

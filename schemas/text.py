@@ -1,6 +1,7 @@
 """Making any text safe for JSON, a summary or a terminal, and wording counts and lists."""
 
 import re
+import shlex
 from collections.abc import Sequence
 
 from relevo.schemas.secrets import scrub_text
@@ -43,3 +44,8 @@ def first_few(items: Sequence[str], limit: int, noun: str = "") -> list[str]:
         return list(items)
     more = count(rest, f"more {noun}") if noun else f"{rest:,} more"
     return [*items[:limit], f"and {more}"]
+
+
+def shell_words(target: str) -> str:
+    """A target as it is typed in a shell. One that starts with `-m ` is a module, and is two words."""
+    return shlex.join(target.split(maxsplit=1) if target.startswith("-m ") else [target])

@@ -2,13 +2,16 @@
 
 from relevo.agents.calls.captures import capture, digests
 from relevo.agents.calls.invocation import Invocation
-from relevo.agents.session import MAX_ARGUMENT_CHARS, MAX_RESULT_CHARS, excerpt
+from relevo.agents.session import MAX_ARGUMENT_CHARS, MAX_RESULT_CHARS, as_text, excerpt
 from relevo.agents.state import MODEL, NEVER_RAN, Flag, Returned, State
 from relevo.agents.values import detached
 from relevo.schemas.outcome import ErrorKind
+from relevo.schemas.secrets import REDACTED, KnownSecrets
 
 
 def write_returned(state: State, call: Invocation, error: ErrorKind | None) -> None:
+    if error and call.arguments is not None and call.tool != MODEL:
+        state.secrets.learn(as_text(call.arguments))
     if call.effect and (call.doubt or not call.is_repeat):
         _write_effect(state, call, error)
     elif call.arguments is None:
@@ -53,5 +56,10 @@ def shown_result(call: Invocation) -> object:
 def _with_excerpts(returned: Returned, call: Invocation) -> Returned:
     if call.arguments is not None and returned.error is None and call.tool != MODEL and not call.is_repeat:
         returned.arguments = excerpt(call.arguments, MAX_ARGUMENT_CHARS)
-        returned.excerpt = excerpt(shown_result(call), MAX_RESULT_CHARS)
+        result = shown_result(call)
+        if REDACTED in returned.arguments:  # The result may quote what was taken out of them.
+            given = KnownSecrets()
+            given.learn(as_text(call.arguments))
+            result = given.without_known(as_text(result))
+        returned.excerpt = excerpt(result, MAX_RESULT_CHARS)
     return returned

@@ -7,9 +7,12 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from pydantic import BaseModel
 
+from relevo.agents import values
 from relevo.agents.calls import Invocation, Stage, enclosing_call
 from relevo.agents.errors import is_cancellation
 from relevo.agents.recording.conversation import Conversation
@@ -152,11 +155,20 @@ class Recorder(Stage):
             lost: set[str] = set()
             result = freeze(call.result, lost)
             self._secrets.learn(result)  # A replay gets them scrubbed, and so passes them on scrubbed.
-            line.result, line.lost = self._secrets.scrub(result), sorted(lost)
+            line.result, line.lost = self._scrub_reply(call, result), sorted(lost)
         elif call.was_cancelled or is_cancellation(call.error):
             line.cancelled = True
         else:
-            line.error = freeze_error(call.error, self._secrets.scrub)
+            line.error = freeze_error(call.error, partial(self._scrub_reply, call))
+
+    def _scrub_reply(self, call: Invocation, data: Any) -> Any:
+        """A result or an error may quote a credential that its call was given."""
+        if call.tool != MODEL or call.error:
+            given, arguments = KnownSecrets(), values.dump(arguments_of(call), set(), describe=lambda _: "")
+            given.learn(arguments)
+            if given.without_known(data) != data:
+                self._secrets.learn(arguments)
+        return self._secrets.scrub(data)
 
     def _request(self, conversation: Conversation) -> Request:
         adds = [part for part in conversation.parts if part not in self._parts]

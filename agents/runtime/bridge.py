@@ -11,6 +11,7 @@ from relevo.agents.runtime.api import Context
 from relevo.agents.session import MAX_ANSWER_CHARS, MAX_ARGUMENT_CHARS, excerpt, shortened
 from relevo.agents.state import Call, Remembered, SessionOpened
 from relevo.schemas.outcome import ClaimKind
+from relevo.schemas.secrets import scrub
 
 
 async def invoke(ctx: Context, call: Invocation) -> Any:
@@ -90,7 +91,9 @@ def finished_calls(ctx: Context) -> list[Call]:
 def is_same_call(ctx: Context, call: Invocation, finished: Call) -> bool:
     """Whether a call has the tool of a finished one, and its arguments as far as those were kept."""
     kept = ctx._state.observations.kept.get(finished)
-    return finished.tool == call.tool and (not kept or kept.arguments == excerpt(call.arguments, MAX_ARGUMENT_CHARS))
+    arguments = excerpt(call.arguments, MAX_ARGUMENT_CHARS)
+    # A store of an earlier release has them unscrubbed.
+    return finished.tool == call.tool and (not kept or scrub(kept.arguments) == arguments)
 
 
 def claim_for_model(ctx: Context, kind: ClaimKind, key: str, text: str, because: list[str] | None) -> None:

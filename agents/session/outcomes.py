@@ -14,7 +14,6 @@ from relevo.agents.session.observations import seen_by
 from relevo.agents.session.summary import public_by_kind
 from relevo.agents.state import Call, Ended, Flag, Returned, State, TaskState
 from relevo.schemas.outcome import Error, ErrorKind, Outcome, Where
-from relevo.schemas.secrets import scrub_text
 from relevo.schemas.text import one_line
 
 _PERMANENT = ("denied", "stale_effect")
@@ -38,17 +37,19 @@ def conclude(
     is_missing_keys = bool(outcome.pending) and not set(task.spec.expects).isdisjoint(outcome.pending)
     error = None
     if failure:
-        error = _error(task, failure, outcome.pending)
+        error = _error(state, task, failure, outcome.pending)
         wait_s = _rate_limited_for(state, unfinished)
         if wait_s:
             error.retry_after = max(wait_s, error.retry_after or 0)
     elif unfinished and (needs_every_child or is_missing_keys):
         error = _child_error(state, unfinished)
     if error is None and is_missing_keys:
-        error = _error(task, Failure("incomplete", f"it returned without {_some(outcome.pending)}"), outcome.pending)
+        error = _error(
+            state, task, Failure("incomplete", f"it returned without {_some(outcome.pending)}"), outcome.pending
+        )
     unknown = state.tasks.unknown_effects(task)
     if error is None and unknown:
-        error = _error(task, Failure("incomplete", unknown[0].how_to_settle(), unknown[0].call), outcome.pending)
+        error = _error(state, task, Failure("incomplete", unknown[0].how_to_settle(), unknown[0].call), outcome.pending)
     if error is None:
         outcome.status = "complete"
         return outcome
@@ -162,7 +163,7 @@ def _rate_limited_for(state: State, children: Sequence[TaskState]) -> float:
     return max(0, round(max(ends, default=0) - state.now(), 6))
 
 
-def _error(task: TaskState, failure: Failure, pending: Sequence[str]) -> Error:
+def _error(state: State, task: TaskState, failure: Failure, pending: Sequence[str]) -> Error:
     call = failure.call
     if call:
         where = Where(task=call.task, tool=call.tool, call=call.number)
@@ -174,8 +175,8 @@ def _error(task: TaskState, failure: Failure, pending: Sequence[str]) -> Error:
         attempted = f"working on {task.path}{aim}"
     return Error(
         kind=failure.kind,
-        message=scrub_text(failure.message),
-        attempted=scrub_text(attempted),
+        message=state.secrets.scrub(failure.message),
+        attempted=state.secrets.scrub(attempted),
         where=where,
         retryable=failure.kind not in _PERMANENT and not failure.is_hopeless,
         retry_after=failure.retry_after,

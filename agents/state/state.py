@@ -18,6 +18,7 @@ from relevo.agents.state.prices import PriceList
 from relevo.agents.state.records import Call, ClaimRecord, Record, Returned, Spent
 from relevo.agents.state.sessions import Sessions
 from relevo.agents.state.tasks import Tasks
+from relevo.schemas.secrets import KnownSecrets
 from relevo.schemas.world import DEFAULT_MODEL, Model
 
 R = TypeVar("R", bound=Record)
@@ -38,6 +39,8 @@ class State:
         self.tasks = Tasks(self.ledger, self.effects)
         self.observations = Observations(self.ledger)
         self.constraints = Constraints()
+        self.secrets = KnownSecrets()
+        """The credentials that failed calls were given, since an error may quote its arguments. No record has them."""
         self.goal = ""
         self.session_goals: dict[str, str] = {}
         """Sessions without a coordinator may share a store, and each has a goal of its own."""

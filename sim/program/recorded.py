@@ -15,7 +15,7 @@ from relevo.schemas.errors import InputError, unknown
 from relevo.schemas.exploration import Finding, Result
 from relevo.schemas.fault import Fault
 from relevo.schemas.program import ProgramRun, SentRequest
-from relevo.schemas.text import count, encodable
+from relevo.schemas.text import count, encodable, shell_words
 from relevo.sim.program.execution import Execution, Program
 from relevo.sim.program.replay import Plan, Replay, Sent, Traffic
 from relevo.sim.program.sandbox import Sandbox
@@ -115,7 +115,7 @@ class RecordedProgram:
         if recording is None and not os.path.lexists(path):
             tasks = "" if is_module else f", or name its tasks, as in {target}:tasks"
             raise InputError(
-                f"{target}: it has no recording; run it once for real with `relevo record {target}`{tasks}"
+                f"{target}: it has no recording; run it once for real with `relevo record {shell_words(target)}`{tasks}"
             )
         loaded = load_program(path, program, is_module)
         steps = steps_of(loaded.exchanges)
@@ -180,7 +180,7 @@ class RecordedProgram:
 
     @property
     def _record_again(self) -> str:
-        return f"record it again with `relevo record {self.name}`"
+        return f"record it again with `relevo record {shell_words(self.name)}`"
 
     def _run_clean(self, steps: Sequence[Step]) -> Replayed:
         run = Replayed(steps, self._sandbox.run(Plan(), _CLEAN_CPU_S))

@@ -19,13 +19,18 @@ async def login(user, password):
     return {{"access_token": "opaque-DUMMY-1", "database": "postgres://ann:DUMMY@db"}}
 
 @relevo.tool
-async def get(url):
-    raise relevo.ToolError("overflow", "{KEY} was refused at " + url)
+async def get(url, api_key):
+    raise relevo.ToolError("overflow", api_key + " and {KEY} were refused at " + url)
+
+@relevo.tool
+async def check(password):
+    return password + " is fine"
 
 async def body(ctx):
     if ctx.attempt == 1:
         await login("ann", "DUMMY")
-        await get("https://example.com/?access_token=DUMMY")
+        await check("DUMMY-word-3")
+        await get("https://example.com/?access_token=DUMMY", "DUMMY-key-2")
     open("prompt", "w").write(ctx.summary.text)
     raise ValueError("x" * 1985 + " {KEY}")
 

@@ -26,7 +26,8 @@ def record(module: str | None, output: str | None, program_and_args: tuple[str, 
         raise InputError("say which program to record, as in `relevo record app.py` or `relevo record -m MODULE`")
     program, *arguments = (module, *program_and_args) if module else program_and_args
     if not module and ".py:" in program:
-        raise InputError(f"{program}: this names tasks; record them with `relevo run {program} --real --record FILE`")
+        command = f"relevo run {shlex.quote(program)} --real --record FILE"
+        raise InputError(f"{program}: this names tasks; record them with `{command}`")
     path = output or recording_path(program, bool(module))
     check_outputs(program, output=path, output_kind="recording")
     explore = ["relevo", "explore", *(["-m"] if module else []), program, *(["--recording", path] if output else [])]

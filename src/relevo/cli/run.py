@@ -10,6 +10,7 @@ import click
 
 from relevo.cli import options
 from relevo.schemas.errors import InputError
+from relevo.schemas.text import shell_words
 
 if TYPE_CHECKING:
     from relevo.schemas.run import Run
@@ -122,7 +123,8 @@ def _replay_program(
     from relevo.sim.explore import Request, searching
     from relevo.sim.program.trace import write_trace
 
-    options.refuse_given(("real", "record"), f"only `relevo record {target}` runs a program for real; use that")
+    record = f"relevo record {shell_words(target)}"
+    options.refuse_given(("real", "record"), f"only `{record}` runs a program for real; use that")
     options.refuse_given(_TASK_OPTIONS, f"that is for tasks; leave it out, or name them, as in {target}:tasks")
     options.check_outputs(target, recording=recording, trace=trace, report=report)
     with searching(Request(target, recording=recording)) as search:
