@@ -115,6 +115,16 @@ def origin(error: BaseException) -> str | None:
     return None
 
 
+def caller() -> str | None:
+    """FILE:LINE of the innermost place in the user's own code that is waiting for the present task."""
+    for frame, line in traceback.walk_stack(None):
+        if frame.f_globals.get("__name__") == "relevo.agents.runtime.attempt":
+            break  # Above it is only the line that started the run.
+        if frame.f_code.co_flags & inspect.CO_COROUTINE and is_users(frame):
+            return encodable(f"{Path(frame.f_code.co_filename).name}:{line}")
+    return None
+
+
 def describe(error: BaseException) -> str:
     """An exception's type and scrubbed text, even if its `__str__` is broken."""
     try:

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from relevo.schemas.text import one_line
+
 ClaimKind = Literal["finding", "hypothesis", "decision"]
 Status = Literal["complete", "partial", "failed"]
 ErrorKind = Literal[
@@ -53,6 +55,26 @@ class Error(BaseModel):
     retry_after: float | None = None
     unknown_effects: list[str] = []
 
+    def blames(self, failed: "FailedCall") -> bool:
+        return (self.where.task, self.where.call, self.kind) == (failed.task, failed.call, failed.kind)
+
+
+class FailedCall(BaseModel):
+    """A call that failed and never succeeded, whether or not its agent caught the error."""
+
+    task: str
+    attempt: int
+    call: int
+    tool: str
+    arguments: str | None
+    """An excerpt. Null for a framework's model request."""
+    kind: ErrorKind
+    message: str
+
+    def __str__(self) -> str:
+        arguments = "" if self.arguments in (None, "{}", "[]") else f" {one_line(self.arguments, 120)}"
+        return f"{self.tool}{arguments} in {self.task}: {self.kind}: {self.message}"
+
 
 class Outcome(BaseModel):
     """How an attempt ended, with all that its task and its subtasks hold so far."""
@@ -67,3 +89,4 @@ class Outcome(BaseModel):
     children: list["Outcome"]
     observations: list[Observation] = []
     answer: str | None = None
+    failed_calls: list[FailedCall] = []

@@ -43,7 +43,7 @@ class Metrics(BaseModel):
     """In uncached input tokens' worth."""
     seconds: float
     correct: bool | None = None
-    """The run is complete, and every confirmed claim is sound in the world."""
+    """The run is complete, no call failed for good, and every confirmed claim is sound in the world."""
 
 
 class Violation(BaseModel):
@@ -104,4 +104,6 @@ def _describe(outcome: Outcome) -> str:
         line += f" in attempt {outcome.attempt}"
     if outcome.error:
         line += f"; {outcome.error.kind}: {outcome.error.message}"
+    elif outcome.failed_calls:
+        line += f"; went on without {count(len(outcome.failed_calls), 'failed call')}: {outcome.failed_calls[0]}"
     return line

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from relevo.schemas.outcome import Claim, Error, Observation
+from relevo.schemas.outcome import Claim, Error, FailedCall, Observation
 
 EffectStatus = Literal["running", "done", "unknown", "not_done"]
 
@@ -51,5 +51,6 @@ class Summary(BaseModel):
     """For each claim whose own session has edited a source that it rests on since, that source."""
     observations: list[Observation] = []
     """What earlier sessions of this name saw, as far as it is still valid and fits a budget."""
+    failed_calls: list[FailedCall] = []
     last_error: Error | None = None
     text: str = ""

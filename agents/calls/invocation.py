@@ -74,6 +74,8 @@ class Invocation:
     """It is an effect that may not run: its start is not on disk yet, or a premise has fallen."""
     result: Any = None
     error: BaseException | None = None
+    message: str | None = None
+    """See `Returned.message`."""
     may_have_run: bool = False
     late_error: Exception | None = None
     """What the agent is told of an effect that finished, but not in time."""

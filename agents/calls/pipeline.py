@@ -26,9 +26,9 @@ from relevo.agents.calls.scope import AttemptScope
 from relevo.agents.calls.sources import SourceWatcher
 from relevo.agents.calls.tokens import Meter, note_usage, usage_of
 from relevo.agents.errors import ToolError, classify, is_cancellation, is_pause, leaves
-from relevo.agents.session import as_text
+from relevo.agents.session import as_text, message_of
 from relevo.agents.state import MODEL, NEVER_RAN, Call, Started, State
-from relevo.agents.user_code import describe
+from relevo.agents.user_code import caller, describe, origin
 from relevo.schemas.duration import format_duration
 from relevo.schemas.outcome import ErrorKind
 
@@ -260,18 +260,21 @@ class Pipeline:
         self._state.write(call.record)
 
     def _fail(self, call: Invocation, error: BaseException) -> None:
-        kind, scope = classify(error).kind, self._scope
+        kind, scope = classify(error, is_model=call.tool == MODEL).kind, self._scope
+        is_from_inside = any(error is earlier for earlier, _ in self.failed_calls)
+        if not is_from_inside:
+            call.message = message_of(error, origin(error) or caller())
         if isinstance(error, call.not_run) or is_pause(error):
             kind = "denied"
         elif kind in NEVER_RAN:
             # Only the tool itself can say that it has done nothing. A status or an inner call's error cannot.
-            is_from_inside = any(error is earlier for earlier, _ in self.failed_calls)
             call.may_have_run = is_from_inside or not all(isinstance(leaf, ToolError) for leaf in leaves(error))
         if kind == "cancelled" and (scope.cancel_scope.cancel_called or scope.is_closing or _is_being_cancelled(error)):
             call.was_cancelled = True
             self.cancelled_calls.append(call.record)
             if scope.expired():
                 kind = "timeout"
+            call.message = "it had not returned when " + ("time ran out" if kind == "timeout" else "it was cancelled")
         else:
             self.failed_calls.append((error, call.record))
         call.error = error

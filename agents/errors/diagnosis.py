@@ -83,6 +83,8 @@ _HOPELESS_CLASSES = {
     "langchain_core.ModelNotFoundError",
     "pydantic_ai.ModelRequestRejectedError",
 }
+_PROVIDERS = {"anthropic.APIError", "openai.APIError", "google.APIError", "pydantic_ai.ModelAPIError"}
+_MCP_TIMEOUTS = (408, -32001)
 _BEST_FOR_A_RETRY = ("rate_limit", "timeout", "overflow", "malformed", "incomplete", "denied", "crash")
 
 
@@ -95,18 +97,34 @@ class Diagnosis(NamedTuple):
     """If it came from a model request, a retry would fail in the same way. A full context is not hopeless."""
 
 
-def classify(error: BaseException) -> Diagnosis:
-    """Never raises. An exception that says nothing, or cannot be read, is a `crash`."""
+def classify(error: BaseException, is_model: bool = True) -> Diagnosis:
+    """Never raises. An exception that says nothing, or cannot be read, is a `crash`.
+
+    Only a model has a context. So a tool's server that finds a request too large is no `overflow`.
+    """
     try:
-        if isinstance(error, EarlyReturn):
-            return Diagnosis("incomplete")
-        if is_cancellation(error):
-            return Diagnosis("cancelled")
-        if isinstance(error, BaseExceptionGroup):
-            return _combine(error, [classify(leaf) for leaf in leaves(error)])
-        return _with_causes(error, _MAX_CAUSES)
+        found = _classify(error)
+        if found.kind == "overflow" and not is_model and not _names_a_model(error):
+            return Diagnosis("crash")
     except (Exception, SystemExit):
         return Diagnosis("crash")
+    return found
+
+
+def _names_a_model(error: BaseException) -> bool:
+    """Whether an error from inside a tool says more than 413, as it does if the tool asked a model."""
+    response = find_response(error)
+    return response is None or response.status != 413 or not _PROVIDERS.isdisjoint(class_names(error))
+
+
+def _classify(error: BaseException) -> Diagnosis:
+    if isinstance(error, EarlyReturn):
+        return Diagnosis("incomplete")
+    if is_cancellation(error):
+        return Diagnosis("cancelled")
+    if isinstance(error, BaseExceptionGroup):
+        return _combine(error, [classify(leaf) for leaf in leaves(error)])
+    return _with_causes(error, _MAX_CAUSES)
 
 
 def _with_causes(error: BaseException, depth: int) -> Diagnosis:
@@ -148,10 +166,18 @@ def _alone(error: BaseException) -> Diagnosis:
         wait = requested_wait(response)
         if wait is None:
             wait = to_seconds(attribute(error, "retry_after"))
+        if response.status == 403 and "retry-after" in response.headers:  # As GitHub and some gateways throttle.
+            return Diagnosis("rate_limit", wait)
+    if any(name.lower() == "mcp.mcperror" for name in names) and _mcp_code(error) in _MCP_TIMEOUTS:
+        return Diagnosis("timeout")
     for kind, classes in _CLASSES.items():
         if kind == kind_of_response or not names.isdisjoint(classes):
             return Diagnosis(kind, wait, is_hopeless=kind == "denied")
     return Diagnosis("crash", wait, is_wrong_request)
+
+
+def _mcp_code(error: BaseException) -> object:
+    return attribute(attribute(error, "error"), "code")
 
 
 def _combine(group: BaseException, diagnoses: list[Diagnosis]) -> Diagnosis:

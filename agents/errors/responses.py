@@ -36,7 +36,11 @@ def find_response(error: BaseException) -> Response | None:
     response = attribute(error, "response")
     statuses = [attribute(error, _STATUS_ATTRIBUTES[name]) for name in names if name in _STATUS_ATTRIBUTES]
     statuses += [attribute(error, "status_code"), attribute(response, "status_code")]
-    headers = [attribute(response, "headers"), attribute(error, "headers")]
+    headers = [
+        attribute(response, "headers"),
+        attribute(error, "headers"),
+        attribute(error, "litellm_response_headers"),
+    ]
     # `_content` is what httpx or requests has already read. Their public `text` may block on the network.
     bodies = [attribute(error, "body"), attribute(error, "details"), attribute(response, "_content")]
     if "botocore.ClientError" in names:

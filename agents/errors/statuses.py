@@ -32,10 +32,14 @@ _NO_CREDIT = _any_of(
     r"insufficient[ _](quota|credit|balance|funds)",  # OpenAI, OpenRouter, DeepSeek
     r"credit balance is too low|reached your specified [\w ]{0,20}usage limits",  # Anthropic
     r"billing_(error|hard_limit_reached|not_active)",
+    r"spend_limit_reached|spend(ing)? (limit|cap)",  # Anthropic, OpenAI, Gemini
+    r"PerDay|\b(requests|tokens|free-models)[ -]per[ -]day\b|daily (quota|limit)",  # Gemini, OpenAI, Groq, OpenRouter
     r"credits are depleted|used all available credits|out of credits",  # Gemini, xAI
 )
 # OpenAI says this when the credit is spent. Gemini says the same of its limits for each minute.
 _QUOTA = _any_of(r"exceeded your current quota")
+_SIZES = re.compile(r"per min.{0,40}Limit:? (\d+), (?:Used:? \d+, )?Requested:? ~?(\d+)", re.IGNORECASE)
+"""OpenAI and Groq give the limit for a minute, and the size of the request."""
 _GOOGLE = _any_of(r"resource_exhausted|google|gemini|retryDelay")
 _REFUSED = _any_of(
     r"\bcontent_filter\b|content_policy_violation|content (management|filtering) policy",  # OpenAI, Azure, Anthropic
@@ -95,6 +99,8 @@ def kind_of_status(status: object, message: str) -> ErrorKind | None:
         return None
     if _NO_CREDIT.search(message) or (_QUOTA.search(message) and not _GOOGLE.search(message)):
         return "denied"
+    if (sizes := _SIZES.search(message)) and int(sizes[2]) > int(sizes[1]):
+        return "overflow"  # No wait makes room for it.
     # This comes before the words for a full context, because a rate limit often speaks of tokens too.
     if status in _KINDS:
         return _KINDS[status]

@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 
 import anyio.lowlevel
 
-from relevo.agents.calls import AttemptScope, Invocation, Pipeline
+from relevo.agents.calls import AttemptScope, Invocation, Pipeline, given_arguments
 from relevo.agents.runtime.scheduler import check_order
 from relevo.agents.session import Lifecycle, SessionHandle, names, summarize_session
 from relevo.agents.state import ClaimRecord, Scored, Started, TaskState
@@ -194,7 +194,7 @@ class Context(SessionHandle):
         if effect:
             call.effect = effect is True or encodable(effect)
         if keep:
-            call.arguments = [*fn.args, *args, *filter(None, [fn.keywords])] if isinstance(fn, partial) else list(args)
+            call.arguments = given_arguments(fn, args)
         if because:
             call.premises = self._premises(because)
         if timeout is not None:

@@ -9,7 +9,7 @@ from relevo.agents.session.decisions import (
     resolve_policy,
     with_causes,
 )
-from relevo.agents.session.failure import Failure, diagnose, oldest_innermost
+from relevo.agents.session.failure import Failure, diagnose, message_of, oldest_innermost
 from relevo.agents.session.files import FileVersions, file_version, is_file_version, path_in
 from relevo.agents.session.handle import SessionHandle, names
 from relevo.agents.session.handover import Handover, hand_down, hand_up
@@ -65,6 +65,7 @@ __all__ = [
     "is_file_version",
     "is_summary_line",
     "latest_outcome",
+    "message_of",
     "names",
     "oldest_innermost",
     "path_in",

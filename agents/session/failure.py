@@ -8,6 +8,7 @@ from relevo.agents.errors import EarlyReturn, ToolError, classify, is_cancellati
 from relevo.agents.state import MODEL, Call
 from relevo.agents.user_code import describe, origin
 from relevo.schemas.outcome import ErrorKind
+from relevo.schemas.secrets import scrub_text
 
 _MAX_CAUSES = 100
 _MAX_DESCRIBED = 5
@@ -36,10 +37,11 @@ def diagnose(error: BaseException, failed_calls: Sequence[tuple[BaseException, C
     from_calls = ((leaf, cause) for leaf in raised for cause in _causes(leaf) if id(cause) in calls)
     culprit, cause = next(from_calls, (raised[0], raised[0]))
     # A framework may wrap a tool's error in one of its own, which says less.
-    diagnosis = classify(cause if classify(culprit).kind == "crash" else culprit)
-    others = [leaf for leaf in raised if leaf is not culprit][:_MAX_DESCRIBED]
-    message = "; also ".join(map(_message, [culprit, *others]))
     call = calls.get(id(cause))
+    is_model = call is None or call.tool == MODEL
+    diagnosis = classify(cause if classify(culprit, is_model).kind == "crash" else culprit, is_model)
+    others = [leaf for leaf in raised if leaf is not culprit][:_MAX_DESCRIBED]
+    message = "; also ".join(message_of(each, origin(each)) for each in (culprit, *others))
     fallbacks = [failure for failure, each in failed_calls if each is call and _is_fallback_group(failure, each)]
     if fallbacks:
         diagnosis = classify(fallbacks[0])
@@ -75,10 +77,9 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
         cause = cause.__cause__
 
 
-def _message(error: BaseException) -> str:
+def message_of(error: BaseException, place: str | None) -> str:
     if isinstance(error, ToolError):
-        return error.message
+        return scrub_text(error.message)
     if is_cancellation(error):
         return "a cancellation that nobody asked for"
-    place = origin(error)
     return f"{describe(error)} ({place})" if place else describe(error)

@@ -1,5 +1,6 @@
 """Observations as outcomes and summaries show them, and the bounds on those."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from operator import attrgetter
@@ -24,9 +25,14 @@ def as_text(value: object) -> str:
     if isinstance(value, str):
         return encodable(value)
     try:
-        return to_json(value, fallback=repr, bytes_mode="base64").decode()
+        return to_json(value, fallback=_without_address, bytes_mode="base64").decode()
     except Exception:
         return f"<{type(value).__qualname__}>"
+
+
+def _without_address(value: object) -> str:
+    """An address would make two runs of one program differ."""
+    return re.sub(" at 0x[0-9a-fA-F]+", "", repr(value))
 
 
 def excerpt(value: object, limit: int) -> str:

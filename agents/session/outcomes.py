@@ -101,7 +101,7 @@ def abandon(state: State, kind: ErrorKind, message: str) -> None:
         for task in reversed(running):
             calls = [*task.in_flight, *(blamed[child] for child in task.children if child in blamed)]
             for call in list(task.in_flight):
-                state.write(Returned(call, kind))
+                state.write(Returned(call, kind, message=message))
             call_to_blame = oldest_innermost(calls)
             if call_to_blame:
                 blamed[task] = call_to_blame
@@ -122,6 +122,7 @@ def _without_error(state: State, task: TaskState, children: Sequence[TaskState],
         pending=_pending(state, task, children, {claim.key for claim in held}),
         error=None,
         observations=seen_by(state, members),
+        failed_calls=state.failures.public(member.path for member in members),
         children=list(filter(None, [latest_outcome(state, child) for child in children])),
     )
 

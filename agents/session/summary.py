@@ -47,6 +47,7 @@ def summarize_run(state: State, tasks: Sequence[TaskState]) -> Summary:
     pending = [item for task in tasks for item in work.of(task)]
     summary = _summarize(state, state.goal, held, pending, None, errors[-1] if errors else None)
     summary.effects = _public_effects(state, _effects_below(state, tasks))
+    summary.failed_calls = state.failures.public(member.path for task in tasks for member in task.subtree())
     return with_text(summary, important=_important_keys(state, summary, tasks, None))
 
 
@@ -63,6 +64,7 @@ def summarize_session(state: State, session: SessionState, tasks: Sequence[TaskS
     summary = _summarize(state, goal, held, pending, viewer, error)
     effects = _effects_in_session(state, session, tasks) | _effects_below(state, related)
     summary.effects = _public_effects(state, effects)
+    summary.failed_calls = state.failures.public(member.path for task in related for member in task.subtree())
     summary.observations = public_observations(state, within_budget(state, session.carried))
     return with_text(summary, important=_important_keys(state, summary, related, viewer))
 

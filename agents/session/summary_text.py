@@ -4,7 +4,7 @@ The goal, the constraints and the last error are always there. If the rest does 
 
 1. One line of each section, and every effect that is unknown or under way.
 2. Decisions, and the lines of important keys.
-3. The other claims, discarded premises, pending work and effects.
+3. The other claims, discarded premises, pending work, effects and failed calls.
 4. Observations.
 
 Within a rank the sections take turns, so a long one cannot crowd out a short one. Decisions have a turn of their own.
@@ -14,11 +14,11 @@ import json
 from collections.abc import Container, Sequence
 
 from relevo.agents.session.line_fitter import Bid, fit_lines
-from relevo.schemas.outcome import Claim, Error, Observation
+from relevo.schemas.outcome import Claim, Error, FailedCall, Observation
 from relevo.schemas.summary import Discarded, Effect, Pending, Summary
 from relevo.schemas.text import one_line
 
-Item = Claim | Discarded | Pending | Effect | Observation
+Item = Claim | Discarded | Pending | Effect | FailedCall | Observation
 
 MAX_LINES = 30
 _FIRST, _URGENT, _IMPORTANT, _ORDINARY = range(4)
@@ -32,7 +32,7 @@ _EFFECT_WORDS = {
 }
 _LINE_STARTS = (
     *(f"{label} [" for label in (*_LABELS.values(), "Discarded", "Pending", "Seen")),
-    *(f"{label}: " for label in (*_EFFECT_WORDS.values(), "Goal", "Constraint", "Last error", "Not shown")),
+    *(f"{label}: " for label in (*_EFFECT_WORDS.values(), "Goal", "Constraint", "Failed", "Last error", "Not shown")),
 )
 
 
@@ -45,12 +45,14 @@ def with_text(summary: Summary, notes: Sequence[str] = (), important: Container[
     top = [f"Goal: {one_line(summary.goal, _MAX_TEXT_CHARS)}"] if summary.goal else []
     top += notes
     bottom = [_error_line(summary.last_error)] if summary.last_error else []
+    error = summary.last_error
     sections: dict[str, Sequence[Item]] = {
         "confirmed": summary.confirmed,
         "unverified": summary.hypotheses,
         "discarded": summary.discarded,
         "pending": summary.pending,
         "effects": sorted(summary.effects, key=lambda effect: effect.status != "done"),
+        "failed": [call for call in summary.failed_calls if not (error and error.blames(call))],
     }
     room = MAX_LINES - len(top) - len(bottom)
     spare = room - sum(map(len, sections.values()))
@@ -98,7 +100,7 @@ def _most_important(
 def _rank(item: Item, important: Container[str]) -> int:
     if isinstance(item, Effect):
         return _ORDINARY if item.status == "done" else _URGENT
-    if _is_decision(item) or (not isinstance(item, Observation) and item.key in important):
+    if _is_decision(item) or (not isinstance(item, FailedCall | Observation) and item.key in important):
         return _IMPORTANT
     return _ORDINARY
 
@@ -116,6 +118,8 @@ def _item_line(summary: Summary, item: Item) -> str:
         return _line("Pending", item.key, item.text)
     if isinstance(item, Effect):
         return _effect_line(item)
+    if isinstance(item, FailedCall):
+        return one_line(f"Failed: {item}", _MAX_TEXT_CHARS)
     return _seen_line(item)
 
 

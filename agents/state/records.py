@@ -103,6 +103,8 @@ class Returned(Record):
     arguments: str | None = None
     excerpt: str | None = None
     """The start of its result as text, if that was to be kept, as are its `arguments`."""
+    message: str | None = None
+    """What went wrong, unless it only passes on the error of a call inside it."""
 
 
 @_record

@@ -11,6 +11,7 @@ from typing import TypeVar
 from relevo.agents.state import records
 from relevo.agents.state.constraints import Constraints
 from relevo.agents.state.effects import Effects
+from relevo.agents.state.failures import Failures
 from relevo.agents.state.journal import Journal, Sink, Transaction
 from relevo.agents.state.ledger import Ledger
 from relevo.agents.state.observations import Observations
@@ -38,6 +39,7 @@ class State:
         self.effects = Effects(self.ledger)
         self.tasks = Tasks(self.ledger, self.effects)
         self.observations = Observations(self.ledger)
+        self.failures = Failures()
         self.constraints = Constraints()
         self.secrets = KnownSecrets()
         """The credentials that failed calls were given, since an error may quote its arguments. No record has them."""
@@ -87,12 +89,16 @@ class State:
             self.ledger.observe(record)
             self.sessions.begin_call(record)
             self.tasks.begin_call(record)
+            if self.failures.by_task:
+                self.failures.go_on(record.task)
             if record.effect is not None:
                 self.effects.begin(record.effect, record)
         elif type(record) is Returned:
             self.sessions.end_call(record)
             self.tasks.end_call(record)
             self.observations.add(record)
+            if record.error or self.failures.by_task:
+                self.failures.end_call(record)
             if record.call.effect is not None:
                 self.ledger.note_edit(record)
                 self.effects.end(record.call.effect, record)
@@ -103,6 +109,7 @@ class State:
             self.sessions.add_claim(record)
             self.tasks.add_claim(record)
             self.effects.add_claim(record)
+            self.failures.go_on(record.task)
         else:
             self._apply_rare(record)
 
@@ -117,6 +124,7 @@ class State:
                 self.sessions.start_attempt(record)
                 self.tasks.start_attempt(record, self.goal)
                 self.effects.start_attempt(record)
+                self.failures.start_attempt(record)
             case records.Ended():
                 started = self.tasks.end_attempt(record)
                 self.sessions.end_attempt(started, record)

@@ -65,7 +65,7 @@ def _load_whole(data: Any) -> object:
 
 
 def _dump_outcome(outcome: Outcome) -> dict[str, Any]:
-    empty = {name for name in ("observations", "answer") if getattr(outcome, name) in (None, [])}
+    empty = {name for name in ("observations", "answer", "failed_calls") if getattr(outcome, name) in (None, [])}
     return outcome.model_dump(exclude={"children", *empty}) | {"children": list(map(_dump_outcome, outcome.children))}
 
 
@@ -114,7 +114,7 @@ ADDED: dict[str, dict[str, _Codec | None]] = {
     "task": _fields("prompt"),
     "session": _fields(carried=_REFS, before=_REF),
     "tokens": _fields("apart used output kind", usage=_USAGE, request=_REF),
-    "return": _fields("never_ran altered may_have_run arguments excerpt"),
+    "return": _fields("never_ran altered may_have_run arguments excerpt message"),
     "claim": _fields("by_default replaces by_model"),
     "flag": _fields("version sessions", edit=_REF),
 }

@@ -156,7 +156,8 @@ class _Tracer:
                 return name, {**_naming(record), "source": record.source, "effect": record.effect, **_nesting(record)}
             case Returned() if not record.call.replayed:
                 seconds = round(record.t - record.call.t, 6)
-                return "tool.result", {**_naming(record.call), "error": record.error, "seconds": seconds}
+                failure = _pick(record, "message", "arguments") if record.message else {}
+                return "tool.result", {**_naming(record.call), "error": record.error, "seconds": seconds, **failure}
             case ClaimRecord() if record.session:
                 return "claim.written", _pick(record, "task", "key", "kind", "text")
             case Flag():
@@ -176,6 +177,7 @@ class _Tracer:
                     "confirmed": [claim.key for claim in outcome.confirmed],
                     "pending": outcome.pending,
                     "error": outcome.error and outcome.error.model_dump(),
+                    "failed_calls": [call.model_dump() for call in outcome.failed_calls],
                 }
             case Settled():
                 return "fork.settled", {**_pick(record, "task", "winner"), "losers": list(record.losers)}

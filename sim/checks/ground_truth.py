@@ -23,7 +23,8 @@ def score(run: Run, journal: Journal, standing: Callable[[], Iterable[ClaimRecor
             _apply(world, record, journal)
     run.metrics.repeated_calls += events.count("world.repeat")
     run.metrics.wasted_calls = wasted
-    run.metrics.correct = run.status == "complete" and (not world.invalid or _is_sound(standing(), world))
+    is_whole = run.status == "complete" and not run.summary.failed_calls
+    run.metrics.correct = is_whole and (not world.invalid or _is_sound(standing(), world))
 
 
 def _apply(world: ReferenceModel, record: Record, journal: Journal) -> None:

@@ -5,7 +5,7 @@ latency, failing tools, reading sources again, and mistakes. Each draw is keyed 
 what it decides. With `salvage` off the agent reports nothing until its last step has run, so a failure loses it all.
 """
 
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from relevo.agents.calls import strike
@@ -131,16 +131,17 @@ class ScriptedAgent:
         if self._origins is not None:
             return self._perform_with_noise(ctx, step, place, effect, self._origins)
         self._spend(ctx, step.tokens, "step", step.output)
-        return ctx.call(step.tool, self._work, step.takes, source=step.source, effect=effect, because=step.needs)
+
+        async def work() -> None:  # It takes no arguments, as a failed call would show them.
+            await self._world.loop.sleep(step.takes)
+
+        return ctx.call(step.tool, work, source=step.source, effect=effect, because=step.needs)
 
     def _spend(self, ctx: Context, tokens: int, kind: Literal["step", "summary"], output: int | None = None) -> None:
         state = self._world.state
         if output is None and kind == "step":
             output = self._world.model.output.tokens
         state.write(Spent(state.sessions.by_name[ctx.session].record, tokens, output=output or None, kind=kind))
-
-    async def _work(self, seconds: float) -> None:
-        await self._world.loop.sleep(seconds)
 
     async def _perform_with_noise(
         self, ctx: Context, step: Step, place: int, effect: str | bool, origins: Mapping[str, Step]
@@ -151,9 +152,8 @@ class ScriptedAgent:
                 await self._maybe_reread(ctx, need, origin.source, origin.tokens)
         self._spend(ctx, step.tokens, "step", step.output)
         premises = self._premises(step)
-        await ctx.call(
-            step.tool, self._noisy_work, ctx, place, step.takes, source=step.source, effect=effect, because=premises
-        )
+        work = self._noisy_work(ctx, place, step.takes)
+        await ctx.call(step.tool, work, source=step.source, effect=effect, because=premises)
 
     def _premises(self, step: Step) -> Sequence[str]:
         """What a step needs. A claim that is still unreported gives way to its own premises."""
@@ -172,13 +172,19 @@ class ScriptedAgent:
         if not world.rng.happens(world.model.reread, ctx.task, source, "reread"):
             return
         self._spend(ctx, tokens, "step")
-        await ctx.call("reread", self._noisy_work, ctx, source, 0, source=source)
+        await ctx.call("reread", self._noisy_work(ctx, source, 0), source=source)
         if world.has_changed_unflagged(source, key):
             ctx.changed(source, "seen on reading it again")
             raise ToolError("incomplete", f"{source} has changed since {key} was recorded")
         self._note(ctx, "world.repeat", key=key)
 
-    async def _noisy_work(self, ctx: Context, step_id: int | str, seconds: float) -> None:
+    def _noisy_work(self, ctx: Context, step_id: int | str, seconds: float) -> Callable[[], Awaitable[None]]:
+        async def work() -> None:
+            await self._take_time_or_fail(ctx, step_id, seconds)
+
+        return work
+
+    async def _take_time_or_fail(self, ctx: Context, step_id: int | str, seconds: float) -> None:
         world, draw = self._world, (ctx.task, step_id, ctx.attempt)
         rng, latency = world.rng, world.model.latency
         seconds += rng.duration(latency.model, *draw, "model") + rng.duration(latency.tool, *draw, "tool")

@@ -347,3 +347,38 @@ def test_causes():
     assert classify(circle).kind == "crash"
     assert classify(caused_by(caused_by(TimeoutError()))).kind == "timeout"
     assert classify(caused_by(asyncio.CancelledError())).kind == "crash"
+
+
+@pytest.mark.parametrize(
+    ("message", "kind"),
+    [
+        ("{'details': {'error_code': 'enforced_spend_limit_reached'}}", "denied"),
+        ("RESOURCE_EXHAUSTED GenerateRequestsPerDayPerProjectPerModel retryDelay 34s", "denied"),
+        ("Rate limit reached on requests per day (RPD): Limit 200, Used 200, Requested 1.", "denied"),
+        ("Request too large on tokens per min (TPM): Limit 30000, Requested 52000.", "overflow"),
+        ("Rate limit reached on tokens per min (TPM): Limit 30000, Used 29000, Requested 2000.", "rate_limit"),
+    ],
+)
+def test_a_429_that_no_short_wait_cures(message, kind):
+    assert kind_of_status(429, message) == kind
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "tool", "expected"),
+    [
+        (413, {}, "model", ("overflow", None)),
+        (413, {}, "upload", ("crash", None)),
+        (403, {"retry-after": "7"}, "search", ("rate_limit", 7)),
+    ],
+)
+def test_what_a_status_means_depends_on_its_call_and_headers(status, headers, tool, expected):
+    async def send():
+        raise urllib.error.HTTPError("http://127.0.0.1/", status, "No", headers, None)
+
+    error = error_of(send, tool)
+    assert (error.kind, error.retry_after) == expected
+
+
+def test_an_mcp_timeout():
+    error = pytest.importorskip("mcp.shared.exceptions").MCPError
+    assert [classify(error(code, "No")).kind for code in (-32001, -32603)] == ["timeout", "crash"]

@@ -9,7 +9,7 @@ from relevo.schemas.duration import format_duration
 from relevo.schemas.outcome import Error, Outcome
 from relevo.schemas.run import Round, Run
 from relevo.schemas.summary import Summary
-from relevo.schemas.text import count, listed, one_line
+from relevo.schemas.text import count, first_few, listed, one_line
 
 _MAX_LISTED = 20
 _MAX_KEYS = 8
@@ -31,7 +31,13 @@ _ERROR_PHRASES = {
     "incomplete": "stopped short",
     "stale_effect": "is out of date",
 }
-_SUMMARY_STYLES = {"Confirmed": "green", "Decided": "green", "Unverified": "yellow", "Discarded": "red"}
+_SUMMARY_STYLES = {
+    "Confirmed": "green",
+    "Decided": "green",
+    "Unverified": "yellow",
+    "Discarded": "red",
+    "Failed:": "red",
+}
 
 
 def show_run(run: Run, faults: Sequence[str] = (), failed: Sequence[str] = ()) -> None:
@@ -76,6 +82,9 @@ def show_outcome(outcome: Outcome, lead: str = "  ", indent: str = "  ") -> None
             say((error.message, "dim"), prefix=(hang, "dim"), hang=(hang, "dim"))
         if not error.retryable and is_root:
             say((_why_not_retried(error), "red"), prefix=(hang, "dim"), hang=(hang, "dim"))
+    caught = [call for call in outcome.failed_calls if call.task == outcome.task and not (error and error.blames(call))]
+    for line in first_few([f"went on without {one_line(str(call), 300)}" for call in caught], _MAX_KEYS, "failed call"):
+        say((line, "red"), prefix=(hang, "dim"), hang=(hang, "dim"))
     if outcome.answer:
         say((f'said "{one_line(outcome.answer, _MAX_ANSWER)}"', "dim"), prefix=(hang, "dim"), hang=(hang, "dim"))
     if seen := _seen(outcome):
