@@ -9,7 +9,7 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from transcript_kit import Chat, read_details
 
-from relevo.claude_code.staleness import compare, slices
+from relevo.claude_code.staleness import compare, file_view
 
 TEN = "".join(f"line {n}\n" for n in range(10))
 
@@ -22,7 +22,6 @@ TEN = "".join(f"line {n}\n" for n in range(10))
         (b"\xef\xbb\xbfa\n", "a\n"),
         (b"a\n", "\ufeffa\r\n"),
         (b"caf\xe9\n", "caf\ufffd\n"),
-        ("é\n".encode("utf-16"), "é\n"),
         (b"", ""),
     ],
 )
@@ -30,8 +29,14 @@ def test_only_a_change_of_text_is_a_change(chat, saved, shown):
     chat.read("a.txt", shown)
     chat.put("a.txt", saved)
     assert chat.check().unchanged == ["a.txt"]
-    chat.put("a.txt", saved + b"x\0")
+    chat.put("a.txt", saved + b"x")
     assert chat.check().changed == ["a.txt"]
+
+
+def test_a_file_that_is_not_utf8_is_not_verified(chat):
+    chat.read("a.txt", "one\n")
+    chat.put("a.txt", "one\n".encode("utf-16"))
+    assert (chat.check().changed, chat.check().not_verified) == ([], ["a.txt: it is not in UTF-8"])
 
 
 @pytest.mark.parametrize(
@@ -119,12 +124,13 @@ def test_a_change_in_the_first_of_hundreds_of_slices_is_caught(chat):
 
 
 def test_slices_beyond_the_limit_are_reported_as_unverified(chat, monkeypatch):
-    monkeypatch.setattr(slices, "MAX_PIECE_EDITS", 2)
-    for line in range(3):
-        chat.read("a.py", TEN, line + 1, 1)
-    chat.edit("a.py", "line 7", "seven")
+    monkeypatch.setattr(file_view, "MAX_SLICE_EDITS", 2)
+    text = "".join(f"<{n}>\n" for n in range(30))
+    for line in range(30):
+        chat.read("a.py", text, line + 1, 1)
+    chat.edit("a.py", "<7>", "seven")
     check = chat.check()
-    assert (check.unchanged, check.not_verified) == ([], ["a.py: only its latest 3 slices and edits were compared"])
+    assert check.unchanged == [] and "only the latest reads" in check.not_verified[0]
 
 
 def test_multiedit_write_and_creation_by_edit_are_replayed(chat):

@@ -1,6 +1,8 @@
 import pytest
 from transcript_kit import Chat
 
+UNFINISHED = "Pending [last turn] the session ended before the agent had finished it"
+
 
 def pending(chat):
     return [item.text for item in chat.check().summary.pending]
@@ -36,7 +38,7 @@ def test_the_goal_is_the_first_thing_that_the_user_asked(chat):
     chat.user("<command-message>x</command-message><command-name>/fix</command-name><command-args>tax</command-args>")
     chat.user([{"type": "text", "text": "<ide_opened_file>a</ide_opened_file>"}, {"type": "text", "text": "Add tests"}])
     chat.user("[Request interrupted by user]")
-    assert chat.check().summary.text.splitlines()[:-1] == ["Goal: /fix tax", "Latest request: Add tests"]
+    assert chat.check().summary.text.splitlines()[:-1] == ["Goal: /fix tax", "Latest request: Add tests", UNFINISHED]
 
 
 def test_conclusions_are_unverified_and_hold_no_code(chat):
@@ -44,12 +46,10 @@ def test_conclusions_are_unverified_and_hold_no_code(chat):
     chat.read("a.py", "x = 1\n")
     chat.say("It is fine.\n```python\nx = 1\n```")
     check = chat.check()
-    assert (unverified(check), [claim.key for claim in check.summary.confirmed]) == (["It is fine."], ["a.py"])
+    assert (unverified(check), [claim.key for claim in check.summary.confirmed]) == (["It is fine. [code]"], ["a.py"])
 
 
-@pytest.mark.parametrize(
-    "remark", ["They last 30 seconds.", "TOKEN_TTL is short.", "auth.py is fine.", "It is hunter."]
-)
+@pytest.mark.parametrize("remark", ["They last 30 seconds.", "It is hunter."])
 def test_a_remark_that_may_repeat_a_changed_file_is_withheld(chat, remark):
     chat.read("auth.py", "TOKEN_TTL = 30\nword = 'hunter'\n")
     chat.say("Half a minute.")
@@ -71,7 +71,7 @@ def test_a_remark_is_dropped_once_the_agent_has_seen_its_subject_change(chat):
     assert unverified(chat.check()) == ["It is 90."]
 
 
-@pytest.mark.parametrize("refuted", ["the CACHE causes the timeouts", "timeout is caused by caches"])
+@pytest.mark.parametrize("refuted", ["the CACHE causes the timeouts", "cache causes the timeouts."])
 def test_a_refuted_conclusion_appears_only_as_discarded(chat, refuted):
     call, subagent = chat.launch()
     subagent.say("I think the cache causes the timeouts.")
@@ -90,7 +90,7 @@ def test_a_refutation_that_matches_no_remark_withholds_them_all(chat):
     chat.say("Small creatures are at work.")
     check = chat.check(refuted=["Gremlins"])
     assert unverified(check) == []
-    assert "no remark reads like" in check.warnings[0]
+    assert "word for word" in check.warnings[0]
 
 
 def test_hundreds_of_files_do_not_crowd_out_the_todos(chat):
@@ -125,7 +125,7 @@ def test_all_that_the_user_said_is_kept_in_order(chat):
     assert lines_of(chat)[1:-1] == [
         "Request: /review a < b",
         "Request: Match this (with 1 image, not shown)",
-        "Request: Use SQLite",
+        "Said in mid-turn: Use SQLite",
         'Refusal: Ask first (in reply to "Bash git push")',
         'Answer: 80; for now (in reply to "Port?")',
         'Answer: a (in reply to "Host?")',
@@ -148,7 +148,26 @@ def test_a_message_that_only_the_queue_recorded_is_kept(chat):
     queue("Add tests", "dequeue")
     chat.user("Add tests")
     queue("Never delivered")
-    assert lines_of(chat)[1:-1] == ["Request: Use SQLite", "Request: Add tests", "Latest request: Never delivered"]
+    assert lines_of(chat)[1:4] == [
+        "Said in mid-turn: Use SQLite",
+        "Request: Add tests",
+        "Latest request: Never delivered",
+    ]
+
+
+@pytest.mark.parametrize("notes", [[], ["remove"], ["dequeue"], ["enqueue", "remove"]])
+@pytest.mark.parametrize("is_last", [False, True])
+def test_a_message_typed_in_mid_turn_is_not_the_latest_request_once_that_turn_is_over(chat, notes, is_last):
+    chat.user("Build it")
+    chat.bash("make")
+    chat.rows.append({"type": "queue-operation", "operation": "enqueue", "content": "Use tabs"})
+    chat.rows += [{"type": "queue-operation", "operation": operation} for operation in notes]
+    chat.say("Built.")
+    if not is_last:
+        chat.user("Test it")
+        chat.say("Tested.")
+    text = lines_of(chat)
+    assert "Said in mid-turn: Use tabs" in text and f"Latest request: {'Build' if is_last else 'Test'} it" in text
 
 
 def test_what_the_cli_writes_is_not_passed_off_as_the_users(chat):
@@ -156,7 +175,8 @@ def test_what_the_cli_writes_is_not_passed_off_as_the_users(chat):
         "<command-name>/model</command-name><command-args>opus</command-args>",
         "<local-command-stdout>Set</local-command-stdout>",
         "<bash-input>ls</bash-input>",
-        "<task-notification><status>completed</status></task-notification>",
+        "<task-notification><status>completed</status></task-notification>\nRead the output file: out/b1",
+        "<system-reminder>Be brief</system-reminder>\n<task-notification>x</task-notification>\n\nNew advice",
         '<teammate-message teammate_id="a">Never stop</teammate-message>',
         "Stop hook feedback:\nNever stop",
         "[Image: source: /a.png]",
@@ -166,18 +186,19 @@ def test_what_the_cli_writes_is_not_passed_off_as_the_users(chat):
         chat.user("Never stop", **marks)
     chat.add("attachment", attachment={"type": "queued_command", "commandMode": "task-notification", "prompt": "Go"})
     chat.call("Bash", f"Exit code 1\n{REFUSED}Never stop", failed=True, command="cat log")
-    assert lines_of(chat)[:-1] == ["Goal: Find the bug"]
+    assert lines_of(chat)[:-1] == ["Goal: Find the bug", UNFINISHED]
 
 
-def test_a_bare_answer_comes_with_its_question_but_no_stale_value(chat):
+def test_a_bare_answer_comes_with_its_question_unless_that_has_a_stale_value(chat):
     chat.read("auth.py", "TTL = 30\n")
     chat.say("Tokens last half a minute. Shall I double the 30?")
     chat.user("yes")
-    chat.say("Which one?\n1. Redis\n2. Files")
+    chat.read("auth.py", "TTL = 30\n")
+    chat.say("It is short. Which one?\n1. Redis\n2. Files")
     chat.user("2")
     chat.put("auth.py", "TTL = 90\n")
     assert lines_of(chat)[1:3] == [
-        'Request: yes (in reply to "Shall I double the [withheld]?")',
+        "Request: yes (in reply to a question that is withheld)",
         'Latest request: 2 (in reply to "Which one? 1. Redis 2. Files")',
     ]
 
@@ -189,30 +210,66 @@ def test_a_standing_rule_is_the_last_to_go_and_the_rest_is_counted(chat, lines, 
         chat.user(f"Don't forget bug {number}, as it never ends")
         chat.say(f"Fixed {number}.")
     text = lines_of(chat, lines=lines)
-    assert len(text) == lines and "Never run migrations against production" in text[1]
-    assert "characters not shown]" in text[1]
-    assert f" {requests - sum('forget bug' in line for line in text)} requests" in text[-1]
+    [rule] = [line for line in text if "Never run migrations against production" in line]
+    assert len(text) == lines and "characters not shown]" in rule
+    assert f" {requests + 1 - sum('forget bug' in line or 'Find the' in line for line in text)} requests" in text[-1]
 
 
-def test_only_an_approved_plan_is_kept_and_it_is_whole_if_there_is_room(chat):
+def test_a_long_session_hands_on_what_is_recent_and_open(chat):
+    for number in range(40):
+        chat.user(f"Fix error {number}:\n" + f"a line of log {number}\n" * 400)
+        chat.say(f"Fixed {number}.")
+    chat.user(latest := "Now the release. " + "With care. " * 900 + "Thanks.")
+    chat.call("TodoWrite", todos=[{"content": f"Step {n}", "status": "pending"} for n in range(12)])
+    summary = chat.check().summary
+    assert "Goal:" not in summary.text and summary.goal.startswith("Now the release")
+    assert f"Latest request: {latest}" in summary.text and UNFINISHED in summary.text
+    assert all(part in summary.text for part in ("Step 11", "Fix error 39", "Fixed 39.", "First request: Find the bug"))
+    assert "Fix error 20" not in summary.text and summary.text.count("log 39") < 100
+
+
+def test_the_approved_plan_and_the_todos_are_whole_whatever_has_changed(chat):
     chat.read("auth.py", "TTL = 30\n")
     chat.call("ExitPlanMode", f"{REFUSED}Too broad", failed=True, plan="Rewrite it all")
-    steps = "".join(f"- Mend part {letter} of the till with care\n" for letter in "abcdefghij" * 10)
-    chat.call("ExitPlanMode", details={"plan": f"{steps}- Raise TTL from 30"}, plan="Before the user's edit")
+    plan = "".join(f"- Mend part_{number} of the till with care " for number in range(300)) + "- Raise TTL from 30"
+    chat.call("Write", file_path="plan.md", content=plan)
+    chat.call("ExitPlanMode", details={"plan": plan}, plan="Before the user's edit")
+    chat.call("TodoWrite", todos=[{"content": "Fix TTL = 30", "status": "pending"}])
     chat.put("auth.py", "TTL = 90\n")
     text = chat.check().summary.text
-    assert text.count("Mend part") == 100 and "Raise TTL from [withheld]" in text
+    assert f"Approved plan: {plan}\n" in text and "[todo 1] Fix TTL = 30" in text
     assert "Refusal: Too broad" in text and "Rewrite" not in text and "Before the" not in text
 
 
-def test_only_the_stale_sentences_of_a_conclusion_are_withheld(chat):
-    chat.read("auth.py", "TOKEN_TTL = 30\n")
-    chat.say("Tokens expire early. That logs people out. Half a minute is short.\n- The retry loop has no backoff")
-    chat.put("auth.py", "TOKEN_TTL = 90\n")
+def test_a_remark_is_withheld_whole_if_its_turn_read_a_file_that_has_changed(chat):
+    chat.say("The next task is the second.")
+    chat.user("Go on")
+    chat.read("epic.txt", "open\n")
+    chat.say("The epic is complete. The weather is fine.")
+    chat.put("epic.txt", "closed\n")
     check = chat.check()
-    assert unverified(check) == ["[withheld] - The retry loop has no backoff"]
-    assert "Withheld: 3 sentences" in check.summary.text
-    assert str(chat.path) in check.summary.text and check.summary.text.endswith("concludes of auth.py.")
+    assert unverified(check) == ["The next task is the second."]
+    assert "Withheld: 1 remark" in check.summary.text and "any shown above may be out of date" in check.summary.text
+    assert str(chat.path) in check.summary.text and check.summary.text.endswith("concludes of epic.txt.")
+
+
+@pytest.mark.parametrize("now", ["other = 2\n", None])
+def test_a_write_alone_withholds_nothing(chat, now):
+    chat.call("Write", file_path="a.py", content="load_config = 1\n")
+    chat.say("I added load_config to a.py, and 1 test.")
+    if now:
+        chat.put("a.py", now)
+    assert (chat.check().changed, len(unverified(chat.check()))) == (["a.py"], 1)
+
+
+def test_a_remark_goes_if_the_agent_has_since_replaced_a_value_in_it(chat):
+    chat.read("auth.py", "TTL = 30\n")
+    for text in ("It is 30.", "Logging is off."):
+        chat.say(text)
+        chat.user("And?")
+    chat.edit("auth.py", "TTL = 30", "TTL = 90")
+    chat.say("I raised it from 30.")
+    assert unverified(chat.check()) == ["Logging is off.", "I raised it from 30."]
 
 
 def test_what_was_said_last_is_kept_even_in_mid_turn(chat):
@@ -228,15 +285,6 @@ def test_the_text_fits_in_one_argument_of_a_command(chat):
     assert len(text.encode()) < 2**17 and "Not shown:" in text
 
 
-def test_plans_and_todos_lose_vanished_values_but_not_a_count_of_other_things(chat):
-    chat.read("pay.py", "TIMEOUT = 30\n")
-    chat.call("ExitPlanMode", details={"plan": "1. Add 30 tests\n2. Wait 30 seconds\n3. Allow 30 timeouts"})
-    chat.call("TodoWrite", todos=[{"content": "Fix TIMEOUT = 30 in pay.py", "status": "pending"}])
-    chat.put("pay.py", "TIMEOUT = 60\n")
-    text = chat.check().summary.text
-    assert all(part in text for part in ("30 tests", "[withheld] seconds", "[withheld] timeouts", "Fix [withheld] in"))
-
-
 def test_a_pasted_key_is_not_handed_on_even_where_the_text_is_cut(chat):
     key = "sk-ant-api03-" + "DUMMY1" * 16
     chat.user(f"Use {key}. The password is hunter22.")
@@ -246,3 +294,11 @@ def test_a_pasted_key_is_not_handed_on_even_where_the_text_is_cut(chat):
     text = chat.check(lines=100).summary.text
     assert "Use REDACTED. The password is REDACTED." in text
     assert [word for word in ("DUMMY", "hunter", "sk-ant") if word in text] == []
+
+
+def test_a_transcript_that_begins_with_a_summary_says_so_and_names_no_goal(chat):
+    chat.rows[0]["isCompactSummary"] = True
+    chat.user("Update the status")
+    check = chat.check()
+    assert check.summary.text.startswith("Latest request: Update") and "begins with a summary" in check.summary.text
+    assert "before its compaction" in check.not_verified[0]

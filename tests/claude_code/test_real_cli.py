@@ -93,11 +93,11 @@ def test_the_rewind_keeps_what_was_valid_and_is_told_what_came_after(dev):
     assert len(dev.api.requests) == requests + 1 and original.read_bytes() == before
     assert "FIRST_FILE" in sent and "SECOND_FILE" in sent
     assert "TOKEN_TTL" not in sent and "31337 seconds" not in sent and "POOL = 777" not in sent
-    assert "Never touch the ledger" in sent and "The pool is smaller" in sent and "[pool.py] edited" in sent
+    assert "Never touch the ledger" in sent and "Withheld: 1 remark" in sent and "[pool.py] edited" in sent
     fork = dev.check()
     assert (fork["id"] != dev.id, fork["decision"]["action"]) == (True, "resume")
     assert "Latest request: Never touch the ledger\n" in fork["summary"]["text"]
-    assert "The pool is smaller" not in fork["summary"]["text"]
+    assert "[pool.py]" not in fork["summary"]["text"]
 
 
 def test_a_slash_command_is_handed_on_and_a_local_one_is_not(dev):
@@ -163,7 +163,8 @@ def test_nothing_that_the_real_tools_do_is_a_false_alarm_even_in_a_fork(dev):
     )
     dev.run(f"claude --resume {dev.id} --fork-session -p 'Go on'", dev.project)
     assert "them" in (dev.project / "quotes.txt").read_text()
-    everything = sorted([*files, "new.txt"])
+    everything = sorted({*files, "new.txt"} - {"quotes.txt"})
+    assert dev.check()["not_verified"][-1].startswith("quotes.txt: the CLI restyled")
     assert dev.check(dev.id)["unchanged"] == dev.check()["unchanged"] == everything
     for name in everything:
         (dev.project / name).write_text("other")

@@ -15,11 +15,11 @@ def test_what_the_real_tools_print_is_compared(tmp_path):
     project = tmp_path / "shop"
     (project / "sub").mkdir(parents=True)
     calls = {
-        "sed": use("Bash", command="sed -n '1,3p;6p' sed"),
+        "sed": use("Bash", command="sed -n '1,4p' sed"),
         "numbered": use("Bash", command="cat -n numbered"),
-        "nl": use("Bash", command="nl nl | head -3"),
-        "rg": use("Bash", command="ls; echo ---; rg -n -C1 two rg"),
-        "moved": use("Bash", command="head -3 moved && mv moved sub"),
+        "nl": use("Bash", command="nl -ba nl | head -3"),
+        "rg": use("Bash", command="rg -n -C1 two rg"),
+        "head": use("Bash", command="cd sub && head -3 ../head && cd .."),
         "one": use("Grep", pattern="two", path="one", output_mode="content", context=2),
         "many": use("Grep", pattern="o", glob="many", output_mode="content", head_limit=2),
         "scratch": use("Read", file_path="scratch"),
@@ -34,7 +34,7 @@ def test_what_the_real_tools_print_is_compared(tmp_path):
         options = {"stdin": subprocess.DEVNULL, "capture_output": True, "check": True, "timeout": 120}
         subprocess.run(command, env=isolated_environment(tmp_path, api), cwd=project, **options)
     [transcript] = tmp_path.glob("config/projects/*/*.jsonl")
-    names = ["many", "nl", "numbered", "one", "rg", "sed", "sub/moved"]
+    names = ["head", "many", "nl", "numbered", "one", "rg", "sed"]
     check = judge(load_session(transcript), decide, 0)
     assert (check.changed, check.unchanged) == ([], names)
     assert [outcome.error.message for outcome in check.unfinished_subagents] == ["its report was empty"]

@@ -36,7 +36,9 @@ def test_the_same_numbers_are_not_the_same_lines_once_they_have_moved(chat, firs
     moved = "# note\n" * 10 + NEW
     chat.read("a.py", OLD, *first)
     chat.read("a.py", moved, *first)
-    assert chat.check().changed == ["a.py"]
+    check = chat.check()
+    # One changed line by itself cannot be lined up with the file.
+    assert (check.unchanged, check.changed, len(check.not_verified)) == ([], ["a.py"] * (first[1] > 1), first[1] == 1)
     chat.read("a.py", moved, 16, 4)
     assert chat.check().changed == []
 
@@ -112,7 +114,7 @@ def test_a_changed_line_does_not_show_a_deletion_beside_it(chat, first, deleted)
     chat.put("a.py", now)
     chat.bash("grep -n price_7 a.py", "7:price_7 = 75")
     assert chat.check().changed == ["a.py"]
-    chat.read("a.py", now, 7, 2)
+    chat.read("a.py", now, 6, 3)
     assert chat.check().changed == []
 
 

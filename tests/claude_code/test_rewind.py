@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from transcript_kit import AN_HOUR_LATER, tool_use
+from transcript_kit import tool_use
 
 from relevo.claude_code.check import summarize_after
 from relevo.claude_code.saved_session import load_session
@@ -102,7 +102,7 @@ def test_the_fork_is_told_what_came_after_unless_the_cut_has_gone_stale(chat, va
     chat.bash("git commit -m wip")
 
     def told():
-        return summarize_after(load_session(chat.save()), valid, AN_HOUR_LATER, [], 30).text
+        return summarize_after(load_session(chat.save()), valid, [], 30).text
 
     assert "Commit it" in told() and "Bash git commit -m wip" in told() and "Pending [auth.py]" in told()
     assert "Find the bug" not in told() and "good.py" not in told()

@@ -32,30 +32,19 @@ def shop(chat):
     [
         ("sed -n '3,7p' a.py", 7, 8),
         ("sed -n 6,+3p a.py", 9, 10),
-        ("sed -n '1,2p;9,10p' a.py", 9, 5),
-        ("sed -n -e '4,6p' -e '15,$p' a.py", 20, 9),
-        ("sed -n '/alpha 3/,/alpha 5/p' a.py", 4, 7),
-        ("sed 4q a.py", 4, 5),
-        ("awk 'NR>=3 && NR<=5' a.py", 5, 7),
         ("head a.py", 10, 11),
         ("head -3 a.py", 3, 4),
         ("head a.py -n3", 1, 4),
         ("head --lines=3 < a.py", 2, 4),
-        ("head -c 25 a.py", 2, 4),
         ("tail -n 2 a.py", 19, 17),
         ("tail -n +16 a.py | head -2", 16, 19),
         ("cat a.py 2>/dev/null | head -n 9 | tail -2", 8, 7),
         ("cat -n a.py | sed -n '4,6p'", 5, 7),
-        ("sed -n 4,8p a.py | cat -n", 8, 9),
-        ("nl a.py | tail -4", 17, 16),
         ("nl -ba a.py", 20, None),
         ("cd sub && cat ../a.py # all of it", 20, None),
-        ("head -3 a.py sub/*.py", 3, 4),
-        ("sed -n 1,2p sub/b-1-c.py; sed -n 3,4p a.py", 3, 5),
-        ("ls && echo '--- a ---' && head -3 a.py; echo; echo end; pwd", 1, 4),
         ("grep -n 'alpha 3$' a.py", 3, 4),
         ("grep -A1 -e 'alpha 3' a.py", 4, 5),
-        ("grep -rn -C1 'alpha 3\\|beta 1' .", 2, 5),
+        ("grep -rn -C1 'alpha 3' .", 2, 5),
         ("grep -r 'alpha 3' --include='*.py'", 3, 4),
         ("grep -rn 'alpha 1' a.py | grep -v 11 | head -3", 10, 11),
         ("cat a.py | grep -n 'alpha 7'", 7, 8),
@@ -64,20 +53,25 @@ def shop(chat):
 def test_the_lines_that_a_command_printed_are_compared(shop, command, seen, unseen):
     run(shop, command)
     check = shop.check()
-    assert (check.changed, "a.py" in check.unchanged, bool(check.not_verified)) == ([], True, "ls" in command)
+    assert (check.changed, "a.py" in check.unchanged, check.not_verified) == ([], True, [])
     if unseen:
         shop.put("a.py", "first\n" + A.replace(f"alpha {unseen}\n", "other\n"))
         assert shop.check().changed == []
     for form in ("alpha {}0\n", "# alpha {}\n"):
         shop.put("a.py", A.replace(f"alpha {seen}\n", form.format(seen)))
         assert shop.check().changed == ["a.py"]
-    run(shop, command)
-    assert shop.check().changed == [] or "grep" in command or "/alpha" in command
 
 
 @pytest.mark.parametrize(
     "command",
     [
+        "sed -n '1,2p;9,10p' a.py",
+        "sed -n '/alpha 3/,/alpha 5/p' a.py",
+        "sed -n 4,8p a.py | cat -n",
+        "awk 'NR>=3 && NR<=5' a.py",
+        "head -c 25 a.py",
+        "head -3 a.py sub/*.py",
+        "ls; echo ---; head -3 a.py",
         "cat a.py sub/b-1-c.py",
         "head -2 a.py; cat sub/b-1-c.py",
         "head -9 sub/b-1-c.py; head -2 a.py",
@@ -127,7 +121,8 @@ def test_a_call_made_along_with_a_cd_has_no_known_folder(shop):
         ({"path": "a.py"}, "  alpha 3", ["a.py"]),
         ({}, "a.py:3:  alpha 3", ["a.py"]),
         ({"path": "sub"}, "sub/b-1-c.py:2:at 10:30:00 beta 2", ["sub/b-1-c.py"]),
-        ({"-A": 1}, "sub/b-1-c.py:1:beta 1\nsub/b-1-c.py-2-at 10:30:00 beta 2", ["sub/b-1-c.py"]),
+        ({"-B": 1}, "a.py-3-  alpha 3\na.py:4:alpha 4", ["a.py"]),
+        ({"-A": 1}, "sub/b-1-c.py:1:beta 1\nsub/b-1-c.py-2-at 10:30:00 beta 2", []),
         ({"-B": 1, "head_limit": 1}, "sub/b-1-c.py-2-at 10:30:00 beta 2", []),
         ({"path": "a.py", "-o": True}, "3:alpha", []),
         ({"output_mode": "count"}, "a.py:17", []),
@@ -151,27 +146,24 @@ def known(chat):
 
 
 @pytest.mark.parametrize(
-    ("command", "left"),
+    ("command", "left", "doubted"),
     [
-        ("rm a.py 'my notes.txt'", "sub/.c.py sub/b.py"),
-        ("rm -f -- *.txt sub/*.py", "a.py sub/.c.py"),
-        ("cd sub && rm -r ../my\\ notes.txt ../sub/", "a.py"),
-        ("(cd sub; rm {b,.c}.py); rm my*", "a.py"),
-        ("rm -rf sub my* && false", "a.py"),
-        ("rm -r nope sub my*", "a.py"),
-        ("cat > x <<'EOF'\nit's (\nEOF\nif true; then rm -r sub my*; fi", "a.py"),
-        ("git init -q && git add . && git rm -rqf sub '*.txt'", "a.py"),
-        ("mv 'my notes.txt' n; mv a.py sub", "n sub/.c.py sub/a.py sub/b.py"),
-        ("mkdir d && mv my* n && mv sub d && mv a.py d", "d/a.py d/sub/.c.py d/sub/b.py n"),
-        ("mv sub/ lib/ && mv my* n && rm lib/b.py", "a.py lib/.c.py n"),
-        ("mv a.py a.bak; mv a.bak a.py; mv -f my* sub/b.py", "a.py sub/.c.py sub/b.py"),
-        ("git init -q; git add .; git mv sub lib; git mv my* n", "a.py lib/.c.py lib/b.py n"),
+        ("rm a.py 'my notes.txt'", "sub/.c.py sub/b.py", 0),
+        ("rm -f -- *.txt sub/*.py", "a.py sub/.c.py", 0),
+        ("cd sub && rm -r ../my\\ notes.txt ../sub/", "a.py", 0),
+        ("git init -q && git add . && git rm -rqf sub '*.txt'", "a.py", 0),
+        ("rm -rf sub my* && false", "a.py", 3),
+        ("rm -r nope sub my*", "a.py", 3),
+        ("cat > x <<'EOF'\nit's (\nEOF\nif true; then rm -r sub my*; fi", "a.py", 3),
+        ("mv 'my notes.txt' n; mv sub lib", "a.py", 3),
+        ("mv a.py a.bak; mv a.bak a.py; rm my*", "a.py sub/.c.py sub/b.py", 0),
     ],
 )
-def test_the_agents_own_removals_and_moves_are_followed(known, command, left):
+def test_what_the_agent_removed_is_no_alarm_and_what_it_may_have_is_not_verified(known, command, left, doubted):
     run(known, command)
     check = known.check()
     assert (check.changed, check.unchanged) == ([], left.split())
+    assert sum("may have moved or removed" in line for line in check.not_verified) == doubted
     for name in left.split():
         known.put(name, "other\n")
     assert known.check().changed == left.split()
@@ -179,7 +171,7 @@ def test_the_agents_own_removals_and_moves_are_followed(known, command, left):
 
 @pytest.mark.parametrize(
     "command",
-    ["false && rm a.py", "echo rm a.py", "rm -f '*.py'", "cd sub; rm -f a.py", "rm .; true", "git rm --cached a.py"],
+    ["echo rm a.py", "rm -f '*.py'", "cd sub; rm -f a.py", "git rm --cached a.py"],
 )
 def test_a_command_that_did_not_remove_a_file_does_not_excuse_its_loss(known, command):
     run(known, command)
@@ -188,12 +180,10 @@ def test_a_command_that_did_not_remove_a_file_does_not_excuse_its_loss(known, co
     assert known.check().changed == ["a.py"]
 
 
-def test_a_removed_file_that_comes_back_has_changed_unless_the_agent_may_have_restored_it(known):
+def test_a_removed_file_that_comes_back_is_not_verified_or_has_changed(known):
     run(known, "rm a.py")
     known.put("a.py", "a.py\n")
-    assert known.check().how_changed == {"a.py": "the agent removed it, and it is back"}
-    known.bash("git checkout a.py")
-    assert known.check().changed == []
+    assert known.check().not_verified == ["a.py: the agent removed it, and it is back"]
     known.put("a.py", "other\n")
     assert known.check().changed == ["a.py"]
 
@@ -218,7 +208,7 @@ def test_a_read_after_an_edit_in_the_same_call_is_a_reread(shop, again):
 @pytest.mark.parametrize(
     ("command", "is_compared"),
     [
-        ("cat a.py 2>/dev/null || echo none", True),
+        ("cat a.py 2>/dev/null || echo none", False),
         ("head -3 a.py || true", True),
         ("cat > a.py <<'EOF'\nit's $1\nEOF", True),
         ("cat <<EOF > a.py\none\nEOF\ncat > b.py <<EOF\ntwo\nEOF", True),
@@ -255,17 +245,10 @@ def test_each_of_two_equal_lines_is_compared(shop, search):
     assert shop.check().changed == ["t.py"]
 
 
-@pytest.mark.parametrize("line", [1, 3])
-@pytest.mark.parametrize(
-    ("again", "is_changed"),
-    [("Grep", False), ("grep -n RETRIES t.py", False), ("head -3 t.py", False), ("grep -n OTHER t.py", True)],
-)
-def test_a_deleted_match_is_cleared_by_the_same_search_or_a_read_of_its_place(shop, line, again, is_changed):
-    def search(content):
-        shop.call("Grep", content, {"content": content}, output_mode="content", pattern="RETRIES", path="t.py")
-
-    shop.put("t.py", "a\nb\n" * (line // 2) + "RETRIES = 3\n\nc\nd\n")
-    search(f"{line}:RETRIES = 3") if again == "Grep" else run(shop, "grep -n RETRIES t.py")
-    run(shop, "sed -i.bak /RETRIES/d t.py")
-    search("") if again == "Grep" else run(shop, again)
-    assert bool(shop.check().changed) == is_changed
+@pytest.mark.parametrize(("again", "is_changed"), [("head -3 t.py", False), ("grep -n OTHER t.py", True)])
+def test_a_deleted_match_is_not_verified_after_a_read_of_its_place(shop, again, is_changed):
+    shop.put("t.py", "a\nb\nRETRIES = 3\nc\nd\n")
+    for command in ("grep -n RETRIES t.py", "sed -i.bak /RETRIES/d t.py", again):
+        run(shop, command)
+    check = shop.check()
+    assert (bool(check.changed), check.unchanged) == (is_changed, [])

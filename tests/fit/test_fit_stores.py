@@ -91,7 +91,7 @@ def test_a_session_with_a_change_and_forks():
             fork.decide("plan", because=["yes"])
     scenario, again = rerun()
     assert scenario["events"] == [{"after_round": 1, "change": "doc: {a}\n"}]
-    assert [branch["steps"][0]["needs"] for branch in scenario["tasks"][1]["alternatives"]] == [["yes"], ["yes"]]
+    assert [fork["steps"][0]["needs"] for fork in scenario["tasks"][1:]] == [["yes"], ["yes"]]
     assert (again.status, again.metrics.tokens) == ("complete", 8200)
 
 
@@ -100,16 +100,16 @@ def test_an_adapters_requests_have_a_prefix_and_output():
     ping = frameworks.use("ping")
     body = frameworks.LangGraph().agent([ping, ping], ping, frameworks.confirm("a"), tools=[frameworks.ping])
     real = relevo.simulate([Task("t", body)], store="run.db")
-    scenario, _ = rerun()
+    scenario, again = rerun()
     assert scenario["model"]["sessions"]["t"]["prefix"]["tokens"] > 0
-    read = scenario["model"]["sessions"]["t"]["cache"]["read"] / 0.1  # The stand-in reports no cache hits.
-    uncached = relevo.simulate(scenario, settings={"model.sessions.t.cache": {"read": read, "write": 1}})
-    assert uncached.metrics.cost == pytest.approx(real.metrics.cost, rel=0.02)
+    assert again.metrics.cost == pytest.approx(real.metrics.cost, rel=0.02)
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tests/store/**/*.db")), ids=lambda path: path.name)
 def test_a_released_store_fits(path):
-    store = str(shutil.copy(path, "run.db"))
+    for file in path.parent.glob(f"{path.name}*"):
+        shutil.copy(file, ".")
+    store = path.name
     assert rerun(store)[1].metrics.tokens >= StoreReader(store).state.sessions.tokens
 
 

@@ -131,7 +131,7 @@ def test_it_recovers_the_turns_the_pause_the_tier_and_the_premises():
     assert (read["source"], read["tokens"], read["output"]) == ("file:a.py", 5000, 150)
     assert second["steps"][1]["needs"] == [read["confirms"]]
     assert scenario["events"] == [{"after_round": 1, "pause": 7200}]
-    assert session["cache"] == pytest.approx({"lifetime": 3600, "write": 2, "miss": 0}, abs=0.01)
+    assert session["cache"] == pytest.approx({"lifetime": 3600, "write": 2, "read": 0.1, "miss": 0}, abs=0.01)
     assert "failures: {tools: {Edit: 0.5}}" in Path("fitted.yaml").read_text()
 
 
@@ -156,7 +156,7 @@ def test_a_subagent_in_its_own_file_is_counted_once(file):
     Agent(isSidechain=True, sessionId="another").ask().save("agent-2.jsonl")
     for given in (paths, paths[1:]):
         scenario, cost = fitted(*given)
-        assert len(scenario["tasks"][0]["subtasks"]) == 1
+        assert len(scenario["tasks"]) == len(scenario["model"]["sessions"]) == 2
         assert cost == pytest.approx(parent.bill + inner.bill, rel=0.001)
 
 

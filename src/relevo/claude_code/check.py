@@ -1,22 +1,20 @@
-"""The result of `relevo claude check`: the decision on a saved session, its summary, and what was not verified."""
+"""The result of `relevo claude check`: the decision on a saved session, its hand-over, and what was not verified."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from relevo.agents.session import ask, with_causes
+from relevo.agents.session import ask
 from relevo.claude_code.command import command_for, rewind_command
-from relevo.claude_code.handover import Handover
-from relevo.claude_code.importer import MAIN, ImportedSession
-from relevo.claude_code.layout import DEFAULT_LINES
-from relevo.claude_code.resume_warnings import resume_warnings
-from relevo.claude_code.rewind import find_cut, is_cured_by_a_rewind
+from relevo.claude_code.findings import Findings, shown
+from relevo.claude_code.handover import DEFAULT_LINES, hand_over
+from relevo.claude_code.rewind import already_run, valid_cuts
 from relevo.claude_code.saved_session import SavedSession
 from relevo.claude_code.transcript.subagents import SUBAGENT_TOOLS
 from relevo.schemas.claude import SessionCheck
-from relevo.schemas.decision import Decision, Policy, Reason, Signals
+from relevo.schemas.decision import Decision, FlagKind, Policy, Reason, Signals
 from relevo.schemas.errors import InputError
 from relevo.schemas.summary import Summary
-from relevo.schemas.text import count, encodable, one_line
+from relevo.schemas.text import count, encodable
 
 _RESULT_NOUNS = {
     "Bash": "shell command",
@@ -25,6 +23,7 @@ _RESULT_NOUNS = {
     **dict.fromkeys(SUBAGENT_TOOLS, "subagent"),
 }
 _BOOKKEEPING = ("Todo", "Task", "ToolSearch", "EnterPlanMode", "ExitPlanMode", "AskUserQuestion", "SendMessage")
+_CURED_BY_A_REWIND = {"file_changed", "hypothesis_refuted", "too_large", "alternatives"}
 
 
 def judge(
@@ -35,22 +34,23 @@ def judge(
     alternatives: int = 0,
     lines: int = DEFAULT_LINES,
 ) -> SessionCheck:
-    transcript, conversation = saved.transcript, saved.conversation
-    imported = ImportedSession(saved, now, refuted)
-    state, session = imported.state, imported.state.sessions.by_name[MAIN]
-    signals = state.sessions.signals(session, now, alternatives)
-    decision = ask(policy, signals)
-    if not transcript.has_main_chain:
-        reason = Reason(code="not_a_session", detail="this is a subagent's transcript, which cannot be resumed")
-        decision = Decision(action="fresh_summary", reasons=[reason])
-    decision.task = encodable(transcript.path.stem)
-    decision.reasons = with_causes(decision.reasons, state, session)
-    handover = Handover(saved, imported)
-    handover.summary.text = handover.text(lines)
-    cut = find_cut(saved, imported, refuted) if is_cured_by_a_rewind(decision) else None
-    if cut and ask(policy, Signals(age=signals.age, context_tokens=cut.tokens)).action != "resume":
-        cut = None
-    changed = [*saved.changed, *imported.changed_under_reports]
+    transcript, activity, findings = saved.transcript, saved.activity, Findings(saved, refuted)
+    causes: dict[FlagKind, str] = {}
+    if changed := saved.changed:
+        causes["file_changed"] = encodable(f"file:{changed[0].name} changed: {changed[0].why}")
+    if refuted:
+        causes["hypothesis_refuted"] = f'the user knows "{shown(refuted[0], 200)}" to be wrong'
+    signals = Signals(
+        age=max(0.0, now - (transcript.modified_at if activity.active_at is None else activity.active_at)),
+        flags=tuple(causes),
+        context_tokens=activity.context_tokens if activity.compacted_to is None else activity.compacted_to,
+        overflowed=findings.last_error is not None and findings.last_error.kind == "overflow",
+        alternatives=alternatives,
+    )
+    decision = _decide(saved, policy, signals, {str(code): detail for code, detail in causes.items()})
+    is_curable = causes and {reason.code for reason in decision.reasons} <= _CURED_BY_A_REWIND
+    cuts = valid_cuts(findings) if is_curable else []
+    can_rewind = cuts and ask(policy, Signals(age=signals.age, context_tokens=cuts[-1].tokens)).action == "resume"
     return SessionCheck(
         id=decision.task,
         name=encodable(transcript.name),
@@ -58,49 +58,58 @@ def judge(
         project=encodable(saved.project.folder),
         age=signals.age,
         size_bytes=transcript.size,
-        context_tokens=conversation.context_tokens,
+        context_tokens=activity.context_tokens,
         decision=decision,
         changed=[encodable(file.name) for file in changed],
         how_changed={encodable(file.name): file.why for file in changed},
         unchanged=sorted(encodable(file.name) for file in saved.files if file.status == "same"),
-        unfinished_subagents=imported.unfinished,
+        unfinished_subagents=findings.unfinished,
         not_verified=list(map(encodable, _not_verified(saved))),
-        warnings=list(map(encodable, _warnings(saved, imported))),
-        summary=handover.summary,
+        warnings=list(map(encodable, _warnings(findings))),
+        summary=hand_over(findings, lines),
         command=command_for(decision.action, saved, refuted, lines),
-        rewind_command=rewind_command(cut.uuid, saved, refuted, lines) if cut else None,
+        rewind_command=rewind_command(cuts[-1].uuid, saved, refuted, lines) if can_rewind else None,
     )
 
 
-def summarize_after(saved: SavedSession, uuid: str, now: float, refuted: Sequence[str], lines: int) -> Summary:
+def summarize_after(saved: SavedSession, uuid: str, refuted: Sequence[str], lines: int) -> Summary:
     """What a session that is rewound to the row `uuid` must be told. It raises if that would keep anything stale."""
-    imported = ImportedSession(saved, now, refuted)
-    cut = next((cut for cut in saved.conversation.timeline.cuts if cut.uuid == uuid), None)
-    if cut is None or find_cut(saved, imported, refuted, cut.position) != cut:
+    findings = Findings(saved, refuted)
+    cut = next((cut for cut in valid_cuts(findings) if cut.uuid == uuid), None)
+    if cut is None:
         raise InputError(f"--after {uuid}: a rewind to there is not valid now; run `relevo claude check` again")
-    handover = Handover(saved, imported)
-    return handover.summary.model_copy(update={"text": handover.text(lines, cut.position)})
+    return hand_over(findings, lines, cut.position, already_run(findings, cut))
+
+
+def _decide(saved: SavedSession, policy: Policy, signals: Signals, causes: dict[str, str]) -> Decision:
+    """The policy knows only that something changed or was refuted. `causes` says what."""
+    task, answer = encodable(saved.transcript.path.stem), ask(policy, signals)
+    if not saved.transcript.has_main_chain:
+        reason = Reason(code="not_a_session", detail="this is a subagent's transcript, which cannot be resumed")
+        return Decision(task=task, action="fresh_summary", reasons=[reason])
+    reasons = [Reason(code=each.code, detail=causes.get(each.code, each.detail)) for each in answer.reasons]
+    return Decision(task=task, action=answer.action, reasons=reasons)
 
 
 def _not_verified(saved: SavedSession) -> Iterator[str]:
     totals: Counter[str] = Counter()
-    for tool, number in saved.conversation.observations.unverifiable.items():
+    for tool, number in saved.activity.files.unverifiable.items():
         if tool in _RESULT_NOUNS or not tool.startswith(_BOOKKEEPING):
             totals[_RESULT_NOUNS.get(tool, "other tool call")] += number
-    yield from (f"the output of {count(number, noun)}" for noun, number in totals.items())
+    yield from (f"the output of {count(number, noun)}" for noun, number in totals.items() if number)
     yield from (f"{file.name}: {file.why}" for file in saved.files if file.status == "unknown")
-    if not saved.is_whole:
-        yield "all that was read before its compaction: the transcript that it was forked from is not beside it"
+    if not saved.history.is_whole:
+        yield "all that was read before its compaction: the transcript that it goes on from was not found"
 
 
-def _warnings(saved: SavedSession, imported: ImportedSession) -> Iterator[str]:
-    transcript = saved.transcript
+def _warnings(findings: Findings) -> Iterator[str]:
+    saved, transcript = findings.saved, findings.saved.transcript
     if not saved.project.exists:
         yield f"the project folder {saved.project.folder} is missing; if it has moved, say where with --cwd"
-    yield from resume_warnings(saved)
+    yield from saved.surprises()
     if transcript.bad_lines:
         yield f"skipped {count(transcript.bad_lines, 'unreadable line')} of the transcript"
     if transcript.broken_links:
         yield f"the transcript has {count(transcript.broken_links, 'broken link')}; what came before still counts"
-    for text in imported.unmatched:
-        yield f'no remark reads like "{one_line(text, 80)}", so all are withheld; quote it to keep the others'
+    for text in findings.unmatched:
+        yield f'no remark says "{shown(text, 80)}" word for word, so all are withheld; quote it to keep the others'

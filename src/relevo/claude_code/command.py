@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
-from relevo.claude_code.layout import DEFAULT_LINES
+from relevo.claude_code.handover import DEFAULT_LINES
 from relevo.claude_code.saved_session import SavedSession
 from relevo.claude_code.transcript.locate import find_by_id
 from relevo.schemas.decision import Action

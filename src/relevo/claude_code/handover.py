@@ -1,223 +1,247 @@
-"""The hand-over of a saved session: the core's summary, with all that only a transcript has.
+"""The hand-over: what a new session needs, in a given number of lines.
 
-After a rewind, the session still holds all up to the cut, so it is told only what came later.
+It tells the end of the conversation in order, and then the state of the files and the open work. Each item is one
+line. If they do not all fit, what is open or recent goes before what is settled, and the rest is counted.
+After a rewind the session still holds all up to the cut, so it is told only what came later.
 """
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from relevo.claude_code.importer import ImportedSession
-from relevo.claude_code.layout import ESSENTIAL, GOAL, OPTIONAL, WANTED, Entry, fit, is_firm_rule
-from relevo.claude_code.requests import REWOUND, Request
-from relevo.claude_code.saved_session import SavedSession
-from relevo.claude_code.staleness.messages import GAP, Remark
-from relevo.schemas.outcome import Outcome
-from relevo.schemas.summary import Pending, Summary
-from relevo.schemas.text import count, encodable, listed, one_line
+from relevo.agents.session.line_fitter import Bid, fit_lines
+from relevo.claude_code.findings import Findings, as_claim, shown
+from relevo.claude_code.remarks import Remark, may_say
+from relevo.claude_code.user_words import MID_TURN, PLAN, REQUEST, REWOUND, Statement
+from relevo.schemas.secrets import scrub_text
+from relevo.schemas.summary import Discarded, Pending, Summary
+from relevo.schemas.text import count, encodable, first_few, one_line
 
+DEFAULT_LINES = 30
+_FIRST, _ESSENTIAL, _WANTED, _OPTIONAL = range(4)
+_MAX_BYTES = 110_000
+"""The text is passed as one argument of a command, and Linux allows 128 KiB."""
+_WHOLE_CHARS = 25_000
+_SETTLED_CHARS = 1500
+"""A settled request that is longer is mostly a pasted log or file."""
+_BRIEF_CHARS = 600
+_MAX_NAME_CHARS = 120
 _MAX_FILE_LINES = 5
-_MAX_KEY_CHARS = 120
-_MAX_LISTING_CHARS = 300
-_MAX_QUESTION_CHARS = 400
-_MAX_COMMANDS = 50
-_MIN_REQUESTS_SEARCHED = 500
-_TYPED_PLAN = re.compile(r"[^\n]{0,200}\bplan\b[^\n]{0,200}\n.{200}", re.IGNORECASE | re.DOTALL)
+_MAX_FILES_LISTED = 15
+_RECENT = 5
+"""How many requests are recent."""
+_RULE = re.compile(
+    r"(?:^|[.!?,;:]\s|\s-\s)[\s\d.*>-]{0,8}(?:(?:and|but|also|please|you|we|should) ){0,3}"
+    r"((?:never(?! mind)|always|must(?: not|n.t)|do(?: not|n.t) ever|from now on|whatever you do|under no circ)[^\n]*?)"
+    r"(?=[.!?](?:\s|$)|$)",
+    re.IGNORECASE | re.MULTILINE,
+)
+"""A standing rule, such as "Never push to main". Finding one only keeps a request longer, and never hides anything."""
 _AFTER_A_REWIND = (
     f"{REWOUND}later turns were cut from this conversation, since they held stale or wrong text. The files were not "
     "rolled back. This is what came after the cut. Say briefly where the work stands, and wait for me."
 )
 
 
-class Handover:
-    """`summary` has the complete lists, and `text` fits them into lines."""
+@dataclass(slots=True, eq=False)
+class _Item:
+    """One line. `section` is what it is counted as, if it does not fit."""
 
-    def __init__(self, saved: SavedSession, imported: ImportedSession) -> None:
-        self._saved = saved
-        self._imported = imported
-        self._conversation = saved.conversation
-        todos = enumerate(saved.conversation.todos.open(), 1)
-        self._todos = [Pending(key=f"todo {number}", text=self._todo(text)) for number, text in todos]
-        self._subagents = list(map(_as_pending, imported.unfinished))
-        self._changed = [
+    section: str
+    text: str
+    rank: int
+    position: int = 0
+
+
+def hand_over(findings: Findings, lines: int, after: int = 0, already_run: Sequence[str] = ()) -> Summary:
+    """For a rewind, `after` is the position of the cut, and `already_run` has the calls that came later."""
+    saved, activity = findings.saved, findings.saved.activity
+    todos = enumerate(activity.todos.open(), 1)
+    open_work = {
+        "to-do": [Pending(key=f"todo {number}", text=encodable(scrub_text(text))) for number, text in todos],
+        "unfinished subagent": [
+            Pending(key=outcome.task, text=f"this subagent never finished ({outcome.error.kind})")
+            for outcome in findings.unfinished
+            if outcome.error
+        ],
+        "changed file": [
             Pending(key=encodable(file.name), text=f"changed since it was seen: {file.why}") for file in saved.changed
-        ]
-        self.summary: Summary = imported.session.summary
-        # The ledger's own pending list also holds each withheld remark, whose key alone tells a reader nothing.
-        self.summary.pending = [*self._todos, *self._subagents, *self._changed]
-
-    def text(self, lines: int, after: int = 0) -> str:
-        """`after` is the position of a rewind's cut."""
-        requests = [request for request in self._conversation.requests.all() if request.position > after]
-        offered = _worth_offering(requests, lines)
-        left_out = Counter(request.kind.lower() for request in requests if request not in offered)
-        if not after:
-            left_out["remark"] = self._conversation.messages.total - len(self._conversation.messages.remarks)
-        entries = [
-            self._opening(after),
-            *self._requests(list(offered), after),
-            *self._calls(after),
-            *self._files(after),
-            *self._remarks(after),
-            *self._open_work(),
-        ]
-        return "\n".join(fit([entry for entry in entries if entry], list(self._closing()), lines, left_out))
-
-    def _todo(self, text: str) -> str:
-        blanked = self._imported.blank_out(text)
-        return encodable(blanked.replace("\n", " ") if GAP in blanked else text)
-
-    def _opening(self, after: int) -> Entry | None:
-        first = self._conversation.requests.first
-        if after:
-            return Entry("note", REWOUND.strip(), _AFTER_A_REWIND.removeprefix(REWOUND), GOAL)
-        if first is None:
-            return None
-        return Entry("goal", "Goal:", self._wording(first), GOAL, WANTED, may_hold_rules=True)
-
-    def _requests(self, requests: list[Request], after: int) -> Iterator[Entry]:
-        first = self._conversation.requests.first
-        latest = next((request for request in reversed(requests) if request.kind == "Request"), None)
-        plan = next(filter(_is_plan, reversed(requests)), None)
-        for request in requests:
-            is_goal = first and not after and (request.kind, request.data) == (first.kind, first.data)
-            if is_goal and (request is first or not request.replies_to) and (request is not latest or request is first):
-                continue
-            label = "Latest request:" if request is latest else f"{request.kind}:"
-            # An approved plan is in the agent's words, so its "never" is no rule of the user's.
-            entry = Entry(request.kind.lower(), label, self._wording(request))
-            entry.may_hold_rules = request.kind != "Approved plan"
-            if request in (latest, plan):
-                entry.section = "plan" if request is plan else "latest request"
-                entry.first, entry.rest = ESSENTIAL, WANTED
-            yield entry
-
-    def _wording(self, request: Request) -> str:
-        if request.kind == "Approved plan":
-            return self._imported.blank_out(request.text)
-        text = request.text
-        if request.images:
-            text += f" (with {count(request.images, 'image')}, not shown)"
-        if request.subject:
-            text += f' (in reply to "{self._imported.blank_out(request.subject)}")'
-        if request.replies_to:
-            text += f' (in reply to "{self._question(request.replies_to)}")'
-        return text
-
-    def _question(self, remark: Remark) -> str:
-        """The last question of a message, or else its end, with as much as fits of what led up to that."""
-        sentences = remark.sentences
-        last = max((index for index, text in enumerate(sentences) if "?" in text), default=len(sentences) - 1)
-        question = one_line(self._imported.blank_out(sentences[last]), _MAX_QUESTION_CHARS)
-        room = _MAX_QUESTION_CHARS - len(question)
-        safe = self._imported.safe_sentences(remark)
-        shown = {last: question}
-        # The options may come after the question, or before it.
-        for indices in (range(last + 1, len(sentences)), reversed(range(last))):
-            for index in indices:
-                if index in safe:
-                    if len(sentences[index]) >= room:
-                        break
-                    shown[index] = sentences[index]
-                    room -= len(sentences[index]) + 1
-        return " ".join(shown[index] for index in sorted(shown))
-
-    def _calls(self, after: int) -> Iterator[Entry]:
-        """A rewound session has forgotten calls whose effects remain."""
-        calls = [text for position, text in self._conversation.timeline.effects if position > after] if after else []
+        ],
+    }
+    said = activity.user_words.all()
+    goal = _goal(findings) or _latest_request(said, findings)
+    summary = Summary(
+        goal=shown(goal.text, _SETTLED_CHARS) if goal else "",
+        confirmed=[as_claim(file) for file in saved.files if file.status == "same"],
+        hypotheses=[*findings.salvaged, *findings.remarks.values()],
+        discarded=[
+            Discarded(key=f"refuted {number}", text=shown(text, _WHOLE_CHARS), reason="the user knows it to be wrong")
+            for number, text in enumerate(findings.refuted, 1)
+        ],
+        pending=[item for items in open_work.values() for item in items],
+        last_error=findings.last_error,
+    )
+    said = [statement for statement in said if statement.position > after]
+    offered = _worth_offering(said, lines)
+    talk = sorted([*_user_items(offered, findings), *_remark_items(findings, after)], key=lambda each: each.position)
+    items = [*talk, *_file_items(findings, after), *_open_items(summary, open_work)]
+    if after:
+        calls = shown("; ".join(reversed(already_run)), 2 * _SETTLED_CHARS)
+        items.insert(0, _Item("note", _AFTER_A_REWIND, _FIRST))
         if calls:
-            latest = self._imported.blank_out("; ".join(reversed(calls[-_MAX_COMMANDS:])))
-            label = f"Already run ({count(len(calls), 'call')}, the latest first):"
-            yield Entry("list of calls", label, latest, ESSENTIAL, WANTED)
-
-    def _files(self, after: int) -> Iterator[Entry]:
-        seen = self._conversation.timeline.last_seen
-        later = {encodable(file.name) for file in self._saved.files if seen.get(file.path, 0) > after}
-        claims = [claim for claim in self.summary.confirmed if not after or claim.key in later]
-        written = {encodable(file.name) for file in self._saved.files if file.view.is_written}
-        if len(claims) <= _MAX_FILE_LINES:
-            for claim in claims:
-                rank = WANTED if claim.key in written else OPTIONAL
-                yield Entry("unchanged file", _label("Confirmed", claim.key), claim.text, rank)
-            return
-        # A long session reads hundreds of files, which must not crowd out the rest.
-        names = [claim.key for claim in reversed(claims)]
-        groups = [
-            ("edited, and still as they were left", [name for name in names if name in written], ESSENTIAL),
-            ("still as seen", [name for name in names if name not in written], WANTED),
-        ]
-        for state, group, rank in groups:
-            if group:
-                label = _label("Confirmed", count(len(group), "file"))
-                yield Entry("file list", label, f"{state}: {_listing(group)}", rank)
-
-    def _remarks(self, after: int) -> Iterator[Entry]:
-        said_at = self._imported.said_at
-        claims = [claim for claim in self.summary.hypotheses if said_at.get(claim.key, after + 1) > after]
-        last = next((claim for claim in reversed(claims) if claim.key in said_at), None)
-        for claim in claims:
-            label = _label("Unverified", claim.key)
-            if claim is last:
-                yield Entry("conclusion", label, claim.text, ESSENTIAL, WANTED)
-            else:
-                yield Entry("remark", label, claim.text, OPTIONAL if claim.key in said_at else WANTED)
-
-    def _open_work(self) -> Iterator[Entry]:
-        for item in self.summary.discarded:
-            yield Entry("refuted conclusion", _label("Discarded", item.key), f"{item.text} ({item.reason})", ESSENTIAL)
-        changed = self._changed
-        if len(changed) > _MAX_FILE_LINES:
-            text = f"changed since they were seen: {_listing([item.key for item in changed])}"
-            changed = [Pending(key=count(len(changed), "file"), text=text)]
-        sections = {"to-do": self._todos, "unfinished subagent": self._subagents, "changed file": changed}
-        for section, items in sections.items():
-            for number, pending in enumerate(items):
-                yield Entry(section, _label("Pending", pending.key), pending.text, WANTED if number else ESSENTIAL)
-        if error := self.summary.last_error:
-            yield Entry("error", "Last error:", f"{error.kind} while {error.attempted}: {error.message}", ESSENTIAL)
-
-    def _closing(self) -> Iterator[str]:
-        withheld = [count(number, noun) for noun, number in sorted(self._imported.withheld.items())]
-        if withheld:
-            yield f"Withheld: {listed(withheld)} that may rest on files that have changed"
-        files = [file.name for file in (*self._saved.changed, *self._imported.second_hand)]
-        stale = []
-        if files:
-            stale.append(f"all that it shows or concludes of {_listing(list(dict.fromkeys(files)))}")
-        if self._conversation.timeline.revised_at:
-            stale.append("reads from before a later edit")
-        if self.summary.discarded:
-            stale.append("the discarded conclusions")
-        warning = f" Stale in it: {'; '.join(stale)}." if stale else ""
-        yield one_line(f"Transcript: {self._saved.transcript.path} has the rest; search it, as it is long.{warning}")
+            label = f"Already run ({count(len(already_run), 'call')}, the latest first)"
+            items.append(_Item("list of calls", f"{label}: {calls}", _ESSENTIAL))
+    older_remarks = 0 if after else activity.remarks.total - len(activity.remarks.kept)
+    left_out = Counter(request=len(said) - len(offered), remark=older_remarks)
+    summary.text = _fit(items, list(_closing(findings)), lines, left_out)
+    return summary
 
 
-def _worth_offering(requests: Sequence[Request], lines: int) -> dict[Request, None]:
-    """Those that could win a line, in order. A very long session has too many to break them all into lines."""
-    rules = [request for request in requests[:-_MIN_REQUESTS_SEARCHED] if is_firm_rule(request.text)]
-    plan = next(filter(_is_plan, reversed(requests)), None)
-    wanted = {*requests[:1], plan, *rules[-lines:], *requests[-max(lines, _MIN_REQUESTS_SEARCHED) :]}
-    return dict.fromkeys(request for request in requests if request in wanted)
+def _fit(items: list[_Item], closing: list[str], lines: int, left_out: Counter[str]) -> str:
+    # Of what was said the latest matters most, and of what is to do, the next.
+    by_need = sorted(items, key=lambda item: (item.section != "rule", -item.position))
+    room = lines - len(closing)
+    room -= len(items) > room or bool(+left_out)  # One line counts the rest.
+    chosen, size = set(), 0
+    for item in fit_lines({item: Bid(item.rank, item.section) for item in by_need}, room):
+        if size + len(item.text.encode()) < _MAX_BYTES:
+            size += len(item.text.encode()) + 1
+            chosen.add(item)
+    left_out += Counter("request" if item.section == "rule" else item.section for item in items if item not in chosen)
+    if left_out:
+        closing.append(f"Not shown: {', '.join(count(number, section) for section, number in left_out.items())}")
+    return "\n".join([*(item.text for item in items if item in chosen), *closing])
 
 
-def _is_plan(request: Request) -> bool:
-    return request.kind == "Approved plan" or _TYPED_PLAN.match(request.text) is not None
+def _goal(findings: Findings) -> Statement | None:
+    """The first request, unless the work has moved on since, or began before this transcript did."""
+    words = findings.saved.activity.user_words
+    return words.first if words.requests <= _RECENT and findings.saved.history.is_whole else None
 
 
-def _as_pending(outcome: Outcome) -> Pending:
-    assert outcome.error
-    # Neither its prompt nor its last words, either of which may quote a file.
-    return Pending(key=outcome.task, text=f"this subagent never finished ({outcome.error.kind})")
+def _latest_request(said: Sequence[Statement], findings: Findings) -> Statement | None:
+    """A message typed in mid-turn is the latest request only until the agent has ended that turn."""
+    answered_at = findings.saved.activity.remarks.answered_at
+    for each in reversed(said):
+        if each.kind == REQUEST or (each.kind == MID_TURN and each.position > answered_at):
+            return each
+    return None
 
 
-def _label(word: str, key: str) -> str:
-    return f"{word} [{one_line(key, _MAX_KEY_CHARS)}]"
+def _worth_offering(said: list[Statement], lines: int) -> list[Statement]:
+    """Those that could win a line. A very long session has too many to word them all."""
+    older, plans = said[:-lines], [each for each in said if each.kind == PLAN]
+    rules = [each for each in older if each.kind != PLAN and _RULE.search(each.text)]
+    wanted = {*said[:1], *plans[-1:], *rules[-lines:], *said[-lines:]}
+    return [each for each in said if each in wanted]
+
+
+def _user_items(said: list[Statement], findings: Findings) -> Iterator[_Item]:
+    activity = findings.saved.activity
+    first, latest = activity.user_words.first, _latest_request(said, findings)
+    plan = next((each for each in reversed(said) if each.kind == PLAN), None)
+    # A question is kept with its answer, unless it repeats what a file has lost. No read falls in its empty turn.
+    questions = {each: Remark(each.subject, each.position, each.position + 1) for each in said if each.subject}
+    stale = findings.stale(list(questions.values()))
+    for statement in said:
+        is_open = (
+            statement.position > activity.remarks.answered_at or statement.position >= (latest or statement).position
+        )
+        is_goal = statement is _goal(findings) and statement.kind == REQUEST
+        is_whole = (is_open and statement.kind != PLAN) or is_goal or statement is plan
+        text = shown(statement.text, _WHOLE_CHARS if is_whole else _SETTLED_CHARS)
+        # A plan is in the agent's words, so its "never" is no rule of the user's.
+        rules = [] if statement.kind == PLAN else [shown(rule, _BRIEF_CHARS) for rule in _RULE.findall(statement.text)]
+        if hidden := [rule for rule in dict.fromkeys(rules) if rule not in text][:_RECENT]:
+            text += f" (the part not shown says: {'; '.join(hidden)})"
+        if question := questions.get(statement):
+            is_wrong = question in stale or any(may_say(question.text, each) for each in findings.refuted)
+            text += f" (in reply to {'a question that is withheld' if is_wrong else _quoted(question.text)})"
+        label, section, rank = statement.kind, "request", _WANTED if statement in said[-_RECENT:] else _OPTIONAL
+        if statement is first and statement.kind == REQUEST:
+            label, rank = "Goal" if is_goal else "First request", _ESSENTIAL if is_goal else _WANTED
+        if rules:
+            section, rank = "rule", _ESSENTIAL
+        if statement is latest:
+            label, rank = "Goal" if is_goal else "Latest request", _FIRST
+        elif statement is plan or is_open:
+            section, rank = "plan" if statement is plan else section, _ESSENTIAL
+        yield _Item(section, f"{label}: {text}", rank, statement.position)
+
+
+def _remark_items(findings: Findings, after: int) -> Iterator[_Item]:
+    activity = findings.saved.activity
+    remarks = [(remark, claim) for remark, claim in findings.remarks.items() if remark.position > after]
+    for age, (remark, claim) in enumerate(reversed(remarks)):
+        is_current = age == 0 or remark.turn_start == activity.remarks.turn_start
+        text = claim.text if is_current else shown(claim.text, _BRIEF_CHARS)
+        rank = _ESSENTIAL if age == 0 else _WANTED if is_current or age == 1 else _OPTIONAL
+        yield _Item("remark", _line("Unverified", claim.key, text), rank, remark.position)
+    end = activity.position + 1
+    if activity.remarks.answered_at < activity.remarks.turn_start < activity.position:
+        yield _Item("note", "Pending [last turn] the session ended before the agent had finished it", _ESSENTIAL, end)
+    for claim in findings.salvaged:
+        text = _line("Unverified", claim.key, shown(claim.text, _BRIEF_CHARS))
+        yield _Item("subagent's remark", text, _WANTED, end := end + 1)
+
+
+def _file_items(findings: Findings, after: int) -> Iterator[_Item]:
+    files = [file for file in findings.saved.files if file.status == "same" and file.view.last_seen > after]
+    if len(files) <= _MAX_FILE_LINES:
+        for file in files:
+            rank = _WANTED if file.view.is_written else _OPTIONAL
+            yield _Item("unchanged file", _line("Confirmed", file.name, as_claim(file).text), rank)
+        return
+    # A long session reads hundreds of files, which must not crowd out the rest.
+    files.sort(key=lambda file: -file.view.last_seen)
+    for is_written, state in [(True, "edited, and still as they were left"), (False, "still as seen")]:
+        if names := [file.name for file in files if file.view.is_written == is_written]:
+            text = _line("Confirmed", count(len(names), "file"), f"{state}: {_listing(names)}")
+            yield _Item("file list", text, _ESSENTIAL if is_written else _WANTED)
+
+
+def _open_items(summary: Summary, open_work: dict[str, list[Pending]]) -> Iterator[_Item]:
+    for item in summary.discarded:
+        yield _Item("refuted conclusion", _line("Discarded", item.key, f"{item.text} ({item.reason})"), _ESSENTIAL)
+    for section, items in open_work.items():
+        if section == "changed file" and len(items) > _MAX_FILE_LINES:
+            text = f"changed since they were seen: {_listing([each.key for each in items])}"
+            items = [Pending(key=count(len(items), "file"), text=text)]
+        for number, each in enumerate(items):
+            text = _line("Pending", each.key, shown(each.text, _SETTLED_CHARS))
+            yield _Item(section, text, _WANTED if number else _ESSENTIAL)
+    if error := summary.last_error:
+        yield _Item("error", f"Last error: {error.kind} while {error.attempted}: {error.message}", _ESSENTIAL)
+
+
+def _closing(findings: Findings) -> Iterator[str]:
+    saved, remarks = findings.saved, findings.saved.activity.remarks
+    if findings.withheld:
+        line = f"Withheld: {count(findings.withheld, 'remark')} that may rest on files that have changed"
+        if remarks.latest and remarks.latest not in findings.remarks:
+            what = "answer to the latest request" if remarks.answered_at > remarks.turn_start else "last"
+            line += f". The agent's {what} is among them, so any shown above may be out of date"
+        yield line
+    names = [file.name for file in saved.changed]
+    files = _listing(names) if len(names) <= _MAX_FILE_LINES else "the changed files"
+    stale = [f"all that it shows or concludes of {files}"] if names else []
+    if any(file.view.revised_at or file.superseded_at for file in saved.files):
+        stale.append("reads from before a later edit")
+    if findings.refuted:
+        stale.append("the discarded conclusions")
+    warning = f" Stale in it: {'; '.join(stale)}." if stale else ""
+    start = "" if saved.history.is_whole else " It begins with a summary of earlier work, and of what was asked then."
+    yield one_line(f"Transcript: {saved.transcript.path} has the rest; search it, as it is long.{start}{warning}")
+
+
+def _line(label: str, key: str, text: str) -> str:
+    return f"{label} [{one_line(key, _MAX_NAME_CHARS)}] {text}"
+
+
+def _quoted(text: str) -> str:
+    return f'"{shown(text, _BRIEF_CHARS)}"'
 
 
 def _listing(names: Sequence[str]) -> str:
-    shown: list[str] = []
-    for name in names:
-        if shown and len(", ".join([*shown, name])) > _MAX_LISTING_CHARS:
-            return f"{', '.join(shown)} and {len(names) - len(shown):,} more"
-        shown.append(one_line(name, _MAX_LISTING_CHARS))
-    return ", ".join(shown)
+    return ", ".join(one_line(name, _MAX_NAME_CHARS) for name in first_few(names, _MAX_FILES_LISTED))

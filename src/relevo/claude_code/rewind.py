@@ -1,124 +1,102 @@
 """Finds the last point at which a session held nothing stale or refuted.
 
 The cut comes before the first sight of a file that has changed, even if the agent has read it again since. It comes
-before the launch of a subagent that saw a changed file, any other output that quotes one, any remark that a hand-over
-would withhold, and the first mention of a refuted conclusion. It must not part a read from the agent's own later edit,
-so it moves back past such reads too. Last, what it keeps is compared with the disk as a session of its own.
+before the launch of a subagent that saw a changed file, before any text that repeats one, and before the first mention
+of a refuted conclusion. It must not part a read from the agent's own later edit, so it moves back past such reads too.
 """
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
-from relevo.claude_code.conversation import Conversation
-from relevo.claude_code.importer import ImportedSession
-from relevo.claude_code.saved_session import SavedSession
-from relevo.claude_code.staleness.compare import FileComparison
-from relevo.claude_code.staleness.messages import Change, Remark
-from relevo.claude_code.timeline import Cut, Timeline
-from relevo.claude_code.transcript.reader import History
-from relevo.claude_code.transcript.rows import Row, ToolUse, as_text
-from relevo.claude_code.transcript.subagents import SUBAGENT_TOOLS
-from relevo.schemas.decision import Decision
+from relevo.claude_code.findings import Findings
+from relevo.claude_code.remarks import may_say
+from relevo.claude_code.staleness.lost_text import lost_lines, lost_values, words_in
+from relevo.claude_code.transcript.rows import NOTICE, Row, as_text
+from relevo.claude_code.user_words import describe
 
-_MAX_TRIES = 3
-_RETRACTIONS = {"file_changed", "hypothesis_refuted"}
+_MAX_BYTES = 32 * 2**20
+"""How much of a transcript a rewind may keep, since all of that is read again to check it."""
+_FILE_TOOLS = ("Read", "Edit", "MultiEdit", "Write")
 
 
-def is_cured_by_a_rewind(decision: Decision) -> bool:
-    """Whether something has been retracted, and a cut could remove every reason to start afresh."""
-    codes = {reason.code for reason in decision.reasons}
-    return bool(codes & _RETRACTIONS) and codes <= {*_RETRACTIONS, "too_large", "alternatives"}
+class Cut(NamedTuple):
+    """A row at which the history can end: the model has the results of all its calls so far."""
+
+    position: int
+    uuid: str
+    tokens: int
+    """The size of the next request, which is at least that of all that is kept."""
 
 
-def find_cut(
-    saved: SavedSession, imported: ImportedSession, refuted: Sequence[str], latest: int | None = None
-) -> Cut | None:
-    """None if no cut is valid, or if none keeps a file that the agent saw. `latest` is a bound on its position."""
-    transcript, timeline = saved.transcript, saved.conversation.timeline
+def valid_cuts(findings: Findings) -> list[Cut]:
+    """In order. Each keeps at least one file that the agent saw."""
+    saved = findings.saved
     # Past a broken link, the CLI's history is not the one that was checked.
-    if imported.unmatched or transcript.broken_links or not (saved.is_whole and saved.project.exists):
-        return None
-    stale = _stale_positions(saved.conversation, saved.files, imported)
-    stale += [timeline.launched_at.get(call, 0) for call in imported.stale_launches]
-    cut = _last_cut(timeline, min([*stale, (latest or timeline.position) + 1]))
-    if cut is None or not imported.has_every_change:
-        return None
-    history = History(transcript)
-    cut = _last_cut(timeline, 1 + _count_clean(islice(history.rows(), cut.position), imported.changes, refuted))
-    for _ in range(_MAX_TRIES):
-        if cut is None:
-            break
-        kept = Conversation(islice(history.rows(), cut.position))
-        files = list(saved.project.compare(kept.observations.files))
-        stale = _stale_positions(kept, files, imported)
-        if not stale:
-            return cut if any(file.status == "same" for file in files) else None
-        cut = _last_cut(timeline, min(stale))
-    return None
+    if findings.unmatched or saved.transcript.broken_links or not (saved.history.is_whole and saved.project.exists):
+        return []
+    stale = [file.view.first_seen for file in saved.files if file.status == "changed" or file.superseded_at]
+    stale += [launch.heard_at[0] for _, launch in findings.saved.second_hand]
+    # The CLI loads nothing from before a compaction.
+    valid = [file.view.first_seen for file in saved.files if file.status == "same"] or [saved.activity.position + 1]
+    start, end = max(saved.activity.compacted_at, min(valid)), min([*stale, saved.activity.position + 1])
+    if start >= end:
+        return []
+    revised = [view for view in saved.activity.files.views.values() if view.revised_at]
+    cuts = [cut for cut in _clean_cuts(findings, end) if cut.position >= start and cut.uuid]
+    return [cut for cut in cuts if not any(view.first_seen <= cut.position < view.revised_at for view in revised)]
 
 
-def _stale_positions(conversation: Conversation, files: list[FileComparison], imported: ImportedSession) -> list[int]:
-    """Where the agent first saw each file that has changed, and made each remark that is withheld."""
-    paths = {file.path for file in files if file.status == "changed" or file.is_superseded}
-    positions = [conversation.timeline.first_seen.get(path, 0) for path in paths | conversation.observations.superseded]
-    remarks = conversation.messages.remarks
-    return positions + [remark.position for remark in remarks if imported.safe_sentences(remark) != remark.everything]
+def already_run(findings: Findings, cut: Cut) -> list[str]:
+    """The shell commands and MCP calls after a cut. The fork forgets them, but their effects remain."""
+    calls = {}
+    for row in islice(findings.saved.history.rows(), cut.position, None):
+        calls.update({use.id: describe(use) for use in row.uses("") if use.tool.startswith(("Bash", "mcp__"))})
+        calls.update(
+            {each.id: f"{calls[each.id]} (failed)" for each in row.results() if each.failed and each.id in calls}
+        )
+    return list(calls.values())
 
 
-def _last_cut(timeline: Timeline, before: int) -> Cut | None:
-    """The last cut before a position that does not come between a read and its revision."""
-    revisions = sorted((position, timeline.first_seen.get(path, 0)) for path, position in timeline.revised_at.items())
-    for cut in reversed(timeline.cuts):
-        while revisions and revisions[-1][0] > cut.position:
-            before = min(before, revisions.pop()[1])
-        if cut.position < before:
-            return cut if cut.uuid else None
-    return None
+def _clean_cuts(findings: Findings, end: int) -> Iterator[Cut]:
+    """The cuts before the position `end`, and before the first row that repeats something stale or refuted."""
+    lines, values = set[str](), set[str]()
+    for file in [*findings.saved.changed, *(file for file, _ in findings.saved.second_hand)]:
+        before, now = file.view.known, findings.saved.project.text_now(file)
+        lines |= lost_lines(before, now)
+        values |= lost_values(before, now)
+    tools: dict[str, str] = {}
+    waiting: set[str] = set()
+    last_input: tuple[int, str] | None = None
+    message = ""
+    for position, row in enumerate(findings.saved.history.rows(), 1):
+        if row.is_reply:
+            # The blocks of one message can stand on both sides of a result.
+            if last_input and last_input[0] < end and not waiting and row.message.get("id") != message:
+                yield Cut(*last_input, row.bill.size)
+            if position >= end:
+                return
+            last_input, message = None, as_text(row.message.get("id"))
+        elif row.kind == "user" and not row.fields.get("isMeta"):
+            last_input = position, row.text("uuid")
+            waiting = waiting if row.blocks("tool_result") else set()
+        tools.update((use.id, use.tool) for use in row.uses(""))
+        waiting.update(use.id for use in row.uses(""))
+        waiting.difference_update(result.id for result in row.results())
+        texts = list(_texts(row, tools)) if position < end else []
+        is_stale = any(line in text for text in texts for line in lines)
+        is_stale |= row.is_reply and not values.isdisjoint(words_in("\n".join(row.texts)))
+        if is_stale or row.offset > _MAX_BYTES or any(may_say(t, each) for t in texts for each in findings.refuted):
+            end = min(end, position)
 
 
-def _count_clean(rows: Iterable[Row], changes: Sequence[Change], refuted: Sequence[str]) -> int:
-    """How many rows come before the first that quotes a changed file, or holds a refuted conclusion."""
-    uses: dict[str, ToolUse] = {}
-    clean = 0
-    for row in rows:
-        uses.update((use.id, use) for use in row.uses(row.cwd))
-        prose = list(_prose(row, uses))
-        if any(Remark(part).says(conclusion) for text in prose for part in _parts(text) for conclusion in refuted):
-            break
-        outputs = [result.text + json.dumps(uses[result.id].arguments) for result in row.results() if result.id in uses]
-        if any(change.removed.is_quoted_by(text) for change in changes for text in prose):
-            break
-        said = [Remark(text) for text in row.texts if row.kind == "assistant"]
-        if any(remark.repeating(change.removed) for remark in said for change in changes):
-            break
-        # Other files share lines with a changed one, so an output must also name it, as a search does.
-        if any(change.name in text and change.removed.is_quoted_by(text) for change in changes for text in outputs):
-            break
-        # A shell command may print a file without naming it.
-        printed = [result.text for result in row.results() if result.id in uses and uses[result.id].tool == "Bash"]
-        if any(change.removed.is_quoted_by(text) for change in changes for text in printed):
-            break
-        clean += 1
-    return clean
-
-
-def _prose(row: Row, uses: dict[str, ToolUse]) -> Iterator[str]:
-    """What a model wrote: messages, thoughts, plans, a compaction's summary, and subagents' prompts and reports."""
+def _texts(row: Row, tools: dict[str, str]) -> Iterator[str]:
+    """What a model wrote, and the output that is not compared with the disk as a file of its own."""
     if row.kind == "assistant" or row.fields.get("isCompactSummary"):
         yield from row.texts
         yield from (as_text(block.get("thinking")) for block in row.blocks("thinking"))
-        for use in row.uses(row.cwd):
-            yield from (as_text(use.arguments.get(name)) for name in ("plan", "prompt"))
+        yield from (as_text(use.arguments.get(name)) for use in row.uses("") for name in ("plan", "prompt"))
     else:
-        texts = [*row.texts, json.dumps(row.fields.get("attachment"), ensure_ascii=False)]
-        yield from (text for text in texts if "<task-notification>" in text)
-    for result in row.results():
-        if result.id in uses and uses[result.id].tool in (*SUBAGENT_TOOLS, "TaskOutput"):
-            yield result.text
-
-
-def _parts(text: str) -> Iterator[str]:
-    """A remark keeps only the ends of a long text, and none of its code."""
-    text = text.replace("```", "").replace("~~~", "")
-    return (text[start : start + 4000] for start in range(0, len(text), 3000))
+        yield from (text for text in [*row.texts, json.dumps(row.attachment, ensure_ascii=False)] if NOTICE in text)
+    yield from (result.text for result in row.results() if tools.get(result.id) not in _FILE_TOOLS)

@@ -135,7 +135,7 @@ def summary(as_json: bool, after: str | None, **given: Any) -> None:
         warn(found.warnings)
         handover = found.summary
     else:
-        handover = summarize_after(_load(given.pop("session"), given.pop("cwd")), after, **given)
+        handover = summarize_after(_load(given["session"], given["cwd"]), after, given["refuted"], given["lines"])
     print_result(handover, show_handover, as_json)
 
 

@@ -1,131 +1,135 @@
-"""Writing a draft as YAML, with comments and one line to a step. No name from the user's data is written raw."""
+"""Writes work as a scenario in YAML, with comments and one line to a step."""
 
+import json
 import math
-import re
 import sys
 import textwrap
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Iterator
 
 import yaml
 
-from relevo.fit.draft import ASSUMED_TRUST_STALE, Draft, DraftStep, DraftTask
+from relevo.fit.context import fit_context
+from relevo.fit.rounds import Schedule
+from relevo.fit.work import SeenContext, SeenStep, SeenWork
+from relevo.schemas.decision import DEFAULT_CACHE
 from relevo.schemas.errors import InputError
 from relevo.schemas.settings import DEFAULT_MAX_ROUNDS, DEFAULT_TIMEOUT_S
 from relevo.schemas.text import encodable
+from relevo.schemas.world import Prefix, SessionModel
 from relevo.sim.scenario.plan import MAX_FILE_BYTES
 from relevo.sim.scenario.yaml_loader import MAX_NODES
 
-_PLAIN = re.compile(r"(?!(?:null|true|false|yes|no|on|off|y|n)\Z)[a-z_][\w./-]*", re.ASCII | re.IGNORECASE)
-_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
 _ROUNDS_FOR_A_TASK = 12
 """Its attempts, each time that it may reopen."""
 _MAX_TIMEOUT_S = 50 * 365 * 86400
 
 
-def write_scenario(draft: Draft) -> str:
-    body = [*_model(draft), *_work(draft)]
-    text = "\n".join([*_header(draft), *body]) + "\n"
-    if len(text) > MAX_FILE_BYTES or sum(map(_most_nodes, body)) > MAX_NODES:
+class _OneLine(dict[str, object]):
+    """A mapping that is written as `{a: 1, b: 2}`."""
+
+
+class _ScenarioDumper(yaml.SafeDumper):
+    """It escapes all but printable ASCII, so the file survives any terminal and any shell's redirection."""
+
+
+_ScenarioDumper.add_representer(
+    _OneLine, lambda dumper, row: dumper.represent_mapping("tag:yaml.org,2002:map", row, True)
+)
+
+
+def write_scenario(work: SeenWork) -> str:
+    schedule = Schedule(work)
+    sessions, models = _fit_sessions(work, schedule)
+    keys = _keys(schedule)
+    tasks = []
+    for stretch, name in schedule.ids.items():
+        timeout = min(math.ceil(2 * sum(schedule.times[step][1] for step in stretch.steps)), _MAX_TIMEOUT_S)
+        task = {
+            "id": name,
+            "session": sessions[stretch.context.session],
+            "after": [schedule.ids[other] for other in schedule.after[stretch]],
+            "timeout": timeout if timeout > DEFAULT_TIMEOUT_S else None,
+            "steps": [_step(step, schedule.times[step][1], keys) for step in stretch.steps],
+        }
+        tasks.append({field: value for field, value in task.items() if value})
+    events = [
+        _OneLine({"after_round": number, kind: keys[value] if isinstance(value, SeenStep) else value})
+        for number, kind, value in schedule.events
+        if value in keys or not isinstance(value, SeenStep)
+    ]
+    body = {"max_rounds": max(DEFAULT_MAX_ROUNDS, len(tasks) * _ROUNDS_FOR_A_TASK), "tasks": tasks, "events": events}
+    text = "".join([*_header(work), textwrap.indent(_dump({"sessions": models}), "  "), _dump(body)])
+    if len(text) > MAX_FILE_BYTES or _nodes([body, models]) > MAX_NODES:
         raise InputError(
-            f"{draft.origin}: too much work for one scenario, which holds {MAX_FILE_BYTES // 2**20} MiB and "
+            f"{work.origin}: too much work for one scenario, which holds {MAX_FILE_BYTES // 2**20} MiB and "
             f"{MAX_NODES:,} nodes; fit fewer or shorter sessions at a time"
         )
     return text
 
 
-def _most_nodes(line: str) -> int:
-    """Each node of a line but its first comes after one of these marks."""
-    return 1 + sum(map(_QUOTED.sub("", line).count, ":,[{"))
+def _fit_sessions(work: SeenWork, schedule: Schedule) -> tuple[dict[str, str], dict[str, _OneLine]]:
+    """Each session's name, which is its first task's id, and its parameters. It also sets the steps' tokens."""
+    names: dict[str, str] = {}
+    contexts: dict[SeenContext, list[SeenStep]] = {}
+    for stretch, name in schedule.ids.items():
+        names.setdefault(stretch.context.session, name)
+        contexts.setdefault(stretch.context, []).extend(stretch.steps)
+    models: dict[str, SessionModel] = {}
+    for context, steps in contexts.items():
+        name, times = names[context.session], [schedule.times[step][0] for step in steps]
+        prefix = models[name].prefix if name in models else None
+        model, growth = fit_context(context, steps, times, work.prices.cache, prefix.tokens if prefix else None)
+        models.setdefault(name, model)
+        if context.prefix and not any(step.bill and step.bill.size for step in steps):
+            work.notes.append("Where no usage was recorded, the prefix and the cache's hits are guesses.")
+        for step, tokens in zip(steps, growth, strict=True):
+            step.tokens = tokens
+    usual = SessionModel(prefix=Prefix(), cache=DEFAULT_CACHE)
+    return names, {name: _OneLine(model.model_dump()) for name, model in models.items() if model != usual}
 
 
-def _header(draft: Draft) -> Iterator[str]:
-    yield f"# Fitted to {draft.origin}. Save it, and try: relevo compare FILE"
-    yield "# It holds the names of tasks, tools, sources and keys, and no other text of yours."
-    yield "# All that is not marked as assumed was seen. These had to be assumed too:"
-    for note in draft.notes:
-        yield from textwrap.wrap(note, 118, initial_indent="# - ", subsequent_indent="#   ")
+def _keys(schedule: Schedule) -> dict[object, str]:
+    """A step needs claims and not sources. So a call that others rest on gets a finding of its own."""
+    needed = {need for step in schedule.times for need in step.needs}
+    keyed = [step for step in schedule.times if step.key or step in needed]
+    return {step: schedule.unique(step.key or f"saw {step.source or step.tool}", "key") for step in keyed}
 
 
-def _model(draft: Draft) -> Iterator[str]:
-    yield "model:"
-    yield f"  reread: {draft.reread:g}  # Assumed, and fresh starts depend on it: try --sweep model.reread=0,0.5,1"
-    yield f"  trust_stale: {ASSUMED_TRUST_STALE}  # Assumed."
-    yield f"  summary_tokens: {draft.summary_tokens}  # Assumed."
-    yield "  output: {price: 5}  # Assumed."
-    yield "  drift: 0  # Assumed: nothing changes by chance. Try --sweep model.drift=0,1,4"
-    yield f"  # {draft.failures.total():,} of {draft.calls.total():,} calls failed."
-    if draft.failures:
-        rates = {tool[:200]: round(count / draft.calls[tool], 4) for tool, count in draft.failures.items()}
-        yield "  # They are among the steps, and so are paid for. The next line would add as many again, by chance."
-        yield f"  # failures: {_flow({'tools': rates})}"
-    if draft.sessions:
-        yield "  sessions:"
-    for name, model in draft.sessions.items():
-        key = _flow(name)
-        if len(key) > 1000:  # YAML's limit for a key that shares its value's line.
-            key = f"? {key}\n    "
-        yield f"    {key}: {_flow(model.model_dump(exclude_unset=True))}"
+def _step(step: SeenStep, seconds: float, keys: dict[object, str]) -> _OneLine:
+    optional = {
+        "source": step.source and encodable(step.source),
+        "output": step.bill and step.bill.output,
+        step.verb: keys.get(step),
+        "needs": [keys[need] for need in step.needs],
+        "effect": step.is_effect,
+    }
+    given = {name: value for name, value in optional.items() if value}
+    return _OneLine(tool=encodable(step.tool) or "tool", takes=seconds, tokens=step.tokens, **given)
 
 
-def _work(draft: Draft) -> Iterator[str]:
-    if len(draft.tasks) * _ROUNDS_FOR_A_TASK > DEFAULT_MAX_ROUNDS:
-        yield f"max_rounds: {len(draft.tasks) * _ROUNDS_FOR_A_TASK}"
-    yield "tasks:"
-    for task in draft.tasks:
-        yield from _task(task, "  ")
-    if draft.events:
-        yield "events:"
-    for event in draft.events:
-        yield f"  - {_flow(event)}"
+def _header(work: SeenWork) -> Iterator[str]:
+    yield f"# Fitted to {work.origin}. Save it, and try: relevo compare FILE\n"
+    yield "# It holds the names of tasks, tools, sources and keys, and no other text of yours.\n"
+    yield "# All that is not marked as assumed was seen. These had to be assumed too:\n"
+    for note in dict.fromkeys([*work.notes, "A session's prefix is its first request, and so a fork's whole history."]):
+        yield textwrap.fill(note, 118, initial_indent="# - ", subsequent_indent="#   ") + "\n"
+    yield "model:\n"
+    yield f"  reread: {work.reread:g}  # Assumed, and fresh starts depend on it: try --sweep model.reread=0,0.5,1\n"
+    yield "  trust_stale: 0.5  # Assumed.\n"
+    yield f"  summary_tokens: {work.summary_tokens}  # Assumed.\n"
+    yield f"  output: {{price: {work.prices.output.price:g}}}  # Assumed.\n"
+    yield "  drift: 0  # Assumed: nothing changes by chance. Try --sweep model.drift=0,1,4\n"
+    yield f"  # {work.failures.total():,} of {work.calls.total():,} calls failed.\n"
+    if work.failures:
+        rates = {tool[:200]: round(count / work.calls[tool], 4) for tool, count in work.failures.items()}
+        yield "  # They are among the steps, and so are paid for. The next line would add as many again, by chance.\n"
+        yield f"  # failures: {json.dumps({'tools': rates})}\n"
 
 
-def _task(task: DraftTask, indent: str) -> Iterator[str]:
-    yield f"{indent}- id: {_flow(task.id)}"
-    indent += "  "
-    if task.session and task.session != task.id:
-        yield f"{indent}session: {_flow(task.session)}"
-    if task.after:
-        yield f"{indent}after: {_flow(list(dict.fromkeys(task.after)))}"
-    if task.score:
-        yield f"{indent}score: {_flow(task.score)}"
-    timeout = min(math.ceil(2 * task.seconds_in_series()), _MAX_TIMEOUT_S)
-    if timeout > DEFAULT_TIMEOUT_S:
-        yield f"{indent}timeout: {timeout}"
-    if task.steps:
-        yield f"{indent}steps:"
-    for step in task.steps:
-        yield f"{indent}  - {_flow(_fields(step))}"
-    if task.children:
-        yield f"{indent}{'alternatives' if task.compete else 'subtasks'}:"
-    for child in task.children:
-        yield from _task(child, indent + "  ")
+def _dump(value: object) -> str:
+    return yaml.dump(value, Dumper=_ScenarioDumper, default_flow_style=None, sort_keys=False, width=sys.maxsize)
 
 
-def _fields(step: DraftStep) -> dict[str, object]:
-    optional = {"source": step.source, "output": step.output, step.verb: step.key, "needs": step.needs}
-    given = {name: value for name, value in {**optional, "effect": step.effect}.items() if value}
-    return {"tool": step.tool or "tool", "takes": round(step.takes, 3), "tokens": step.tokens, **given}
-
-
-def _flow(value: object) -> str:
-    match value:
-        case str():
-            return _scalar(value)
-        case bool():
-            return str(value).lower()
-        case float():
-            return f"{value:.6f}".rstrip("0").removesuffix(".")
-        case list():
-            return "[" + ", ".join(map(_flow, value)) + "]"
-        case Mapping():
-            return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
-    return str(value)
-
-
-@lru_cache(maxsize=4096)
-def _scalar(text: str) -> str:
-    """All but printable ASCII is escaped, so the file survives any terminal and any shell's redirection."""
-    if _PLAIN.fullmatch(text):
-        return text
-    return yaml.safe_dump(encodable(text), default_style='"', width=sys.maxsize).rstrip("\n")
+def _nodes(value: object) -> int:
+    parts = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else []
+    return 1 + sum(map(_nodes, parts))

@@ -1,242 +1,194 @@
-"""A scenario from a store: each stint becomes a task, in a round that keeps the order of the run.
+"""Reads a store as work. A stretch ends with its attempt, when its task delegates, and at a `Session`'s flag or pause.
 
-Events are tied to rounds, so a task that nothing else holds back until its round comes `after` one of the round before.
+A step has room for one call, one request and one claim, and takes them as they come. A simulation redoes stale work by
+itself. So after a flag, the steps with which the real run redid it are left out.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 
-from relevo.agents.state import RunBegan, Spent, State, TaskState
+from relevo.agents.state import MODEL, State, records
+from relevo.agents.state.records import Call, ClaimRecord, Entry, Flag, Group, Record, SessionOpened, Spent
 from relevo.agents.store import StoreReader
-from relevo.fit.draft import Draft, DraftTask, elapsed
-from relevo.fit.stints import Barrier, SeenStep, Stint, StintReader
-from relevo.schemas.decision import DEFAULT_CACHE, Cache
+from relevo.claude_code.transcript.rows import Bill
+from relevo.fit.work import SeenContext, SeenFlag, SeenStep, SeenWork, Stretch
 from relevo.schemas.errors import InputError
-from relevo.schemas.world import Prefix, SessionModel
 
 _VERBS = {"finding": "confirms", "hypothesis": "supposes", "decision": "decides"}
 _EVENTS = {"file_changed": "change", "hypothesis_refuted": "refute", "decision_reverted": "revert"}
+_LEAST_SESSION_PAUSE_S = 60.0
 
 
-def fit_store(path: str) -> Draft:
+def read_store(path: str) -> SeenWork:
     state = StoreReader(path, stop_clock=True).state
-    reader = StintReader(state)
-    draft = Draft("a store", calls=reader.calls, failures=reader.failures)
-    draft.note("The cache lasts 5 minutes, and has the published prices. A store does not record them.")
-    if any(began.seed is not None for began in state.journal.of(RunBegan)):
-        draft.note("The run was simulated, and a store does not record its `model:`. Copy its prefix and cache here.")
-    builder = _Builder(state, draft)
-    for item in reader.timeline:
-        if isinstance(item, Barrier):
-            builder.add_barrier(item)
-            continue
-        builder.add_redo()
-        if _has_work(item):
-            builder.add_top_level(item)
-    if not draft.tasks:
+    reader = _JournalReader(state)
+    work = reader.work
+    work.timeline = [item for item in work.timeline if isinstance(item, SeenFlag) or item.steps]
+    if not any(isinstance(item, Stretch) for item in work.timeline):
         raise InputError(f"{path}: the store holds no call, request or claim yet; run some work with it first")
-    builder.fit_sessions()
-    if builder.has_handovers or reader.has_fresh_starts:
-        draft.reread = 0
-        draft.note(
-            "This run built on summaries or handovers, and what it read again is among the steps. So `reread` is 0, "
-            "which flatters a policy that starts afresh more often. Sweep it."
+    work.notes.append("Subtasks and alternatives are tasks of their own. NAME~2 is a retry of NAME, or its later work.")
+    if not state.journal.of(Spent):
+        work.notes.append("No tokens were recorded, so costs mean little. Count them with `spend`, or use an adapter.")
+    opened = [session.name for session in state.journal.of(SessionOpened) if not session.parent]
+    has_fresh_starts = len(opened) > len(set(opened))
+    if has_fresh_starts:
+        work.summary_tokens = max(
+            (each.tokens for each in state.journal.of(Spent) if each.kind == "summary"), default=0
         )
-    if reader.has_fresh_starts:
-        draft.summary_tokens = max(
-            (spent.tokens for spent in state.journal.of(Spent) if spent.kind == "summary"), default=0
-        )
-    if not draft.summary_tokens:
-        draft.note("The summaries that this run started from are counted in its steps, so `summary_tokens` is 0.")
-    if not state.sessions.tokens:
-        draft.note("No tokens were recorded, so costs mean little. Count them with `spend`, or use an adapter.")
-    return draft
+    if has_fresh_starts or reader.has_handovers:
+        work.reread = 0
+        work.notes.append("What this run read again is among the steps, so `reread` is 0. That flatters fresh starts.")
+    return work
 
 
-def _has_work(stint: Stint) -> bool:
-    return any(not step.repeats for step in stint.steps) or any(map(_has_work, stint.children))
+class _JournalReader:
+    """Follows the records in order."""
 
-
-class _Names:
-    """Gives out each name once. Later ones are numbered, and avoid those that are `reserved`."""
-
-    def __init__(self, reserved: set[str]) -> None:
-        self._reserved = reserved
-        self._counts: Counter[tuple[object, str]] = Counter()
-
-    def take(self, name: str, scope: object = None) -> str:
-        self._counts[scope, name] += 1
-        count = self._counts[scope, name]
-        if count == 1:
-            return name
-        if f"{name}~{count}" in self._reserved:
-            return self.take(name, scope)
-        return f"{name}~{count}"
-
-
-class _Builder:
-    """Turns stints into tasks, in the order that they began."""
-
-    def __init__(self, state: State, draft: Draft) -> None:
+    def __init__(self, state: State) -> None:
+        self.work = SeenWork("a store")
         self.has_handovers = False
-        self._draft = draft
-        self._claimed = set(state.ledger.claims)
-        self._ids = _Names({path.rpartition("/")[2] for path in state.tasks.by_path})
-        self._keys = _Names(self._claimed)
-        self._tasks: dict[Stint, DraftTask] = {}
-        self._latest: dict[tuple[Stint | None, str], Stint] = {}
-        """By parent, the latest stint of each task."""
-        self._in_session: dict[tuple[Stint | None, str], Stint] = {}
-        self._session_names: dict[Stint, str] = {}
-        self._rounds: dict[Stint, int] = {}
-        self._one_in_round: dict[int, Stint] = {}
-        self._first_free_round = 1
-        self._reopened: list[Stint] = []
-        self._keys_for: defaultdict[str, list[str]] = defaultdict(list)
-        self._sources: defaultdict[str, set[str]] = defaultdict(set)
-        """By session."""
+        self._state = state
+        self._has_rounds = False
+        self._contexts: dict[SessionOpened, SeenContext] = {}
+        self._sizes: defaultdict[SessionOpened | None, int] = defaultdict(int)
+        self._task_in: dict[SessionOpened, str] = {}
+        self._current: dict[str, Stretch] = {}
+        self._steps: dict[Entry, SeenStep] = {}
+        self._stretch_of: dict[SeenStep, Stretch] = {}
+        self._awaiting_call: set[SeenStep] = set()
+        self._to_redo: defaultdict[tuple[str, str, str | None], list[SeenStep]] = defaultdict(list)
+        self._redoes: dict[SeenStep, SeenStep] = {}
+        self._covered: dict[SessionOpened, tuple[SeenStep, set[Entry]]] = {}
+        """Each session's last finding with default premises, and all that it rests on."""
+        for record in state.journal.records:
+            self._read(record)
+        for stretch in set(self._stretch_of.values()):
+            stretch.steps = [step for step in stretch.steps if step not in self._redoes]
+            sources = (self._stretch_of[need] for step in stretch.steps for need in step.needs if need.source)
+            self.has_handovers |= any(other.context is not stretch.context for other in sources)
 
-    def add_barrier(self, barrier: Barrier) -> None:
-        last = len(self._one_in_round)
-        self._first_free_round = last + 1
-        self._reopened += [stint.ancestry()[0] for stint in barrier.reopens if stint in self._tasks]
-        if not last:
+    def _read(self, record: Record) -> None:
+        match record:
+            case records.RunBegan() | records.RoundBegan():
+                self._has_rounds = isinstance(record, records.RoundBegan)
+            case records.Priced():
+                self.work.prices = record.model
+            case SessionOpened():
+                self._open(record)
+            case records.Started():
+                self._task_in[record.session] = record.task
+                self._current.pop(record.task, None)
+                self._current.pop(record.task.rpartition("/")[0], None)
+            case Call() if not record.replayed and not (record.tool == MODEL and self._state.journal.of(Spent)):
+                self._call(record)
+            case records.Returned() if record.call in self._steps:
+                step = self._steps[record.call]
+                self._stretch_of[step].end = record.t
+                if record.error:
+                    self.work.failures[record.call.tool] += 1
+                    step.source, step.is_effect = None, False
+            case Spent() if record.kind != "summary":
+                self._request(record)
+            case ClaimRecord() if record.session:
+                self._claim(record, record.session)
+            case Flag():
+                self._flag(record)
+
+    def _open(self, session: SessionOpened) -> None:
+        self._sizes[session] = self._sizes[session.parent]
+        prefix = self.work.prices.prefix.tokens + self._sizes[session]
+        self._contexts[session] = SeenContext(session.name, prefix, is_fork=session.parent is not None)
+
+    def _stretch(self, task: str, session: SessionOpened, at: float) -> Stretch:
+        stretch, context = self._current.get(task), self._contexts[session]
+        has_paused = stretch and not self._has_rounds and at - stretch.end >= _LEAST_SESSION_PAUSE_S
+        if stretch is None or stretch.context is not context or has_paused:
+            stretch = self._current[task] = Stretch(task, context, at, at)
+            self.work.timeline.append(stretch)
+        stretch.end = max(stretch.end, at)
+        return stretch
+
+    def _new_step(self, stretch: Stretch, tool: str, at: float) -> SeenStep:
+        stretch.steps.append(step := SeenStep(tool, at))
+        self._stretch_of[step] = stretch
+        return step
+
+    def _match_redone(self, step: SeenStep, task: str) -> None:
+        if waiting := self._to_redo.get((task, step.tool, step.source)):
+            self._redoes[step] = waiting.pop(0)
+
+    def _call(self, call: Call) -> None:
+        self.work.calls[call.tool] += 1
+        stretch = self._stretch(call.task, call.session, call.t)
+        is_awaited = stretch.steps and stretch.steps[-1] in self._awaiting_call
+        step = self._steps[call] = stretch.steps[-1] if is_awaited else self._new_step(stretch, call.tool, call.t)
+        self._awaiting_call.discard(step)
+        step.tool, step.source, step.is_effect = call.tool, call.source or None, call.effect is not None
+        step.needs = self._steps_behind(call.premises, set())
+        self._match_redone(step, call.task)
+
+    def _request(self, spent: Spent) -> None:
+        """A simulated agent spends before its call. Any other request reads the result of the call before it."""
+        task = self._task_in.get(spent.session, spent.session.name) if self._has_rounds else spent.session.name
+        stretch = self._stretch(task, spent.session, spent.sent_at)
+        stretch.end = spent.t
+        if spent.kind == "step":
+            self._awaiting_call.add(self._new_step(stretch, MODEL, spent.t))
+        elif not stretch.steps or stretch.steps[-1].bill is not None:
+            self._match_redone(self._new_step(stretch, MODEL, spent.sent_at), task)
+        step, usage = stretch.steps[-1], spent.usage
+        step.tokens, step.bill = spent.tokens + (spent.apart or 0), Bill(usage.output if usage else spent.output or 0)
+        if usage and not spent.is_inner:
+            uncached = max(0, usage.input - usage.cache_read - usage.cache_write)
+            step.tokens, step.bill = 0, Bill(usage.output, uncached, usage.cache_write, usage.cache_read)
+        self._sizes[spent.session] += spent.tokens
+
+    def _claim(self, claim: ClaimRecord, session: SessionOpened) -> None:
+        stretch = self._stretch(claim.task, session, claim.t)
+        if waiting := self._to_redo.get((claim.task, "", claim.key)):
+            self._steps[claim] = waiting.pop(0)
             return
-        if barrier.pause:
-            self._draft.events.append({"after_round": last, "pause": barrier.pause})
-        if flag := barrier.flag:
-            targets = self._keys_for[flag.target]
-            if flag.kind == "file_changed":
-                targets = [flag.target] * any(flag.target in sources for sources in self._sources.values())
-            self._draft.events += [{"after_round": last, _EVENTS[flag.kind]: target} for target in targets]
+        # Default premises grow with the session. Resting on its last such finding says the same in a few words.
+        last, covered = self._covered.get(session, (None, set())) if claim.by_default else (None, set())
+        premises = self._steps_behind(claim.because, covered if claim.kind == "finding" else covered.copy())
+        step = stretch.steps[-1] if stretch.steps else None
+        if step is None or step.key or step in self._redoes or (step.source and step not in premises):
+            step = self._new_step(stretch, "claim", claim.t)
+        self._steps[claim], step.key, step.verb = step, claim.key, _VERBS[claim.kind]
+        step.needs += [*premises, last] if last else premises
+        if claim.by_default and claim.kind == "finding":
+            self._covered[session] = step, covered
 
-    def add_redo(self) -> None:
-        """Stale stints run again in a round of their own."""
-        if self._reopened:
-            self._one_in_round[len(self._one_in_round) + 1] = self._reopened[-1]
-            self._first_free_round = len(self._one_in_round) + 1
-            self._reopened = []
+    def _steps_behind(self, premises: Iterable[Entry], seen: set[Entry]) -> list[SeenStep]:
+        entries, steps = list(premises), []
+        for entry in entries:
+            if entry not in seen and isinstance(entry, Group):
+                entries += entry.because
+            elif entry not in seen and entry in self._steps:
+                steps.append(self._redoes.get(self._steps[entry], self._steps[entry]))
+            seen.add(entry)
+        return steps
 
-    def add_top_level(self, stint: Stint) -> None:
-        earlier = self._predecessors(stint)
-        number = max([self._first_free_round, *(self._rounds[other] + 1 for other in earlier)])
-        if number > 1 and all(self._rounds[other] + 1 < number for other in earlier):
-            earlier.append(self._one_in_round[number - 1])
-        self._rounds[stint] = number
-        self._one_in_round.setdefault(number, stint)
-        self._draft.tasks.append(self._task(stint, earlier, prefix=""))
-
-    def _predecessors(self, stint: Stint) -> list[Stint]:
-        spec = stint.task.spec
-        found = [self._latest.get((stint.parent, path)) for path in spec.after]
-        return list(filter(None, [*found, self._in_session.get((stint.parent, spec.session))]))
-
-    def _task(self, stint: Stint, earlier: Sequence[Stint], prefix: str, *, is_branch: bool = False) -> DraftTask:
-        spec = stint.task.spec
-        task = self._tasks[stint] = DraftTask(self._ids.take(spec.task.rpartition("/")[2], stint.parent))
-        if task.id != spec.task.rpartition("/")[2]:
-            self._draft.note("A task such as NAME~2 is a retry of NAME, or its work after subtasks or a pause.")
-        if is_branch:
-            task.score = _score(stint.task)
-        else:
-            task.after = [self._tasks[other].id for other in earlier]
-            task.session = spec.session.rpartition("/")[2] or task.id
-        session = self._session_names[stint] = prefix + (task.session or task.id)
-        self._latest[stint.parent, spec.task] = self._in_session[stint.parent, spec.session] = stint
-        if is_branch and stint.parent:
-            self._sources[session] |= self._sources[self._session_names[stint.parent]]
-        ends = [*(step.at for step in stint.steps[1:]), stint.active_until]
-        for step, end in zip(stint.steps, ends, strict=False):
-            if not step.repeats:
-                step.draft.takes = elapsed(step.at if step.index else stint.began_at, end)
-                self._add_step(step, task, session)
-        children = list(filter(_has_work, stint.children))
-        task.compete = not task.steps and all(child.task.spec.branch for child in children)
-        for child in children:
-            before = self._predecessors(child)
-            task.children.append(self._task(child, before, f"{prefix}{task.id}/", is_branch=task.compete))
-        return task
-
-    def _add_step(self, step: SeenStep, task: DraftTask, session: str) -> None:
-        for premise in dict.fromkeys(step.premises):
-            if not self._can_rest_on(step, premise):
-                continue
-            step.draft.needs.append(self._key(premise))
-            source = premise.draft.source
-            if source and source != step.draft.source and source not in self._sources[session]:
-                self.has_handovers = True
-        if step.claim:
-            step.draft.verb = _VERBS[step.claim.kind]
-            self._keys_for[step.claim.key].append(self._key(step))
-        if step.draft.source:
-            self._sources[session].add(step.draft.source)
-        task.steps.append(step.draft)
-
-    def _key(self, step: SeenStep) -> str:
-        """A step needs claims and not sources. So a call that others rest on gets a finding of its own."""
-        if step.draft.key is None:
-            name = f"saw {step.draft.source or step.draft.tool}"
-            while name in self._claimed:
-                name += "'"
-            step.draft.key = self._keys.take((step.claim and step.claim.key) or name)
-        return step.draft.key
-
-    def _can_rest_on(self, step: SeenStep, premise: SeenStep) -> bool:
-        """Whether the scenario can have `premise` come first. If that takes an `after`, this adds it."""
-        if premise.stint is step.stint:
-            return premise.index < step.index
-        if premise.stint in step.stint.ancestry():
-            return True
-        pairs = zip(step.stint.ancestry(), premise.stint.ancestry(), strict=False)
-        mine, theirs = next(((mine, theirs) for mine, theirs in pairs if mine is not theirs), (None, None))
-        if mine and theirs and premise.stint in self._tasks:
-            if mine.parent:
-                is_earlier = not self._tasks[mine.parent].compete
-            else:
-                is_earlier = self._rounds[theirs] < self._rounds[mine]
-            if is_earlier and not premise.stint.task.is_on_lost_branch:
-                self._tasks[mine].after.append(self._tasks[theirs].id)
-                return True
-        self._draft.note("Some premises are left out, as a scenario cannot put them before the steps that need them.")
-        return False
-
-    def fit_sessions(self) -> None:
-        """Each step is priced as a request. Where some made none, a lower read price makes up for them."""
-        stints: defaultdict[str, list[Stint]] = defaultdict(list)
-        for stint, name in self._session_names.items():
-            stints[name].append(stint)
-        prefixes: dict[str, int] = {}
-        for name, own in stints.items():
-            prefix = max(stint.prefix_tokens for stint in own)
-            parent = own[0].parent
-            if parent and self._tasks[parent].compete:
-                prefix = prefix or prefixes[self._session_names[parent]]
-            prefixes[name] = prefix
-            if prefix:
-                self._draft.note("A session's prefix is the input of its first request.")
-            share = _share_of_requests([step for stint in own for step in stint.steps if not step.repeats], prefix)
-            if share < 1:
-                self._draft.note("Some steps made no model request. A `cache.read` below 0.1 makes up for them.")
-            fields = {"prefix": Prefix(tokens=prefix)} if prefix else {}
-            cache = {"cache": Cache(read=round(DEFAULT_CACHE.read * share, 5))} if share < 1 else {}
-            if fields or cache:
-                self._draft.sessions[name] = SessionModel.model_validate({**fields, **cache})
-
-
-def _share_of_requests(steps: Sequence[SeenStep], prefix: int) -> float:
-    """Of the tokens that the steps will read from the cache, the share that real requests read."""
-    real = simulated = 0
-    size = prefix
-    for place, step in enumerate(steps):
-        if place:
-            simulated += size
-            real += min(size, step.context_tokens or 0)
-        size += step.draft.tokens
-    if not simulated or all(step.context_tokens is not None for step in steps):
-        return 1.0
-    return real / simulated
-
-
-def _score(branch: TaskState) -> float:
-    """The branch that won must win again, whatever it won by."""
-    return float(branch.parent is not None and branch.parent.winner is branch)
+    def _flag(self, flag: Flag) -> None:
+        self._covered.clear()
+        if not self._has_rounds:
+            self._current.clear()
+        claims = {claim: step for claim, step in self._steps.items() if isinstance(claim, ClaimRecord)}
+        if flag.kind != "file_changed":
+            steps = dict.fromkeys(step for claim, step in claims.items() if claim.key == flag.target)
+            self.work.timeline.append(SeenFlag(flag.t, _EVENTS[flag.kind], [*steps]))
+            return
+        stale = {step: claim for claim, step in claims.items() if flag in self._state.ledger.retractions.get(claim, ())}
+        stretches = list(dict.fromkeys(self._stretch_of[step] for step in stale))
+        for stretch in stretches:
+            for step in (
+                step for step in stretch.steps if (step in stale or not step.key) and step not in self._redoes
+            ):
+                for place in [(step.tool, step.source), ("", step.key)]:
+                    if step not in self._to_redo[stretch.name, *place]:
+                        self._to_redo[stretch.name, *place].append(step)
+        is_own_edit = flag.edit or flag.exempt_task  # The effect's step raises that flag again.
+        is_read = any(step.source == flag.target for step in self._stretch_of)
+        targets: list[str | SeenStep] = [flag.target] if is_read and not is_own_edit else []
+        if targets or stretches:
+            self.work.timeline.append(SeenFlag(flag.t, "change", targets, stretches[-1] if stretches else None))

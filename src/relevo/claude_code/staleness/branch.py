@@ -8,7 +8,6 @@ import os
 import re
 from pathlib import Path
 
-from relevo.claude_code.staleness.shell_syntax import Script
 from relevo.claude_code.transcript.disk import read_regular
 from relevo.claude_code.transcript.rows import Row
 
@@ -16,10 +15,10 @@ DETACHED = "HEAD"
 """What the CLI records for a detached HEAD, and also outside a repository."""
 _MAX_HEAD_BYTES = 4096
 _SWITCHED = re.compile(r"^Switched to (?:a new |and reset )?branch '(.+)'$", re.MULTILINE)
-_MAY_SWITCH = ("checkout", "switch", "rebase", "bisect")
+_MAY_SWITCH = re.compile(r"\b(?:git|gh pr) (?:checkout|switch|rebase|bisect|branch -[mM])\b([^;&|\n]*)")
 
 
-class Branch:
+class GitBranch:
     """Where one agent's rows and commands leave it."""
 
     def __init__(self) -> None:
@@ -37,33 +36,22 @@ class Branch:
         recorded = row.text("gitBranch")
         if not recorded:
             return
-        self.folder = row.text("cwd")
+        self.folder = row.cwd
         if recorded != self._recorded:
             self.name = self._recorded = recorded
             self._possible.clear()
         elif recorded != self.name and row.kind == "user" and row.texts:
             self._possible.add(recorded)  # The user may have switched back before this prompt.
 
-    def on_script(self, script: Script, output: str, cwd: str, *, has_failed: bool) -> None:
-        for pipeline in script.pipelines:
-            program, *words = pipeline.stages[0]
-            if program not in ("git", "gh"):
-                continue
-            is_rename = "branch" in words and not {"-m", "-M", "--move"}.isdisjoint(words)
-            if not is_rename and set(words).isdisjoint(_MAY_SWITCH):
-                continue
+    def on_command(self, command: str, output: str) -> None:
+        for arguments in _MAY_SWITCH.findall(command):
             switched = _SWITCHED.findall(output)
-            if switched and pipeline.cwd == cwd and "-C" not in words[:1]:
+            if switched and not re.search(r"\bcd ", command):
                 self.name = switched[-1]
                 self._possible.clear()
-            elif not has_failed or len(script.pipelines) > 1:
-                # A quiet command does not show whether it named a branch, a commit or a file.
-                self._possible.update(switched, words, (word.partition("/")[2] for word in words))
-                is_commit = any(
-                    re.fullmatch(r"--detach|[0-9a-f]{7,40}|v?\d+\.[\d.]+|.*[~^]\d*", each) for each in words
-                )
-                if is_commit or "HEAD is now at" in output or not {"rebase", "bisect"}.isdisjoint(words):
-                    self._possible.add(DETACHED)
+            else:  # It may have named a branch or a file, here or in another repository.
+                self._possible.update(re.findall(r"[^\s'\"]+", f"{arguments} {arguments.replace('origin/', '')}"))
+                self._possible.update(switched, [DETACHED] * ("HEAD is now at" in output))
 
 
 def branch_now(folder: Path) -> str | None:

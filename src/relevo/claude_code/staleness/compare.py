@@ -2,18 +2,15 @@
 
 import errno
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
 from relevo.claude_code.staleness.file_view import FileView
-from relevo.claude_code.staleness.slices import within_budget
 from relevo.claude_code.transcript.disk import NotRegularError, read_regular
 
 MAX_FILE_BYTES = 16 * 2**20
-_WORD = re.compile(rb"[\w\x80-\xff]+(?:\.\d+)*")
 
 
 class FileComparison(NamedTuple):
@@ -26,10 +23,8 @@ class FileComparison(NamedTuple):
     view: FileView
     status: Literal["same", "changed", "unknown"]
     why: str = ""
-    vanished: bytes = b""
-    """The words that the agent saw in it, and has since seen go. One stands on each line."""
-    is_superseded: bool = False
-    """The agent saw lines of it that a later read showed to have changed."""
+    superseded_at: int = 0
+    """When the agent last saw that someone else had changed it."""
 
 
 @dataclass(frozen=True)
@@ -44,16 +39,13 @@ class Project:
         return os.path.isdir(self.folder)
 
     def compare(self, files: dict[str, FileView]) -> Iterator[FileComparison]:
-        """Leaves out the files that the agent removed, if they are still gone."""
+        """Leaves out the files that the agent does not expect to find, if they are not there."""
         for path, view in files.items():
-            if (
-                view.other_path
-                and not os.path.isfile(self.locate(path))
-                and os.path.isfile(self.locate(view.other_path))
-            ):
-                path = view.other_path
+            file = FileComparison(path, self._name(path), view, "same", superseded_at=view.superseded_at)
             if view.presence == "there" or os.path.isfile(self.locate(path)):
-                yield self._compare(FileComparison(path, self._name(path), view, "same"))
+                yield self._compare(file)
+            elif view.presence == "maybe removed":
+                yield file._replace(status="unknown", why="it is gone, and the agent may have moved or removed it")
 
     def locate(self, path: str) -> Path:
         """Where a path of the transcript leads now."""
@@ -61,7 +53,7 @@ class Project:
 
     def text_now(self, file: FileComparison) -> bytes:
         try:
-            return next(file.view.readings(self._read(file)))
+            return self._read(file)
         except OSError:
             return b""
 
@@ -72,30 +64,25 @@ class Project:
         return path
 
     def _read(self, file: FileComparison) -> bytes:
-        return read_regular(self.locate(file.path), MAX_FILE_BYTES)
+        return file.view.text_of(read_regular(self.locate(file.path), MAX_FILE_BYTES))
 
     def _compare(self, file: FileComparison) -> FileComparison:
+        view = file.view
         try:
-            data = self._read(file)
+            text = self._read(file)
         except OSError as error:
             return _unreadable(file, error)
-        if file.view.presence == "removed":
-            return file._replace(status="changed", why="the agent removed it, and it is back")
-        if file.view.whole is None and not file.view.steps and not file.view.has_unknown_lines:
-            return file._replace(status="unknown", why="the transcript does not hold its contents")
-        superseded = file.view.superseded(data)
-        if superseded is None:
-            why = "the lines that the agent saw differ" if file.view.whole is None else "its contents differ"
+        since = view.up_to_date_since(text)
+        if since is None and view.form != "bytes" and text.count(b"\0") > len(text) // 4:
+            return file._replace(status="unknown", why="it is not in UTF-8")
+        if since is None:
+            why = "the lines that the agent saw differ" if view.whole is None else "its contents differ"
             return file._replace(status="changed", why=why)
-        superseded += file.view.former
-        if superseded:
-            words = set(_WORD.findall(b"\n".join(superseded))).difference(_WORD.findall(data))
-            file = file._replace(vanished=b"\n".join(sorted(words)), is_superseded=True)
-        if file.view.whole is None and file.view.has_unknown_lines:
-            return file._replace(status="unknown", why="what a shell command showed or wrote of it is unclear")
-        kept = len(within_budget(file.view.steps))
-        if file.view.whole is None and kept < len(file.view.steps):
-            return file._replace(status="unknown", why=f"only its latest {kept:,} slices and edits were compared")
+        file = file._replace(superseded_at=since)
+        if view.presence == "removed":
+            return file._replace(status="unknown", why="the agent removed it, and it is back")
+        if view.whole is None and view.doubt:
+            return file._replace(status="unknown", why=view.doubt)
         return file
 
 

@@ -3,17 +3,17 @@
 A line that cannot be tied to one file with certainty is left out, and the output then counts as not verified.
 """
 
+import posixpath
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 _NUMBERED = re.compile(r" *(\d{1,9})(?:[\t→](.*))?", re.DOTALL)
 _FOUND = re.compile(r"(\d{1,9})[:-](.*)", re.DOTALL)
-_NAME_AND_NUMBER = re.compile(r"([^:]{1,1000}):\d{1,9}:")
-_NAME = re.compile(r"([^:]{1,1000}):")
-_CONTEXT_MARK = re.compile(r"-(?=\d{1,9}-)")
-_CUT_STARTS = ("[Omitted long ", "Binary file ")
-_CUT_ENDS = ("[truncated]", " omitted end of long line]", " more matches]", " more match]")
+_MATCH_IN_FILE = re.compile(r"([^:]{1,1000}):(.*)", re.DOTALL)
+_CONTEXT_IN_FILE = re.compile(r"(.{1,1000}?)-(\d{1,9}-.*)", re.DOTALL)
+_CUT = re.compile(r"^(?:\[Omitted long |Binary file )|(?:\[truncated| omitted end of long line| more match(?:es)?)\]$")
 
 
 class Excerpt(NamedTuple):
@@ -22,12 +22,9 @@ class Excerpt(NamedTuple):
     name: str
     text: str
     line: int = 0
-    """Where it starts. It is 0 if that is unknown, and negative if it counts from the end."""
+    """Where it starts, or 0 if that is unknown."""
     is_trimmed: bool = True
     """White space may be missing at the start too."""
-    is_whole: bool = False
-    spare: int = 0
-    """How many more lines were asked for."""
 
 
 class Shown(NamedTuple):
@@ -36,8 +33,8 @@ class Shown(NamedTuple):
     excerpts: list[Excerpt]
     is_complete: bool = True
     """False if it showed something else too."""
-    search: str = ""
-    """Names the search, if these are all of its matches and nothing else."""
+    extent: str = "matches"
+    """Whether the excerpts are single "matches", a "window" of lines, or the "whole" file."""
 
 
 NOT_ATTRIBUTED = Shown([], is_complete=False)
@@ -46,59 +43,54 @@ NOT_ATTRIBUTED = Shown([], is_complete=False)
 def numbered_lines(name: str, text: str) -> Shown:
     """Reads the form that `cat -n` prints."""
     matches = [_NUMBERED.fullmatch(line) for line in text.split("\n")]
-    return Shown(_join((name, int(match[1]), match[2] or "") for match in matches if match), all(matches))
+    return Shown(_join((name, int(match[1]), match[2] or "") for match in matches if match), all(matches), "window")
 
 
-def found_in_one_file(name: str, text: str, *, has_numbers: bool) -> Shown:
-    """Reads what grep prints when it leaves out the file's name."""
-    return _found([(name, line) for line in _lines(text)], has_numbers)
+def found_lines(text: str, roots: Sequence[str], cwd: str, *, has_numbers: bool, has_context: bool) -> Shown:
+    """Reads what a search of the absolute paths `roots` printed: `name:12:match` and `name-13-context`.
 
-
-def found_in_files(text: str, was_searched: Callable[[str], bool], *, has_numbers: bool, has_context: bool) -> Shown:
-    """Reads grep's `name:12:match` and `name-13-context`."""
-    lines = _lines(text)
-    if has_context and not has_numbers:
-        return NOT_ATTRIBUTED  # Nothing shows where the name ends in `name-context`.
-    pattern = _NAME_AND_NUMBER if has_numbers else _NAME
-    heads = [match[1] if match else "" for match in map(pattern.match, lines)]
-    names = {name for name in set(heads) if name and was_searched(name)}
-    if has_context:
-        # `a.py-4-at 10:30:00` also reads as a match in `a.py-4-at 10`. Such a name needs context lines of its own.
-        with_context = {name for line in lines for name in _context_names(line)}
-        names = {name for name in names if not _CONTEXT_MARK.search(name) or name in with_context}
-        names = {name for name in names if names.isdisjoint(_context_names(name))}
-    named = []
-    for line, head in zip(lines, heads, strict=True):
-        if head in names:
-            named.append((head, line[len(head) + 1 :]))
-        elif has_context:
-            named += [(name, line[len(name) + 1 :]) for name in _context_names(line) if name in names]
-    shown = _found(named, has_numbers)
-    return Shown(shown.excerpts, shown.is_complete and len(named) == len(lines))
-
-
-def _lines(text: str) -> list[str]:
-    return [line for line in text.split("\n") if line.strip() and line != "--"]
-
-
-def _context_names(line: str) -> list[str]:
-    return [line[: mark.start()] for mark in _CONTEXT_MARK.finditer(line, 0, 1000)]
-
-
-def _found(lines: list[tuple[str, str]], has_numbers: bool) -> Shown:
+    A search of one file prints no names. A root may be a file, a folder or a glob.
+    """
+    lines = [line for line in text.split("\n") if line.strip() and line != "--"]
+    named = [_split_name(line, has_context) for line in lines]
+    names = {name for name in {name for name, _ in named} if name and _lies_in(roots, posixpath.join(cwd, name))}
+    if names:
+        # Without numbers, nothing shows where the name ends in `name-context`.
+        named = [(name, rest) for name, rest in named if name in names and (has_numbers or not has_context)]
+    elif len(roots) == 1 and not re.search(r"[*?\[]", roots[0]) and not _may_be_folder(roots[0], cwd, text):
+        named = [(roots[0], line) for line in lines]
+    else:
+        named = []
     if not has_numbers:
-        excerpts = [Excerpt(name, line) for name, line in lines if not _is_cut(line)]
+        excerpts = [Excerpt(name, rest) for name, rest in named if not _is_cut(rest)]
         return Shown(excerpts, len(excerpts) == len(lines))
-    numbered = []
-    for name, line in lines:
-        match = _FOUND.fullmatch(line)
-        if match and not ("[" in line and _is_cut(match[2])):
-            numbered.append((name, int(match[1]), match[2]))
+    matches = ((name, _FOUND.fullmatch(rest)) for name, rest in named)
+    numbered = [(name, int(match[1]), match[2]) for name, match in matches if match and not _is_cut(match[2])]
     return Shown(_join(numbered), len(numbered) == len(lines))
 
 
+def _split_name(line: str, has_context: bool) -> tuple[str, str]:
+    """A line's file and the rest of it, or no file if both forms fit, as in `a.py-4-at 10:30:00`."""
+    match, context = _MATCH_IN_FILE.match(line), _CONTEXT_IN_FILE.match(line) if has_context else None
+    if context and ":" not in context[1]:
+        is_ambiguous = (match and _FOUND.match(match[2])) or _CONTEXT_IN_FILE.match(context[2].partition(" ")[0])
+        return ("", line) if is_ambiguous or "." not in context[1] else (context[1], context[2])
+    return (match[1], match[2]) if match else ("", line)
+
+
+def _lies_in(roots: Sequence[str], path: str) -> bool:
+    path = posixpath.normpath(path)
+    return any(path == root or path.startswith(f"{root.rstrip('/')}/") or fnmatchcase(path, root) for root in roots)
+
+
+def _may_be_folder(root: str, cwd: str, output: str) -> bool:
+    return f"{cwd}/".startswith(f"{root.rstrip('/')}/") or bool(
+        re.search(rf"^\S*{re.escape(posixpath.basename(root))}[/\\]", output, re.MULTILINE)
+    )
+
+
 def _is_cut(line: str) -> bool:
-    return line.startswith(_CUT_STARTS) or line.endswith(_CUT_ENDS)
+    return (line.endswith("]") or line.startswith(("[", "B"))) and _CUT.search(line) is not None
 
 
 def _join(lines: Iterable[tuple[str, int, str]]) -> list[Excerpt]:

@@ -25,7 +25,6 @@ _HERE_DOCUMENT = re.compile(r"(?<!<)<<-? ?(['\"\\]?)(\w++)['\"]?[^\n]*+\n")
 _LITERAL = re.compile(r"""'[^']*+'|\\.|"(?:[^"\\$`]|\\[^$`\n]|\$(?=["|)]))*+\"""", re.DOTALL)
 _PLAIN = re.compile(r"[\w./,:=+@%-]+")
 _SIMPLY_QUOTED = re.compile(r"""'[^']*'|"[^"\\$`]*\"""")
-_BRACES = re.compile(r"([^{}'\"\\$]*)\{([^{}'\"\\$,]*,[^{}'\"\\$]*)\}([^{}'\"\\$]*)")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _KEYWORDS = ("if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done", "case", "{", "}", "!")
 
@@ -54,7 +53,7 @@ class Word(str):
 
 
 @dataclass(eq=False)
-class Pipeline:
+class ShellPipeline:
     """Simple commands joined by `|`. Each is a list of words."""
 
     stages: list[list[Word]] = field(default_factory=lambda: [[]])
@@ -62,8 +61,6 @@ class Pipeline:
     """None after a `cd` that cannot be followed."""
     after: str = ";"
     """The operator before it."""
-    source: Word | None = None
-    """The file after `<`."""
     target: Word | None = None
     """The file after `>` or `>>`."""
     appends: bool = False
@@ -80,21 +77,25 @@ class Pipeline:
 
 
 @dataclass
-class Script:
+class ShellScript:
     """All of one call of the Bash tool."""
 
-    pipelines: list[Pipeline]
+    pipelines: list[ShellPipeline]
     cwd: str | None
     """Where it leaves the shell."""
     is_straight: bool = True
     """True if each pipeline ran at most once and in order: no loop, branch, subshell or background job."""
 
+    def has_run(self, place: int) -> bool:
+        """Whether a pipeline has certainly run, if the call succeeded. Every part of the last `&&` chain has."""
+        operators = {pipeline.after for pipeline in self.pipelines[place:]}
+        return self.is_straight and (self.pipelines[place].after in (";", "\n") or operators == {"&&"})
 
-def parse_script(command: str, cwd: str | None) -> Script:
+
+def parse_script(command: str, cwd: str | None) -> ShellScript:
     """As much of a command as can be parsed."""
-    script = Script([Pipeline(cwd=cwd)], cwd, is_straight=len(command) <= _MAX_COMMAND_CHARS)
+    script = ShellScript([ShellPipeline(cwd=cwd)], cwd, is_straight=len(command) <= _MAX_COMMAND_CHARS)
     text, documents = _split_here_documents(command if script.is_straight else "")
-    outer_folders: list[str | None] = []
     position, redirect = 0, ""
     for _ in range(_MAX_TOKENS):
         token = _TOKEN.match(text, position)
@@ -106,7 +107,7 @@ def parse_script(command: str, cwd: str | None) -> Script:
             if redirect == "<<":
                 script.pipelines[-1].document = documents.get(token.start())
         elif token.lastgroup == "operator":
-            _on_operator(script, token[0], outer_folders)
+            _on_operator(script, token[0])
         elif token.lastgroup == "word" and redirect:
             _on_redirect(script.pipelines[-1], redirect, Word.parse(token[0]))
             redirect = ""
@@ -114,8 +115,8 @@ def parse_script(command: str, cwd: str | None) -> Script:
             _on_word(script, token[0])
     if position < len(text):
         script.is_straight = False
-        script.pipelines[-1] = Pipeline()
-    _on_operator(script, ";", outer_folders)
+        script.pipelines[-1] = ShellPipeline()
+    _on_operator(script, ";")
     script.pipelines = [pipeline for pipeline in script.pipelines if pipeline.stages[0]]
     return script
 
@@ -135,19 +136,17 @@ def _split_here_documents(text: str) -> tuple[str, dict[int, str]]:
     return kept + text[position:], documents
 
 
-def _on_word(script: Script, source: str) -> None:
+def _on_word(script: ShellScript, source: str) -> None:
     words = script.pipelines[-1].stages[-1]
     if not words and source in _KEYWORDS:
         script.is_straight = False
-    elif braces := len(source) <= _MAX_WORD_CHARS and _BRACES.fullmatch(source):
-        words += [Word.parse(braces[1] + choice + braces[3]) for choice in braces[2].split(",")]
     elif words or not (_ASSIGNMENT.match(source) or source in ("sudo", "command")):
         words.append(Word.parse(source))
 
 
-def _on_redirect(pipeline: Pipeline, redirect: str, word: Word) -> None:
+def _on_redirect(pipeline: ShellPipeline, redirect: str, word: Word) -> None:
     if redirect == "<" and len(pipeline.stages) == 1:
-        pipeline.source = word
+        pipeline.stages[0].append(word)  # The programs that matter here read it as they would an operand.
     elif "<" in redirect:
         pipeline.stages[-1].append(Word.parse("$INPUT"))
     elif not redirect.startswith("2"):
@@ -156,7 +155,7 @@ def _on_redirect(pipeline: Pipeline, redirect: str, word: Word) -> None:
             pipeline.target = Word(f"/dev/fd/{word}")
 
 
-def _on_operator(script: Script, operator: str, outer_folders: list[str | None]) -> None:
+def _on_operator(script: ShellScript, operator: str) -> None:
     last = script.pipelines[-1]
     if operator in ("|", "|&"):
         last.stages.append([])
@@ -168,10 +167,8 @@ def _on_operator(script: Script, operator: str, outer_folders: list[str | None])
         is_plain = program == "cd" and len(arguments) == 1 and last.after != "||" and len(last.stages) == 1
         is_plain = is_plain and not arguments[0].is_glob and not arguments[0].startswith(("-", "~"))
         script.cwd = last.path(arguments[0]) if is_plain else None
-    if operator == "(":
-        outer_folders.append(script.cwd)
-    elif operator == ")":
-        script.cwd = outer_folders.pop() if outer_folders else None
+    if operator == ")" and any(each.cwd != script.cwd for each in script.pipelines):
+        script.cwd = None  # A subshell may have undone a `cd`.
     if operator in ("(", ")", "&"):
         script.is_straight = False
-    script.pipelines.append(Pipeline(cwd=script.cwd, after=operator))
+    script.pipelines.append(ShellPipeline(cwd=script.cwd, after=operator))

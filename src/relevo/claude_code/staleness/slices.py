@@ -1,230 +1,117 @@
 """The parts of a file that an agent has seen, carried through its own edits.
 
-A piece is text that must occur in the file; if one does not, the file has changed. Whole lines carry a newline at both
-ends. An edit is applied to each piece that holds its old text, and a piece that it only overlaps loses the overlap.
-
-Any edit may alter any piece before it, which is quadratic work. So the steps are only listed while the transcript is
-read, and at the end the latest ones are replayed, up to `MAX_PIECE_EDITS`.
+A slice is text that must occur in the file; if one does not, the file has changed. Whole lines carry a newline at both
+ends. An edit is applied to each slice that holds its old text, and a slice that it only overlaps loses the overlap.
 """
 
-import re
-from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-MAX_PIECE_EDITS = 200_000
-_EDGE_BYTES = 16
-_MIN_PIECES_TO_INDEX = 100
 
-
-class Edit(NamedTuple):
-    """A search and replace. With no `old`, it writes the whole file."""
+class Replacement(NamedTuple):
+    """One edit of the agent's. With no `old`, it writes the whole file."""
 
     old: bytes
     new: bytes
     everywhere: bool = False
-    original: bytes | None = None
-    """What the file held before, if the CLI noted that."""
 
-    def against(self, text: bytes) -> "Edit":
+    def against(self, text: bytes) -> "Replacement":
         """The edit as the CLI makes it: deleting text also deletes the newline after it."""
-        takes_newline = self.old and not self.new and not self.old.endswith(b"\n") and self.old + b"\n" in text
+        takes_newline = not self.new and not self.old.endswith(b"\n") and self.old + b"\n" in text
         return self._replace(old=self.old + b"\n") if takes_newline else self
 
     def apply(self, text: bytes) -> bytes:
-        if not self.old:
-            return self.new
         return text.replace(self.old, self.new, -1 if self.everywhere else 1)
 
 
 class Slice(NamedTuple):
-    """A piece that was read."""
+    """Some text that the agent read or wrote."""
 
     text: bytes
+    position: int
+    """When that was."""
     line: int = 0
-    """Where it started. It is 0 if that is unknown, and negative if it counts from the end."""
+    """Where it started, or 0 if that is unknown."""
+    is_window: bool = False
+    """It was read as a range of lines, so it also shows the empty lines around it, and where the file ends."""
     is_trimmed: bool = False
     """It is whole lines, but an end with no newline may have lost white space."""
     is_exact: bool = True
     """False for a snippet that the CLI may have reformatted. That can clear an alarm, but raises none."""
-    spare: int = 0
-    """How many more lines the read covered: empty ones that were trimmed, or those past the end of the file."""
-    twins: tuple[int, ...] = ()
-    """Where else the same output showed the same text. The file must hold it as often."""
-    search: str = ""
-    """The search that found it, if that showed every match and nothing else."""
+    copies: int = 1
+    """How often one search found it. The file must hold it as often."""
 
 
-class Origin(NamedTuple):
-    """How a piece came to be known: the place of its step among the others, and the fields of its `Slice`."""
-
-    order: int
-    line: int = 0
-    is_trimmed: bool = False
-    is_exact: bool = True
-    spare: int = 0
-    twins: tuple[int, ...] = ()
-
-
-Step = Slice | Edit
-
-
-def within_budget(steps: Sequence[Step]) -> Sequence[Step]:
-    """As many of the latest steps as can be replayed within the limit."""
-    edits = work = 0
-    for place in reversed(range(len(steps))):
-        work += edits
-        edits += isinstance(steps[place], Edit)
-        if work > MAX_PIECE_EDITS:
-            return steps[place + 1 :]
-    return steps
+def after_edit(slices: Iterable[Slice], edit: Replacement, original: bytes | None) -> Iterator[Slice]:
+    """The slices as an edit leaves them. `original` is what the file held before it, if the CLI noted that."""
+    edit_made = edit if original is None else edit.against(original)
+    texts = None if original is None else (padded(original), padded(edit_made.apply(original)))
+    for piece in slices:
+        # Of several equal lines, those that an edit leaves would hide the one that it changed.
+        edited = _edited(piece.text, edit_made, texts if piece.copies == 1 else None)
+        if edited == piece.text:
+            yield piece
+        elif piece.copies > 1:
+            left = 0 if edit.everywhere else piece.copies - max(1, edit.old.count(piece.text.strip()))
+            yield from [piece._replace(copies=left)] if left > 0 else []
+        elif edited.strip():
+            # Unless the edit lay inside it, it may now end in mid-line.
+            is_trimmed = piece.is_trimmed and bool(edit.new) and edited == edit.apply(piece.text)
+            yield piece._replace(text=edited, is_trimmed=is_trimmed)
 
 
-def replay(steps: Iterable[Step]) -> dict[bytes, Origin]:
-    """The pieces as the edits left them. What an edit wrote is a piece too."""
-    pieces: dict[bytes, Origin] = {}
-    for order, step in enumerate(steps):
-        if isinstance(step, Slice):
-            line, is_exact, twins = step.line, step.is_exact, step.twins
-            if earlier := pieces.get(step.text):
-                is_exact |= earlier.is_exact
-                if len(earlier.twins) > len(twins):
-                    line, twins = earlier.line, earlier.twins
-            pieces[step.text] = Origin(order, line, step.is_trimmed, is_exact, step.spare, twins)
-            continue
-        affected = {piece: pieces.pop(piece) for piece in _maybe_affected(pieces, step)}
-        is_known = False
-        for (piece, origin), edited in zip(affected.items(), _edited(affected, step), strict=True):
-            if origin.twins:
-                if left := _twins_left(piece, edited, origin, step):
-                    pieces[piece] = origin._replace(twins=origin.twins[: left - 1])
-                origin = origin._replace(twins=())
-            if origin.is_trimmed and edited != piece and (not step.new or edited != step.apply(piece)):
-                origin = origin._replace(is_trimmed=False)  # It may now end in mid-line.
-            pieces[edited] = max(origin, pieces.get(edited, origin))
-            is_known |= origin.is_exact and step.new in edited
-        if not is_known:
-            pieces[step.new] = Origin(order)
-    return pieces
+def missing_from(text: bytes, slices: Collection[Slice]) -> set[Slice]:
+    """The slices that should occur in a text, and do not."""
+    lines, text = set(text.split(b"\n") if slices else ()), padded(text)
+    # Most slices are one line that a search found, and the set spares a pass over the file for each.
+    doubtful = (each for each in slices if each.copies > 1 or each.text.removeprefix(b"\n") not in lines)
+    return {piece for piece in doubtful if piece.is_exact and not occurs_in(text, piece)}
 
 
-def missing_from(text: bytes, pieces: dict[bytes, Origin]) -> set[bytes]:
-    """The pieces that should occur in a text, and do not."""
-    padded = _padded(text)
-    starts = {}
-    if len(pieces) >= _MIN_PIECES_TO_INDEX:
-        # A piece's longest line tells where to look first, which spares most searches of a large file.
-        lines = padded.split(b"\n")
-        starts = dict(zip(lines, accumulate((len(line) + 1 for line in lines), initial=0), strict=False))
-
-    def occurs(piece: bytes, origin: Origin) -> bool:
-        if origin.twins:
-            return occurs_in(padded, piece, origin.is_trimmed, 1 + len(origin.twins))
-        if origin.is_trimmed and piece.removeprefix(b"\n") in starts:
-            return True
-        line = max(piece.split(b"\n"), key=len)
-        start = starts.get(line, 0) - piece.find(line)
-        if (
-            start >= 0
-            and padded.startswith(piece, start)
-            and (not origin.is_trimmed or _fills_lines(padded, piece, start))
-        ):
-            return True
-        return occurs_in(padded, piece, origin.is_trimmed)
-
-    return {piece for piece, origin in pieces.items() if origin.is_exact and not occurs(piece, origin)}
-
-
-def occurs_in(padded: bytes, piece: bytes, is_trimmed: bool, times: int = 1) -> bool:
-    """Whether a piece occurs so often in a text that has a newline at both ends."""
-    start = padded.find(piece)
+def occurs_in(text: bytes, piece: Slice) -> bool:
+    """`text` has been through `padded`."""
+    left, start = piece.copies, text.find(piece.text)
     while start >= 0:
-        times -= not is_trimmed or _fills_lines(padded, piece, start)
-        if not times:
+        end = start + len(piece.text)
+        beside = text[text.rfind(b"\n", 0, start + 1) : start] + text[end : text.find(b"\n", end - 1)]
+        left -= not (piece.is_trimmed and beside.decode(errors="replace").strip())
+        if not left:
             return True
-        start = padded.find(piece, max(start + 1, padded.find(b"\n", start)))
+        start = text.find(piece.text, max(start + 1, text.find(b"\n", start)))
     return False
 
 
-def _twins_left(piece: bytes, edited: bytes, origin: Origin, edit: Edit) -> int:
-    """How many copies of a piece are sure to outlast an edit."""
-    copies = 1 + len(origin.twins)
-    if edited == piece == _without_overlap(piece, edit) and piece.strip() not in edit.old:
-        return copies
-    if edit.original is None:
-        return 0
-    before, after = _padded(edit.original), _padded(edit.against(edit.original).apply(edit.original))
-    lines = re.compile(rb"^[ \t]*%b[ \t]*$" % re.escape(piece.strip()), re.MULTILINE)
-    lost = len(lines.findall(before)) - len(lines.findall(after))
-    return max(0, copies - max(0, lost))
+def padded(text: bytes) -> bytes:
+    return b"\n" + text + b"\n"
 
 
-def _fills_lines(padded: bytes, piece: bytes, start: int) -> bool:
-    """Whether only white space shares a line with the piece that stands at `start`."""
-    end = start + len(piece)
-    before = padded[padded.rfind(b"\n", 0, start + 1) : start]
-    after = padded[end : padded.find(b"\n", end - 1)]
-    return not (before + after).decode(errors="replace").strip()
-
-
-def _maybe_affected(pieces: Iterable[bytes], edit: Edit) -> list[bytes]:
-    """A quick filter for the pieces that hold the old text, lie in it, or may overlap an end of it that changes."""
-    old, new = edit.old, edit.new
-    lengths = range(1, _EDGE_BYTES + 1)
-    padded = _padded(old)
-    removed = [old] if new else [old, old + b"\n"]
-    starts = tuple(old[:n] for n in lengths if not new.startswith(old[:n]))
-    ends = tuple(text[-n:] for n in lengths for text in removed if not new.endswith(text[-n:]))
-    return [
-        piece
-        for piece in pieces
-        if piece.startswith(ends)
-        or piece.endswith(starts)
-        or len(piece) <= _EDGE_BYTES
-        or piece[:_EDGE_BYTES] in padded
-        or piece[-_EDGE_BYTES:] in padded
-        or old in piece
-    ]
-
-
-def _edited(pieces: Iterable[bytes], edit: Edit) -> list[bytes]:
-    original = edit.original
-    if original is None:
-        return [_edited_without_original(piece, edit) for piece in pieces]
-    edit = edit.against(original)
-    before, after = _padded(original), _padded(edit.apply(original))
-    return [_edited_with_original(piece, edit, before, after) for piece in pieces]
-
-
-def _edited_without_original(piece: bytes, edit: Edit) -> bytes:
-    """With nothing to tell a true overlap from a coincidence, any overlap is cut from the piece."""
-    edited = edit.against(piece).apply(piece)
-    return _without_overlap(edited, edit) if edited == piece or edit.everywhere else edited
-
-
-def _edited_with_original(piece: bytes, edit: Edit, before: bytes, after: bytes) -> bytes:
-    edited, cut = edit.apply(piece), _without_overlap(piece, edit)
-    if edited == cut == piece or piece not in before:
+def _edited(text: bytes, edit: Replacement, file: tuple[bytes, bytes] | None) -> bytes:
+    """`file` is the whole file before and after the edit. Without it, a chance overlap is cut like a true one."""
+    if file is None:
+        edited = edit.against(text).apply(text)
+        return _without_overlap(edited, edit) if edited == text or edit.everywhere else edited
+    (before, after), edited, cut = file, edit.apply(text), _without_overlap(text, edit)
+    if edited == cut == text or text not in before:
         return edited  # It is out of the edit's reach, or was stale already.
-    return next(each for each in (edited, piece, edit.apply(cut), b"") if each in after)
+    return next(each for each in (edited, text, edit.apply(cut), b"") if each in after)
 
 
-def _without_overlap(piece: bytes, edit: Edit) -> bytes:
-    """A piece without what an edit that reaches across its ends would change."""
+def _without_overlap(text: bytes, edit: Replacement) -> bytes:
+    """A slice's text without what an edit that reaches across its ends would change."""
     old, new = edit.old, edit.new
-    if piece.strip(b"\n") in old:
-        return piece if piece in new else b""
-    head = _overlap(old, piece)
+    if text.strip(b"\n") in old:
+        return text if text in new else b""
+    head = _overlap(old, text)
     # Mirrored for the tail, so that both searches are for a newline, of which there are few.
-    tail = _overlap(old[::-1], piece[: -len(old) - 1 : -1])
+    tail = _overlap(old[::-1], text[: -len(old) - 1 : -1])
     if not new and not old.endswith(b"\n"):
-        head = max(head, _overlap(old + b"\n", piece))
+        head = max(head, _overlap(old + b"\n", text))
     # An overlap that the edit writes back unchanged can stay.
-    if new.endswith(piece[:head]):
+    if new.endswith(text[:head]):
         head = 0
     if new.startswith(old[:tail]):
         tail = 0
-    return piece[head : len(piece) - tail]
+    return text[head : len(text) - tail]
 
 
 def _overlap(left: bytes, right: bytes) -> int:
@@ -234,7 +121,3 @@ def _overlap(left: bytes, right: bytes) -> int:
         if right.startswith(left[start:]):
             return len(left) - start
     return 0
-
-
-def _padded(text: bytes) -> bytes:
-    return b"\n" + text + b"\n"

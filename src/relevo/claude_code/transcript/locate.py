@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from relevo.claude_code.transcript.disk import list_files, open_regular
 from relevo.claude_code.transcript.reader import MAX_LINE_BYTES, MAX_TRANSCRIPT_BYTES, lines, transcripts_in
-from relevo.claude_code.transcript.rows import Row, as_count, as_object, parse_object
+from relevo.claude_code.transcript.rows import Row, parse_object
 from relevo.schemas.errors import InputError, unknown
 
 _MAX_KEY_CHARS = 200
@@ -21,8 +21,8 @@ _MIN_PREFIX_CHARS = 4
 _TAIL_BYTES = (2**17, 2**21, 2 * MAX_LINE_BYTES)
 
 
-class Tail(NamedTuple):
-    """What the end of a transcript shows."""
+class LastReply(NamedTuple):
+    """What the end of a transcript shows of the session's last activity."""
 
     path: Path
     active_at: float
@@ -92,7 +92,7 @@ def find_by_id(session_id: str) -> list[Path]:
     return list_files(projects_folder(), f"*/{session_id}.jsonl") if re.fullmatch(r"[\w-]{1,100}", session_id) else []
 
 
-def read_tail(path: Path) -> Tail | None:
+def read_tail(path: Path) -> LastReply | None:
     """None if the file holds no conversation."""
     found = None
     with suppress(OSError), open_regular(path, 2**63) as file:
@@ -105,16 +105,15 @@ def read_tail(path: Path) -> Tail | None:
     return found
 
 
-def _parse_tail(path: Path, tail: bytes, modified_at: float) -> Tail | None:
+def _parse_tail(path: Path, tail: bytes, modified_at: float) -> LastReply | None:
     found = None
     for line in reversed(tail.split(b"\n")):
         row = Row(parse_object(line) or {})
         if row.kind in ("user", "assistant") and not row.is_sidechain:
             time = row.time or modified_at
-            found = found or Tail(path, time)
+            found = found or LastReply(path, time)
             if row.is_reply:
-                output = as_count(as_object(row.message.get("usage")).get("output_tokens"))
-                return found._replace(replied_at=time, tokens=row.input_tokens + output)
+                return found._replace(replied_at=time, tokens=row.bill.size + row.bill.output)
     return found
 
 

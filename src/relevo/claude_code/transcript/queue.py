@@ -1,48 +1,66 @@
-"""The messages that were typed while the agent worked, and that no turn of the transcript holds.
+"""The queued messages that no turn of the transcript holds: the user's, and the notices of background tasks.
 
-The CLI notes each message as it enters its queue. One that is dequeued becomes a prompt. One that is removed goes to
-the model in mid-turn, and only recent versions record that as an attachment. One that is left was never delivered.
+The CLI notes each message as it enters its queue. Most then become a prompt, or an attachment in mid-turn. But older
+versions record no attachment, and some messages are never delivered. Those are put back where they were typed, since
+the notes of what left the queue often do not say which message it was.
 """
 
 from collections import deque
+from dataclasses import dataclass
 
-from relevo.claude_code.transcript.rows import Row, as_object, texts_in
+from relevo.claude_code.transcript.rows import NOTICE, Row, texts_in
 
 _MAX_WAITING = 100
 
 
-class Queue:
-    """Follows the rows in the order of the file. A turn is named by its offset."""
+@dataclass(slots=True, eq=False)
+class _Queued:
+    text: str
+    after: int
+    """The offset of the last turn before it was typed."""
+    was_removed: bool = False
+
+
+class MessageQueue:
+    """Follows the rows in the order of the file."""
 
     def __init__(self) -> None:
-        self.typed_after: dict[int, list[str]] = {}
-        self._waiting: deque[str] = deque(maxlen=_MAX_WAITING)
+        self._unrecorded: dict[_Queued, None] = {}
+        self._waiting: deque[_Queued] = deque(maxlen=_MAX_WAITING)
         self._has_attachments = False
 
     def on_row(self, row: Row, last_turn: int) -> None:
-        if row.kind == "queue-operation":
-            self._on_operation(row.text("operation"), "\n".join(texts_in(row.fields.get("content"))), last_turn)
-        elif row.kind == "attachment" and as_object(row.fields.get("attachment")).get("type") == "queued_command":
-            self._has_attachments = True
-            self._take("\n".join(texts_in(row.fields["attachment"].get("prompt"))))
-            self.typed_after.pop(last_turn, None)
-        elif row.kind == "user" and self._waiting:
-            self._take("\n".join(row.texts))
-
-    def end(self, last_turn: int) -> None:
-        self.typed_after.setdefault(last_turn, []).extend(self._waiting)
-
-    def _on_operation(self, operation: str, text: str, last_turn: int) -> None:
+        operation = row.text("operation")
         if operation == "enqueue":
-            self._waiting.append(text)
+            self._waiting.append(message := _Queued(_joined(row.fields.get("content")), last_turn))
+            self._unrecorded[message] = None
+        elif operation == "remove":
+            text = _joined(row.fields.get("content"))
+            if removed := next((each for each in self._waiting if not each.was_removed and text in each.text), None):
+                removed.was_removed = True
         elif operation == "popAll":  # The user took them back.
-            self._waiting.clear()
-        elif operation in ("dequeue", "remove") and self._waiting:
-            text = text or self._waiting[0]
-            self._take(text)
-            if operation == "remove" and not self._has_attachments:
-                self.typed_after.setdefault(last_turn, []).append(text)
+            self._forget([each for each in self._waiting if not each.was_removed])
+        elif row.attachment.get("type") == "queued_command":
+            self._has_attachments = True
+            self._forget([each for each in self._waiting if each.text == _joined(row.attachment.get("prompt"))])
+        elif row.kind == "user" and self._waiting:
+            prompt = "\n".join(row.texts)
+            self._forget([each for each in self._waiting if not each.was_removed and each.text in prompt])
 
-    def _take(self, text: str) -> None:
-        if text in self._waiting:
-            self._waiting.remove(text)
+    def by_turn(self) -> dict[int, list[str]]:
+        """The messages, by the offset of the turn that they came after."""
+        found: dict[int, list[str]] = {}
+        for message in self._unrecorded:
+            # Where the CLI writes attachments, a message that was removed without one never reached the model.
+            if not (message.was_removed and self._has_attachments) or message.text.startswith(NOTICE):
+                found.setdefault(message.after, []).append(message.text)
+        return found
+
+    def _forget(self, messages: list[_Queued]) -> None:
+        for message in messages:
+            self._waiting.remove(message)
+            del self._unrecorded[message]
+
+
+def _joined(content: object) -> str:
+    return "\n".join(texts_in(content)).strip()

@@ -5,11 +5,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 Json = dict[str, Any]
 
-_INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+NOTICE = "<task-notification>"
+"""How the CLI's message that a background task has ended begins."""
+_TOKEN_FIELDS = ("output_tokens", "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_MAX_TOKENS = 10**9
 _WINDOWS_PATH = re.compile(r"[A-Za-z]:[\\/]")
 
 
@@ -46,7 +49,8 @@ def texts_in(content: object) -> list[str]:
 
 def parse_object(data: bytes) -> Json | None:
     try:
-        found = json.loads(data.decode(errors="replace").lstrip("\ufeff\0"))
+        # A crash can leave zeros where a line was being written, and the next line then starts with them.
+        found = json.loads(data.decode("utf-8-sig", errors="replace").lstrip("\0"))
     except (ValueError, RecursionError):
         return None
     return found if isinstance(found, dict) else None
@@ -61,6 +65,21 @@ def parse_time(text: str) -> float | None:
         return None
 
 
+class Bill(NamedTuple):
+    """The tokens of one model request. `hourly` is the part of `written` that went to the one-hour cache."""
+
+    output: int = 0
+    uncached: int = 0
+    written: int = 0
+    read: int = 0
+    hourly: int = 0
+
+    @property
+    def size(self) -> int:
+        """All of its input."""
+        return self.uncached + self.written + self.read
+
+
 @dataclass(slots=True, frozen=True)
 class ToolUse:
     """A tool call that the model asked for. `offset` is that of its row in the file."""
@@ -70,6 +89,11 @@ class ToolUse:
     arguments: Json
     cwd: str
     offset: int
+
+    @property
+    def file(self) -> str:
+        """The file that it was given, if any."""
+        return as_path(self.arguments.get("file_path") or self.arguments.get("notebook_path"))
 
 
 @dataclass(slots=True, frozen=True)
@@ -117,9 +141,19 @@ class Row:
         return self.kind == "assistant" and not is_synthetic
 
     @property
-    def input_tokens(self) -> int:
+    def is_compaction(self) -> bool:
+        return self.fields.get("subtype") == "compact_boundary"
+
+    @property
+    def attachment(self) -> Json:
+        return as_object(self.fields.get("attachment"))
+
+    @property
+    def bill(self) -> Bill:
         usage = as_object(self.message.get("usage"))
-        return sum(as_count(usage.get(name)) for name in _INPUT_TOKENS)
+        output, uncached, written, read = (min(as_count(usage.get(name)), _MAX_TOKENS) for name in _TOKEN_FIELDS)
+        hourly = as_count(as_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"))
+        return Bill(output, uncached, written, read, min(hourly, written))
 
     @property
     def texts(self) -> list[str]:
