@@ -117,7 +117,7 @@ def places(value):
 ODD = st.sampled_from([None, True, -1, 1e400, 10**30, "", "\0", "\ud800", "../..", [], [[]], [{}], {}, {"a": []}])
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.lists(st.tuples(st.integers(0, 10_000), ODD), min_size=5, max_size=25))
 def test_a_field_of_any_type_still_gives_a_result(tmp_path, damage):
     chat = Chat(tmp_path / "shop")

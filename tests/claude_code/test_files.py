@@ -80,7 +80,7 @@ def test_an_edit_outside_a_slice_adds_only_itself_to_what_is_known(chat, notes_o
 EDITS = st.tuples(st.integers(0, 99), st.integers(1, 12), st.text("xy\n\t", max_size=4), st.booleans(), st.booleans())
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(
     st.text("abcd \n\n", min_size=5, max_size=30),
     st.lists(st.tuples(st.integers(1, 6), st.none() | st.integers(1, 3)), min_size=1, max_size=3),

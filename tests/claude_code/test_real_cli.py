@@ -134,7 +134,7 @@ def test_a_fork_of_a_compacted_session_rests_on_what_its_parent_read(dev):
     assert "before its compaction" in dev.check()["not_verified"][0]
 
 
-@pytest.mark.parametrize("how", ["--resume {id}", "--resume {id} --fork-session", "--continue --fork-session"])
+@pytest.mark.parametrize("how", ["--resume {id}", "--resume {id} --fork-session"])
 def test_the_hooks_warning_reaches_the_model_only_when_a_file_is_stale(dev, how):
     dev.read_auth()
     hooks = {

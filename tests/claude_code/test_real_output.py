@@ -2,11 +2,8 @@
 
 import subprocess
 
+import transcript_kit
 from mock_claude import MockAPI, Reply, isolated_environment, use
-
-from relevo.agents.session import decide
-from relevo.claude_code.check import judge
-from relevo.claude_code.saved_session import load_session
 
 TEXT = "\n  one\n\ttwo  \r\n\nfour " + "x" * 600 + "\nfive\n\n"
 
@@ -35,9 +32,9 @@ def test_what_the_real_tools_print_is_compared(tmp_path):
         subprocess.run(command, env=isolated_environment(tmp_path, api), cwd=project, **options)
     [transcript] = tmp_path.glob("config/projects/*/*.jsonl")
     names = ["head", "many", "nl", "numbered", "one", "rg", "sed"]
-    check = judge(load_session(transcript), decide, 0)
+    check = transcript_kit.check(transcript)
     assert (check.changed, check.unchanged) == ([], names)
     assert [outcome.error.message for outcome in check.unfinished_subagents] == ["its report was empty"]
     for name in names:
         (project / name).write_bytes(TEXT.replace("two", "twos").encode())
-    assert judge(load_session(transcript), decide, 0).changed == names
+    assert transcript_kit.check(transcript).changed == names

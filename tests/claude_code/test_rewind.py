@@ -3,10 +3,6 @@ import re
 import pytest
 from transcript_kit import tool_use
 
-from relevo.claude_code.check import summarize_after
-from relevo.claude_code.saved_session import load_session
-from relevo.schemas.errors import InputError
-
 
 def cut(chat, **options):
     command = chat.check(**options).rewind_command
@@ -96,19 +92,18 @@ def test_it_is_not_offered_if_what_it_keeps_is_too_large(chat, valid):
     assert chat.check().changed == ["gone.py"] and cut(chat) is None
 
 
-def test_the_fork_is_told_what_came_after_unless_the_cut_has_gone_stale(chat, valid):
+def test_the_fork_is_told_what_came_after_unless_the_cut_has_gone_stale(chat, valid, cli):
     go_stale(chat)
     chat.user("Commit it")
     chat.bash("git commit -m wip")
 
     def told():
-        return summarize_after(load_session(chat.save()), valid, [], 30).text
+        return cli("claude", "summary", chat.save(), "--after", valid).output
 
     assert "Commit it" in told() and "Bash git commit -m wip" in told() and "Pending [auth.py]" in told()
     assert "Find the bug" not in told() and "good.py" not in told()
     chat.put("good.py", "other\n")
-    with pytest.raises(InputError, match="not valid now"):
-        told()
+    assert "not valid now" in told()
 
 
 @pytest.mark.parametrize("first", [(1, None), (1, 2)])

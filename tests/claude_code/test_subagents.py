@@ -1,8 +1,6 @@
 import pytest
 from transcript_kit import Chat, notification
 
-from relevo.claude_code.hook import answer
-
 DIED = "Agent terminated early due to an API error: API Error: 529 Overloaded."
 LAUNCHED = {"isAsync": True, "status": "async_launched", "agentId": "a1"}
 
@@ -133,7 +131,7 @@ def test_a_stale_finding_is_shown_to_the_user_but_never_handed_on(chat):
     assert (check.changed, check.decision.action) == (["pay.py"], "fresh_summary")
     assert (said(check), check.unfinished_subagents[0].pending) == (["(may be stale) The rate is 19."], ["pay.py"])
     assert "19" not in check.summary.model_dump_json()
-    assert "pay.py" in answer({"source": "resume", "transcript_path": str(chat.path)})["systemMessage"]
+    assert "pay.py" in chat.hook()["systemMessage"]
 
 
 def test_a_subagents_old_view_does_not_taint_what_the_parent_read_later(chat):

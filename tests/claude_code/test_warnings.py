@@ -3,14 +3,12 @@
 import pytest
 from transcript_kit import Chat
 
-from relevo.claude_code.hook import answer
-
 MAIN, DETACHED = "ref: refs/heads/main\n", "3f" * 20 + "\n"
 
 
 def warning(chat):
     said = "".join(chat.check().warnings)
-    output = answer({"source": "resume", "transcript_path": str(chat.path)})
+    output = chat.hook()
     if not said:
         assert output is None
     else:

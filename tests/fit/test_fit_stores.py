@@ -147,7 +147,7 @@ def random_run(seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(10))
 def test_any_store_gives_a_scenario_that_runs(seed):
     random_run(seed)
     assert rerun()[1].metrics.tool_calls

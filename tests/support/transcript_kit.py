@@ -5,13 +5,14 @@ import json
 import uuid
 from pathlib import Path
 
-from relevo.agents.session import decide
-from relevo.claude_code.check import judge
-from relevo.claude_code.saved_session import load_session
+from click.testing import CliRunner
+
 from relevo.claude_code.transcript.locate import folder_key, projects_folder
+from relevo.cli import main
+from relevo.schemas.claude import SessionCheck
 
 THEN = "2026-03-01T09:00:00.000Z"
-AN_HOUR_LATER = 1772359200.0
+AN_HOUR_LATER = "2026-03-01T10:00:00Z"
 _ids = itertools.count(1)
 
 
@@ -118,5 +119,16 @@ class Chat:
         path.write_bytes(b"\n".join(lines) + b"\n")
         return path
 
-    def check(self, moved_to=None, **options):
-        return judge(load_session(self.save(), moved_to), decide, AN_HOUR_LATER, **options)
+    def check(self, moved_to=None, refuted=(), lines=30):
+        options = [f"--cwd={moved_to}"] * bool(moved_to) + [f"--refuted={text}" for text in refuted]
+        return check(self.save(), f"--lines={lines}", *options)
+
+    def hook(self):
+        """What the hook prints when the session is resumed, or None."""
+        event = json.dumps({"source": "resume", "transcript_path": str(self.save())})
+        return json.loads(CliRunner().invoke(main, ["claude", "hook"], input=event).stdout or "null")
+
+
+def check(transcript, *options):
+    arguments = ["claude", "check", str(transcript), "--json", f"--now={AN_HOUR_LATER}", *options]
+    return SessionCheck.model_validate_json(CliRunner().invoke(main, arguments, catch_exceptions=False).stdout)

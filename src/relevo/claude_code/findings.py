@@ -90,7 +90,7 @@ class Findings:
         # It can also repeat what its parent told it.
         sources = [(file, file.view.read_at) for file in files] + [(file, []) for file in self.saved.changed]
         stale = self._stale(remarks, sources)
-        claims = {remark: _hypothesis(f"{name} {number}", remark) for number, remark in enumerate(remarks, 1)}
+        claims = {remark: _hypothesis(f"{name} {number}", remark, name) for number, remark in enumerate(remarks, 1)}
         if activity:  # With no record of what it read, its words cannot be vouched for.
             self.salvaged += [claim for remark, claim in claims.items() if remark not in stale]
             self.withheld += len(stale)
@@ -150,8 +150,8 @@ def _problem(launch: Launch, activity: Activity | None) -> Problem | None:
     return None if last and has_answered and launch.report in ("", last.message) else problem
 
 
-def _hypothesis(key: str, remark: Remark) -> Claim:
-    return Claim(key=key, kind="hypothesis", text=shown(remark.text, _MAX_REMARK_CHARS))
+def _hypothesis(key: str, remark: Remark, task: str = "") -> Claim:
+    return Claim(key=key, kind="hypothesis", text=shown(remark.text, _MAX_REMARK_CHARS), task=task)
 
 
 def _error(problem: Problem, attempted: str, where: Where) -> Error:

@@ -143,7 +143,7 @@ def _own_words(text: str) -> str:
 
 
 def _question(remark: str) -> str:
-    """The end of a remark from its closing questions on, since the options may follow. Empty if it ends in no question."""
+    """A remark's closing questions, and the options that follow them. Empty if it ends in no question."""
     marks = list(re.finditer(r"[?\uff1f](?![\w=])", remark[-_MAX_QUESTION_CHARS:]))
     if not marks:
         return ""
