@@ -163,7 +163,7 @@ class KnownSecrets:
         """Notes what `scrub` would take out of JSON-like data, unless it is so short that it may be a word."""
         if isinstance(value, str):
             found = [value] if is_all_secret else [value[start:end] for start, end, _ in _find(value)]
-            self._secrets |= {each for each in found if len(each) >= _MIN_KNOWN_CHARS and _is_like_a_key(each)}
+            self._secrets |= {each for each in found if len(each) >= _MIN_KNOWN_CHARS}
         elif isinstance(value, dict):
             for name, part in value.items():
                 self.learn(part, isinstance(part, str) and is_secret(name, part))
