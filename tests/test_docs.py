@@ -5,6 +5,7 @@ and each line after it must be in its output; a line of `...` stands for what is
 """
 
 import re
+import shutil
 import subprocess
 import sys
 
@@ -41,6 +42,7 @@ def test_the_examples_run(page, tmp_path):
     runnable = "".join(code for language, _, code in blocks if language in ("python", "console"))
     for module in sorted(MODULES & set(re.findall(r"\w+", runnable.replace("--otel", "opentelemetry")))):
         pytest.importorskip(module)
+    shutil.copytree(ROOT / "scripts/briefing", tmp_path / "scripts/briefing")
     program = ""
     for language, title, code in blocks:
         if title:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from relevo.agents.recording.steps import Step
+from relevo.agents.recording.words import steady, words
 from relevo.schemas.exploration import Finding
 from relevo.schemas.text import count, first_few, listed, one_line
-from relevo.sim.checks.telling import Change
+from relevo.sim.checks.telling import ERRORS, Change
 from relevo.sim.program.replay import Sent
 
 _MAX_QUOTE_CHARS = 100
@@ -36,17 +37,14 @@ def quoted(text: str) -> str:
 
 
 def heard(change: Change) -> str:
-    """What is new to a listener. Of a traceback, the last line says the most."""
-    new = change.lines()[1]
+    """The line that is newest to a listener."""
+    new, fresh = change.lines()[1], change.words()[1]
     if not new:
         return less([change])
-    fresh = change.words()[1]
-    line = (
-        new[-1]
-        if change.name == "the error output"
-        else next((n for n in new if any(w in n.lower() for w in fresh)), new[0])
-    )
-    return f"{_capital(change.name)} got {quoted(line)}"
+    telling = [line for line in new if not fresh.keys().isdisjoint(words(line))] or new
+    line = telling[-1 if change.listener == ERRORS else 0]  # A traceback ends with its point.
+    raw = next((each for each in change.raw.split("\n") if steady(each).strip() == line), line)
+    return f"{_capital(change.name)} got {quoted(raw)}"
 
 
 def less(changes: Sequence[Change]) -> str:

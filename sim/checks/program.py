@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import cast
 
 from relevo.agents.recording.steps import MODEL, Step, said_in
-from relevo.agents.recording.words import steady, words
+from relevo.agents.recording.words import steady, unescaped, words
 from relevo.agents.wire import Request, WireFault, is_service, reply_of, strike
 from relevo.agents.wire.exchange import parse_json
 from relevo.schemas.exploration import Finding, Result
@@ -216,7 +216,7 @@ class Judgement:
         """Output that was printed as it came cannot be taken back. There, a line that says so in between is enough."""
         start, whole = _squeezed(part), _squeezed(step.said)
         for change in self._told.changes if start else ():
-            text = _squeezed(change.text)
+            text = _squeezed(change.raw)
             if change.listener in (ERRORS, step) or whole not in text:
                 continue
             if start + whole in text or whole + start in text.replace(whole + whole, whole):
@@ -306,4 +306,4 @@ def _holds(change: Change, part: str) -> bool:
 
 
 def _squeezed(text: str) -> str:
-    return "".join(words(steady(text)))
+    return "".join(words(unescaped(text)))

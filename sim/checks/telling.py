@@ -27,6 +27,8 @@ class Change(NamedTuple):
     listener: Listener
     clean: str
     text: str
+    raw: str
+    """`text`, with its times and ids."""
     question: Question | None = None
 
     @property
@@ -51,7 +53,7 @@ class CleanTelling:
 
     def __init__(self, clean: Replayed) -> None:
         self.steps = clean.steps
-        self.written = written_by(clean)
+        self.written = {name: steady(text) for name, text in written_by(clean).items()}
         self.error_output = clean.execution.stderr
         self.phrases = self._own_phrases()
         """For each step, the phrases that its reply is known by."""
@@ -96,11 +98,12 @@ class Telling:
             if sent.changed:
                 step, question = run.step(sent), run.question(sent)
                 before = step.question.key[-1] if step else ""
-                change = Change(step or "a new request", before, question.key[-1], question)
+                change = Change(step or "a new request", before, question.key[-1], question.text, question)
                 changes[change[:3]] = change
         written = written_by(run)
         for name in clean.written | written:
-            change = Change(name, clean.written.get(name, ""), written.get(name, ""))
+            raw = written.get(name, "")
+            change = Change(name, clean.written.get(name, ""), steady(raw), raw)
             changes[change[:3]] = change
         self._unchanged |= {change.listener for change in changes.values() if change.clean == change.text}
         return [change for change in changes.values() if change.clean != change.text]
@@ -128,12 +131,12 @@ class Telling:
 
 def written_by(run: Replayed) -> dict[Listener, str]:
     execution = run.execution
-    written: dict[Listener, str] = {OUTPUT: steady(execution.stdout)}
+    written: dict[Listener, str] = {OUTPUT: execution.stdout}
     if execution.exit:
-        written[ERRORS] = steady(execution.stderr)
+        written[ERRORS] = execution.stderr
     for path, data in execution.files.items():
         name = f"the file {steady(path)}"
-        written[name] = written.get(name, "") + steady(data.decode(errors="ignore"))
+        written[name] = written.get(name, "") + data.decode(errors="ignore")
     return written
 
 
