@@ -25,7 +25,7 @@ class Finding(Violation):
     where: str | None = None
     """The user's FILE:LINE."""
     url: str | None = None
-    """Of the request, if it is an effect."""
+    """Of the request that failed or was repeated, without its query."""
     told: str | None = None
     """What the coordinator, or whoever reads the output, was told."""
     lost: str | None = None

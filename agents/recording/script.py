@@ -125,11 +125,10 @@ class StepMatcher:
         return [step for step in near if _could_answer(step, question)]
 
     def _edited(self, question: Question, near: Iterable[Step]) -> Step | None:
-        text = steady(question.text)
         edited = [step for step in near if step.place not in self._asked and _is_edit_of(step.question, question)]
         if len(edited) < 2:
             return edited[0] if edited else None
-        scores = {step: likeness(step.question.key[-1], text) for step in edited}
+        scores = {step: likeness(step.question.steady_text, question.steady_text) for step in edited}
         top = max(scores.values())
         best = [step for step in edited if scores[step] == top]
         return best[0] if self._disturbed or len({step.question.key for step in best}) == 1 else None
@@ -140,11 +139,11 @@ class StepMatcher:
         later = [step for step in near if step.place >= first]
         if len(later) > 1:
             struck = {steps[place].agent for place in self._disturbed}
-            known = _words_in([question.key[-1], *(steady(each.said) for each in steps if each.agent in struck)])
+            known = question.vocabulary | _words_in(steady(each.said) for each in steps if each.agent in struck)
 
             def misfit(step: Step) -> tuple[int, bool, bool, int]:
                 is_done = step.place in self._asked and step.place not in self._failed
-                unknown = len(_words_in([step.question.key[-1]]) - known)
+                unknown = len(step.question.vocabulary - known)
                 return unknown, step.exchange.origin.stack != origin.stack, is_done, step.place
 
             later.sort(key=misfit)
@@ -199,7 +198,7 @@ def _is_same_conversation(recorded: Question, question: Question, absent: frozen
     if recorded.follows == question.follows:
         return True
     before = _words_in([steady(recorded.text.removesuffix(recorded.news))]) - absent
-    return recorded.turn == question.turn and is_mostly_in(before, _words_in([question.key[-1]]))
+    return recorded.turn == question.turn and is_mostly_in(before, question.vocabulary)
 
 
 def _words_in(texts: Iterable[str]) -> frozenset[str]:

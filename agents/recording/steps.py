@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from urllib.parse import unquote_plus, urlsplit
 
-from relevo.agents.recording.words import steady, unescaped
+from relevo.agents.recording.words import steady, unescaped, words
 from relevo.agents.wire import Exchange, Reply, Request, ToolCall, Turn, conversation_of, is_telemetry, reply_of
 
 MODEL = "model"
@@ -62,9 +62,17 @@ class Question:
         return "\n".join(filter(None, [self.system, _text_of(self.turns)])) if self.turns else self.news
 
     @cached_property
+    def steady_text(self) -> str:
+        return steady(self.text)
+
+    @property
     def key(self) -> tuple[str, ...]:
         """The same for two requests that differ only in times and ids."""
-        return self.route, self.model, *self.tools, steady(self.text)
+        return self.route, self.model, *self.tools, self.steady_text
+
+    @cached_property
+    def vocabulary(self) -> frozenset[str]:
+        return frozenset(words(self.steady_text))
 
     @property
     def is_tool_results(self) -> bool:

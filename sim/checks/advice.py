@@ -32,6 +32,10 @@ def struck(step: Step | None, sent: Sent | None) -> str:
     return f"C{step.label[1:]} {_HAPPENED[sent.fault.kind]}"
 
 
+def address(step: Step) -> str:
+    return step.exchange.request.url.partition("?")[0]
+
+
 def quoted(text: str) -> str:
     return f'"{one_line(text.strip(), _MAX_QUOTE_CHARS)}"'
 
@@ -58,15 +62,14 @@ def _capital(name: str) -> str:
 
 
 def repeated_effect(what: str, step: Step, times: int, where: str) -> Finding:
-    url = urlsplit(step.exchange.request.url)
     return Finding(
         invariant="effects_once",
         detail=f"{what}, and {step.question.tool} then took effect {times} times, not once.",
         where=where,
-        url=f"{url.scheme}://{url.netloc}{url.path}",
+        url=address(step),
         lost="If this request changes anything, such as a charge or an email, that happened again.",
         fix="Make one idempotency key before the first try, and send it with every retry. "
-        f"If the request only reads, as a search does, add --ignore 'effects_once:*{url.path}'.",
+        f"If the request only reads, as a search does, add --ignore 'effects_once:*{urlsplit(address(step)).path}'.",
     )
 
 

@@ -75,6 +75,7 @@ class Judgement:
             checks += [self._never_silent(), self._nothing_lost(), self._bounded_retries(), self._cause_reported()]
         found: dict[tuple[str, str | None], Finding] = {}
         for finding in (finding for check in checks for finding in check):
+            finding.url = finding.url or (advice.address(self._struck[0][0]) if self._struck else None)
             found.setdefault((finding.invariant, finding.where), finding)
         return sorted(found.values(), key=lambda finding: INVARIANTS.index(finding.invariant))
 
@@ -178,7 +179,7 @@ class Judgement:
             if step in self._answered:
                 if change := self._beside_the_whole(step, part):
                     yield advice.part_beside_whole(what, advice.heard(change), where)
-            elif len(self._faults) == 1 and (change := self._use_of_part(step, part)):
+            elif len(self._faults) == 1 and (change := self._use_of_part(step, part) or self._turn_taken(step)):
                 control = Telling(self._rerun(self._faults, True), self._clean)
                 if self._told.is_same_as(control):
                     yield advice.part_as_whole(what, advice.heard(change), step.said.removeprefix(part), where)
@@ -212,6 +213,18 @@ class Judgement:
             heard = [each for each in changes if each.words()[0]] if self._told.passes_on(step) else []
         return next(iter(heard or acts), None)
 
+    def _turn_taken(self, step: Step) -> Change | None:
+        """Where the program says something else because of a part, such as another verdict, and reports no failure."""
+        if self.outcome != "went_on" or (step.reply and step.reply.calls) or parse_json(step.said) is not None:
+            return None
+        new = [each for each in self._told.changes if each.listener is not step and not _is_correction(step, each)]
+        change = next((each for each in new if each.words()[1]), None)
+        if change is None:
+            return None
+        denied = self._rerun([self._faults[0].model_copy(update={"kind": "denied"})], False)
+        is_a_report = not denied.execution.exit and Telling(denied, self._clean).new_words & self._told.new_words
+        return None if is_a_report else change
+
     def _beside_the_whole(self, step: Step, part: str) -> Change | None:
         """Output that was printed as it came cannot be taken back. There, a line that says so in between is enough."""
         start, whole = _squeezed(part), _squeezed(step.said)
@@ -240,16 +253,11 @@ class Judgement:
             return {}  # All is as in the clean run, so nothing used the reply.
         if told.new_words:
             replies = {word for step in self._answered for word in words(steady(step.said))}
-            if told.new_words <= replies and any(self._stands_in(step) for step in self._answered):
+            if told.new_words <= replies and any(told.passes_on_anew(step) for step in self._answered):
                 return {}
         if len(failed) > 1:  # Any of them may be one whose reply nothing uses.
             return {step: sent for step, sent in failed.items() if self._clean.listeners.get(step)}
         return failed
-
-    def _stands_in(self, step: Step) -> bool:
-        """Whether a reply reached someone whom the clean run did not tell it, as when the loser of a race wins."""
-        changes = (change for change in self._told.changes if change.listener not in self._clean.listeners[step])
-        return any(not self._clean.phrases[step].isdisjoint(phrases(change.text)) for change in changes)
 
     @property
     def _first_fault(self) -> str:

@@ -4,6 +4,7 @@ A replayed model says what it said before, whatever it is told, so the final ans
 the program passes on: its requests, its output, its files and, if it exits with an error, its error output.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -16,6 +17,7 @@ from relevo.sim.program.recorded import Replayed
 OUTPUT, ERRORS = "the output", "the error output"
 Phrase = tuple[str, ...]
 _PHRASE_WORDS = 3
+_FRACTION = re.compile(r"\d+\.\d+")
 
 Listener = Step | str
 """A call, or the name of anything else that is told something."""
@@ -43,8 +45,8 @@ class Change(NamedTuple):
         return list((clean - now).elements()), [line for line in now if line not in clean]
 
     def words(self) -> tuple[Counter[str], Counter[str]]:
-        """Those that are gone, and those that are new."""
-        gone, new = (Counter(words("\n".join(lines))) for lines in self.lines())
+        """Those that are gone, and those that are new. A fraction, such as a cost or a mean, tells of no failure."""
+        gone, new = (Counter(words(_FRACTION.sub("", "\n".join(lines)))) for lines in self.lines())
         return gone - new, new - gone
 
 
@@ -97,8 +99,8 @@ class Telling:
         for sent in run.sent:
             if sent.changed:
                 step, question = run.step(sent), run.question(sent)
-                before = step.question.key[-1] if step else ""
-                change = Change(step or "a new request", before, question.key[-1], question.text, question)
+                before = step.question.steady_text if step else ""
+                change = Change(step or "a new request", before, question.steady_text, question.text, question)
                 changes[change[:3]] = change
         written = written_by(run)
         for name in clean.written | written:
@@ -123,10 +125,23 @@ class Telling:
 
     def passes_on(self, step: Step) -> bool:
         """Whether any of a step's reply reached anyone."""
-        changes = self.changes
-        if not self._unchanged.isdisjoint(self._clean.listeners.get(step, ())):
-            return True
-        return any(not self._clean.phrases[step].isdisjoint(phrases(change.text)) for change in changes)
+        return bool(self._changed_hearers(step)) or not self._unchanged.isdisjoint(self._clean.listeners.get(step, ()))
+
+    def passes_on_anew(self, step: Step) -> bool:
+        """Whether it reached someone whom the clean run did not tell it, as when the loser of a race wins."""
+        return not self._changed_hearers(step) <= self._clean.listeners.get(step, set())
+
+    def _changed_hearers(self, step: Step) -> set[Listener]:
+        return {listener for phrase in self._clean.phrases[step] for listener in self._hearers.get(phrase, ())}
+
+    @cached_property
+    def _hearers(self) -> dict[Phrase, list[Listener]]:
+        hearers = defaultdict(list)
+        for change in self.changes:
+            is_later_turn = isinstance(change.listener, Step) and change.listener.reply and change.listener.number > 1
+            for phrase in phrases(steady(change.question.news) if change.question and is_later_turn else change.text):
+                hearers[phrase].append(change.listener)
+        return hearers
 
 
 def written_by(run: Replayed) -> dict[Listener, str]:
@@ -154,4 +169,4 @@ def _first_told(step: Step) -> str:
     """An agent's later requests repeat its history, which it has been told already."""
     question = step.question
     is_later_turn = question.tool == MODEL and step.number > 1
-    return steady(question.news) if is_later_turn else question.key[-1]
+    return steady(question.news) if is_later_turn else question.steady_text

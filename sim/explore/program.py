@@ -1,12 +1,16 @@
 """A recorded program as a subject: a trial is one contained replay, with faults on the wire."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
+from urllib.parse import urlsplit
 
 from relevo.agents.recording.steps import MODEL, Step
+from relevo.agents.recording.words import steady
 from relevo.agents.wire import WIRE_FAULTS
 from relevo.schemas.errors import InputError, unknown
 from relevo.schemas.exploration import Agent, Cell, Finding
@@ -24,6 +28,7 @@ from relevo.sim.parallel import anchored
 from relevo.sim.program.recorded import RecordedProgram, Replayed, kinds_for
 
 _MAX_CALLS_AT_A_SITE = 5
+_MAX_AGENTS_AT_A_SITE = 25
 _MAX_PROMPT_CHARS = 200
 _RUNS_KEPT = 64
 
@@ -48,9 +53,10 @@ class ProgramSubject:
         self._program = program = RecordedProgram(self.name, request.recording)
         checks = [anchored(check) if isinstance(check, str) else check for check in request.checks]
         self.judge = ProgramJudge(program, checks, request.ignore)
-        tried = {name: list(_sample(steps)) for name, steps in program.agents.items()}
-        self.space = FaultSpace({_site(step): kinds_for(step) for steps in tried.values() for step in steps})
-        self.agents = [_agent(steps, len(tried[name])) for name, steps in program.agents.items()]
+        tried = _sample(program.steps)
+        self.space = FaultSpace({_site(step): kinds_for(step) for step in tried})
+        counts = Counter(step.agent for step in tried)
+        self.agents = [_agent(steps, counts[name]) for name, steps in program.agents.items()]
         self.warnings: list[str] = []
 
     def judge_clean_run(self, repeats: int) -> Verdict:
@@ -146,19 +152,27 @@ class ProgramJudge:
 
     def _is_ignored(self, finding: Finding) -> bool:
         for invariant, _, pattern in (each.partition(":") for each in self._ignore):
-            places = filter(None, [finding.where, finding.url])
+            places = filter(None, [finding.where, finding.url, urlsplit(finding.url or "").path])
             if invariant == finding.invariant and (not pattern or any(fnmatchcase(p, pattern) for p in places)):
                 return True
         return False
 
 
-def _sample(steps: Sequence[Step]) -> Iterator[Step]:
-    """Where an agent makes many calls from one line, the first, the middle and the last stand for them all."""
-    sites: dict[object, list[Step]] = {}
+def _sample(steps: Sequence[Step]) -> list[Step]:
+    """A few calls stand for the many that one line makes: in a long agent, and in a crowd of agents with one role."""
+    in_each_agent = _few_of_each(steps, lambda step: step.agent, _MAX_CALLS_AT_A_SITE)
+    return _few_of_each(in_each_agent, lambda step: (steady(step.question.system), step.number), _MAX_AGENTS_AT_A_SITE)
+
+
+def _few_of_each(steps: Sequence[Step], group: Callable[[Step], Hashable], limit: int) -> list[Step]:
+    sites: dict[Hashable, list[Step]] = {}
     for step in steps:
-        sites.setdefault((step.exchange.origin.stack, step.question.route if step.reply else None), []).append(step)
-    few = (own if len(own) <= _MAX_CALLS_AT_A_SITE else [own[0], own[len(own) // 2], own[-1]] for own in sites.values())
-    return iter(sorted((step for own in few for step in own), key=lambda step: step.number))
+        # One line may serve several tools. What follows the first part of a GET's path is likely to be an argument.
+        tool = re.sub(r"\d+", "", steady(step.question.tool))
+        tool = "/".join(tool.split("/")[:2]) if tool.startswith("GET") else tool
+        sites.setdefault((group(step), step.exchange.origin.stack, tool), []).append(step)
+    few = (own if len(own) <= limit else [own[0], own[len(own) // 2], own[-1]] for own in sites.values())
+    return sorted((step for own in few for step in own), key=lambda step: step.place)
 
 
 def _site(step: Step) -> Site:

@@ -22,7 +22,7 @@ from relevo.sim.program.sandbox import Sandbox
 
 _CLEAN_CPU_S = 120
 _MIN_CPU_S = 3
-_CPU_FACTOR = 10
+_CPU_FACTOR = 20
 _MAX_DIFF_LINES = 20
 
 

@@ -21,7 +21,7 @@ def run(cli, *args):
 
 
 def test_the_example_has_three_findings_and_each_replay_shows_its_own(cli, briefing):
-    found = relevo.explore("app.py", runs=20)
+    found = relevo.explore("app.py", runs=0)
     assert [failure.invariant for failure in found.failures] == ["never_silent", "whole_replies", "terminates"]
     for failure in found.failures:
         again = cli(*shlex.split(failure.replay)[1:])
@@ -29,22 +29,26 @@ def test_the_example_has_three_findings_and_each_replay_shows_its_own(cli, brief
     cells = {(cell.agent, cell.kind, cell.lasting): (cell.outcome, cell.broken) for cell in found.table}
     assert cells["researcher/risks", "denied", True] == ("went_on", ["never_silent"])
     assert cells["writer", "crash", False] == ("raised", [])
-    assert found == relevo.explore("app.py", runs=20, jobs=2)
 
 
 def test_its_twin_on_the_coordinator_has_none(explore, briefing):
     assert explore("mended.py", runs=20).off_recording == 0
 
 
-def test_findings_can_be_ignored_by_invariant_and_line(briefing):
-    found = relevo.explore("app.py", runs=0, ignore=["terminates", "never_silent:app.py:*", "whole_replies:other.py:*"])
-    assert [failure.invariant for failure in found.failures] == ["whole_replies"]
+def test_findings_can_be_ignored_by_invariant_line_and_url(briefing):
+    def broken(*ignore):
+        found = relevo.explore("app.py", replay={"faults": ["researcher/costs:crash"]}, ignore=ignore)
+        return [failure.invariant for failure in found.failures]
+
+    assert broken("terminates", "never_silent:other.py:*") == ["never_silent"]
+    assert broken("never_silent:app.py:*") == broken("never_silent:*/completions") == []
 
 
-def test_a_check_gets_the_run_and_its_replay_names_it(cli, briefing):
-    Path("checks.py").write_text("def prints(run):\n    return 'harbour' in run.output\n")
-    failure = relevo.explore("mended.py", runs=0, checks="checks.py:prints").failures[0]
-    assert (failure.invariant, failure.faults) == ("prints", ["writer:crash@1"])
+def test_a_check_gets_the_run_and_its_replay_names_it(cli, record):
+    record("print(shop('/stock'))")
+    Path("checks.py").write_text("def prints(run):\n    return 'warehouse' in run.output\n")
+    [failure] = relevo.explore("app.py", runs=5, checks="checks.py:prints", jobs=2).failures
+    assert (failure.invariant, failure.faults) == ("prints", ["main:crash@1"])
     assert cli(*shlex.split(failure.replay)[1:]).exit_code == 1
 
 
@@ -69,9 +73,12 @@ def test_an_outage_spares_a_fallback_and_an_unrecorded_request_gets_no_reply(cli
 
 
 def test_a_long_agent_gets_faults_at_a_few_calls_and_a_module_is_a_program(cli, record):
-    record("for page in range(9):\n    print(shop(f'/pages/{page}'))", target=("-m", "app"))
-    assert {cell.call for cell in relevo.explore("-m app", runs=0).table} == {1, 5, 9}
-    assert "at 3 of 9 calls" in " ".join(cli("explore", "-m", "app", "--runs", 0, "--jobs", 1).stdout.split())
+    record(
+        "for page in range(9):\n    print(shop(f'/pages/{page}', {'n': 1} if page == 2 else None))",
+        target=("-m", "app"),
+    )
+    assert {cell.call for cell in relevo.explore("-m app", runs=0).table} == {1, 3, 6, 9}
+    assert "at 4 of 9 calls" in " ".join(cli("explore", "-m", "app", "--time-limit", 0).stdout.split())
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def show_program_exploration(result: Exploration) -> None:
     tried = f"the clean run, {count(result.single_faults, 'single fault')}, {count(result.seeded_runs, 'seeded run')}"
     calls, sampled = sum(agent.calls for agent in result.agents), sum(agent.tried for agent in result.agents)
     if sampled < calls:
-        tried += f"; at {sampled:,} of {calls:,} calls: in a long agent, the first, middle and last from each line"
+        tried += f"; at {sampled:,} of {calls:,} calls: where one line makes many, its first, middle and last"
     say(tried, prefix=("Tried    ", "bold"))
     if result.untried:
         say((str(result.untried), "yellow"), prefix=("Untried  ", "bold"))
@@ -86,6 +86,7 @@ def _show_table(result: Exploration) -> None:
     cells: dict[str, dict[tuple[str, bool], list[Cell]]] = {agent.name: {} for agent in result.agents}
     for cell in result.table:
         cells[cell.agent].setdefault((cell.kind, cell.lasting), []).append(cell)
+    cells = {agent: own for agent, own in cells.items() if own}
     kinds = [kind for kind, struck in result.coverage.faults.items() if struck]
     table = Table(box=None, padding=(0, 1, 0, 0), header_style="dim")
     table.add_column("agent", overflow="fold", min_width=12)
