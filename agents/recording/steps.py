@@ -41,6 +41,8 @@ class Question:
             tool = f"{request.method} {unquote_plus(url.path) or '/'}"
             news = "\n".join(filter(None, [*sorted(map(unquote_plus, url.query.split("&"))), _body_text(request)]))
             return cls(tool, f"{url.hostname} {steady(tool)}", news)
+        if not conversation.turns:  # The system prompt is then the whole question.
+            conversation = conversation._replace(system="", turns=(Turn("user", conversation.system),))
         turns = conversation.turns
         spoken = [place for place, turn in enumerate(turns) if turn.role == "assistant"]
         last = turns[spoken[-1]] if spoken else None

@@ -89,6 +89,8 @@ def _half(request: Request, recorded: Response, at_limit: bool = False, cut: End
     half = api.reply(document)
     if (half.text, half.calls) == (reply.text, reply.calls):
         return None  # Nothing would be lost, as with one letter, or a call that has no arguments.
+    if not cut:  # Some programs know a truncated reply by its usage. The control may differ only in its stop reason.
+        api.use_up(request.json, document)
     if is_streamed(recorded):
         events, closing = api.stream(document)
         parts = [_event(event) for event in ([*events] if cut else [*events, *closing])]

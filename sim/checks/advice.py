@@ -11,6 +11,7 @@ from relevo.sim.checks.telling import ERRORS, Change
 from relevo.sim.program.replay import Sent
 
 _MAX_QUOTE_CHARS = 100
+_MAX_END_CHARS = 40
 _HAPPENED = {
     "rate_limit": "was rate limited",
     "crash": "got a server error",
@@ -37,7 +38,12 @@ def address(step: Step) -> str:
 
 
 def quoted(text: str) -> str:
-    return f'"{one_line(text.strip(), _MAX_QUOTE_CHARS)}"'
+    """Without the padding and the sides of a box that it was printed in."""
+    return f'"{one_line(" ".join(text.split()).strip("│┃║ "), _MAX_QUOTE_CHARS)}"'
+
+
+def _end_of(text: str) -> str:
+    return text if len(text) <= _MAX_END_CHARS else "..." + text[-_MAX_END_CHARS:]
 
 
 def heard(change: Change) -> str:
@@ -85,13 +91,13 @@ def silent(what: str, told: str, step: Step, has_logged: bool, where: str) -> Fi
     )
 
 
-def part_as_whole(what: str, told: str, rest: str, where: str) -> Finding:
+def part_as_whole(what: str, told: str, part: str, where: str) -> Finding:
     return Finding(
         invariant="whole_replies",
         detail=f"{what}, and the part was used just as a whole reply would be.",
         where=where,
         told=told,
-        lost=f"The rest of the reply, {quoted(rest)}",
+        lost=f"All of the reply after {quoted(_end_of(part))}",
         fix="Check the stop reason before you use a reply. Unless it is the normal one, ask again or report it.",
     )
 
@@ -150,7 +156,7 @@ def invalid_history(what: str, refusal: str, where: str) -> Finding:
 def work_lost(what: str, told: str, lost: Sequence[Step], where: str) -> Finding:
     return Finding(
         invariant="nothing_lost",
-        detail=f"{what}, and {count(len(lost), 'finished answer')} that it did not need went nowhere.",
+        detail=f"{what}, and {count(len(lost), 'finished answer')} of other agents went nowhere.",
         where=where,
         told=told,
         lost=f"The work of {listed(first_few([step.agent for step in lost], 3))}, such as {quoted(lost[0].said)}",
@@ -171,7 +177,8 @@ def too_many_retries(what: str, sends: int, where: str) -> Finding:
 def no_cause(step: Step, told: str, where: str) -> Finding:
     return Finding(
         invariant="cause_reported",
-        detail=f"C{step.label[1:]} failed, and the program told the same whether it was denied or too large.",
+        detail=f"C{step.label[1:]} failed, and the program does not say why: it tells the same "
+        "for a request that is denied and for one that is too large.",
         where=where,
         told=told,
         lost="The cause, so nobody can tell whether to retry, to send less or to mend a key.",

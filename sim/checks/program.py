@@ -182,7 +182,7 @@ class Judgement:
             elif len(self._faults) == 1 and (change := self._use_of_part(step, part) or self._turn_taken(step)):
                 control = Telling(self._rerun(self._faults, True), self._clean)
                 if self._told.is_same_as(control):
-                    yield advice.part_as_whole(what, advice.heard(change), step.said.removeprefix(part), where)
+                    yield advice.part_as_whole(what, advice.heard(change), part, where)
 
     @cached_property
     def _parts(self) -> dict[Step, tuple[Sent, str]]:

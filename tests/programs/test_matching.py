@@ -121,3 +121,13 @@ def test_agents_are_named_by_their_prompts_and_own_their_tools_requests():
         "write-it-up": [5],
         "write-it-up.2": [6],
     }
+
+
+def test_a_system_prompt_with_no_other_message_is_the_question():
+    def alone(text):
+        body = {"model": "m", "messages": [{"role": "system", "content": text}]}
+        return Request("POST", "http://model/v1/chat/completions", body=json.dumps(body).encode())
+
+    replay = Replay(answered(alone("Plan the move")), answered(alone(RISKS)))
+    assert list(replay.agents) == ["plan-the-move", "list-the-three-main"]
+    assert [replay(alone("Write a poem")), replay(alone(RISKS + " night"))] == [None, 1]

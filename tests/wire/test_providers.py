@@ -154,6 +154,16 @@ def test_half_a_reply_comes_with_the_limit_as_its_reason_or_with_the_usual_one(a
 
 
 @each_api
+def test_a_truncated_reply_has_used_all_the_tokens_that_its_request_allowed(api):
+    request, response = recorded(api, False)
+    limit = {"max_output_tokens" if api == "responses" else "max_tokens": 700}
+    limit = {"generationConfig": {"maxOutputTokens": 700}} if api == "gemini" else limit
+    request = Request("POST", request.url, body=json.dumps(request.json | limit).encode())
+    for half in (strike("truncated", request, response), shortened(request, response)):
+        assert reply_of(request, half).usage.output == 700
+
+
+@each_api
 def test_a_stream_is_cut_or_broken_half_way(api):
     request, response = recorded(api, True)
     assert played(api, True, strike("cut_stream", request, response)) == ("The tide tur", None)

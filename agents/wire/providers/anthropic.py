@@ -124,6 +124,11 @@ def shorten(document: Json, at_limit: bool) -> None:
         document["stop_reason"] = "max_tokens"
 
 
+def use_up(body: Json, document: Json) -> None:
+    if body.get("max_tokens") and document.get("usage"):
+        document["usage"]["output_tokens"] = body["max_tokens"]
+
+
 def stream(document: Json) -> tuple[list[Json], list[Json | str]]:
     events: list[Json] = [{"type": "message_start", "message": document | {"content": [], "stop_reason": None}}]
     for index, block in enumerate(document["content"]):

@@ -31,6 +31,9 @@ class Format(Protocol):
     def shorten(self, document: Json, at_limit: bool) -> None:
         """Cuts its last text or tool call in half. With `at_limit`, its stop reason also becomes the output limit."""
 
+    def use_up(self, body: Json, document: Json) -> None:
+        """Counts as many output tokens as the request allows, if it sets a limit."""
+
     def stream(self, document: Json) -> tuple[list[Json], list[Json | str]]:
         """A shortened document as events: those up to its last word, and those that close it."""
 

@@ -119,6 +119,14 @@ def shorten(document: Json, at_limit: bool) -> None:
         document["candidates"][0]["finishReason"] = "MAX_TOKENS"
 
 
+def use_up(body: Json, document: Json) -> None:
+    config = body.get("generationConfig") or body.get("generation_config") or {}
+    limit, counts = config.get("maxOutputTokens") or config.get("max_output_tokens"), document.get("usageMetadata")
+    if limit and counts:
+        counts["candidatesTokenCount"] = max(limit - counts.get("thoughtsTokenCount", 0), 0)
+        counts["totalTokenCount"] = counts.get("promptTokenCount", 0) + limit
+
+
 def stream(document: Json) -> tuple[list[Json], list[Json | str]]:
     candidate = document["candidates"][0]
     unfinished = {name: value for name, value in candidate.items() if name != "finishReason"}

@@ -113,6 +113,11 @@ def shorten(document: Json, at_limit: bool) -> None:
         choice["finish_reason"] = "length"
 
 
+def use_up(body: Json, document: Json) -> None:
+    if (limit := body.get("max_completion_tokens") or body.get("max_tokens")) and (counts := document.get("usage")):
+        counts |= {"completion_tokens": limit, "total_tokens": (counts.get("prompt_tokens") or 0) + limit}
+
+
 def stream(document: Json) -> tuple[list[Json], list[Json | str]]:
     choice = document["choices"][0]
     common = {name: value for name, value in document.items() if name != "usage"}

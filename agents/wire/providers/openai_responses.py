@@ -114,6 +114,11 @@ def shorten(document: Json, at_limit: bool) -> None:
         document |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
 
 
+def use_up(body: Json, document: Json) -> None:
+    if (limit := body.get("max_output_tokens")) and (counts := document.get("usage")):
+        counts |= {"output_tokens": limit, "total_tokens": (counts.get("input_tokens") or 0) + limit}
+
+
 def stream(document: Json) -> tuple[list[Json], list[Json | str]]:
     begun: Json = document | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
     events: list[Json] = [{"type": "response.created", "response": begun}]
