@@ -8,6 +8,7 @@ from relevo.agents.calls.idempotency import Idempotency
 from relevo.agents.calls.invocation import Invocation, Stage, StageFactory, enclosing_call
 from relevo.agents.calls.pipeline import Pipeline
 from relevo.agents.calls.repeats import SharedEffects
+from relevo.agents.calls.replies import error_in
 from relevo.agents.calls.returned import given_arguments
 from relevo.agents.calls.scope import AttemptScope, EventLoop
 from relevo.agents.calls.sources import OnVersion, SourceWatcher
@@ -32,6 +33,7 @@ __all__ = [
     "capture",
     "digests",
     "enclosing_call",
+    "error_in",
     "first_difference",
     "given_arguments",
     "glob",

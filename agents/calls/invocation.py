@@ -9,6 +9,7 @@ from typing import Any
 from relevo.agents.calls.fingerprint import bound_arguments
 from relevo.agents.session import Failure
 from relevo.agents.state import Call, Entry, Started, State
+from relevo.agents.wire import Answer, Exchange, Reply
 from relevo.schemas.fault import Fault
 
 
@@ -41,6 +42,10 @@ class Invocation:
     """The exceptions that put the tool off before it has done anything."""
     is_metered: bool = False
     """It is a model request whose tokens are to be read from its result."""
+    read_reply: Callable[[Any], Reply | None] | None = None
+    """For a model that uses no HTTP, makes a `Reply` of the result. It is not used if the wire has seen one."""
+    is_unmarked: bool = False
+    """It is one HTTP request that was inside no call."""
     request: Any = None
     """For an adapter's model request, the instructions and messages that it sends."""
     origin: object = None
@@ -72,6 +77,10 @@ class Invocation:
     """A stage has supplied the result, so the tool does not run."""
     is_held_back: bool = False
     """It is an effect that may not run: its start is not on disk yet, or a premise has fallen."""
+    requests: int = 0
+    """How many HTTP requests it has made."""
+    reply: Reply | None = None
+    """The last reply of a model inside it. It is there before `check` runs, unless the result is an unread stream."""
     result: Any = None
     error: BaseException | None = None
     message: str | None = None
@@ -122,12 +131,23 @@ class Stage:
 
     failure: Failure | None = None
     """Why the stage has ended its attempt. This stands even if the agent catches what was raised."""
+    needs_bodies = False
+    """It must see all HTTP traffic whole, even a large upload or download."""
+    is_offline = False
+    """It answers every request. So those that belong to no call, such as telemetry, must not go out either."""
 
     async def admit(self, call: Invocation) -> None:
         """Before the call is recorded. If this raises, the call never began."""
 
     async def before(self, call: Invocation) -> None:
         """Before the tool runs. It may wait, fail the call, or answer it, which skips the later stages' `before`."""
+
+    def answer(self, call: Invocation, exchange: Exchange, later_stages: Callable[[], Answer]) -> Answer:
+        """At each HTTP request of the call, in the thread that makes it. An unmarked one has no `before` or `after`."""
+        return later_stages()
+
+    def ended(self, call: Invocation, exchange: Exchange) -> None:
+        """After each HTTP request. A stream may end later than its call."""
 
     async def after(self, call: Invocation) -> None:
         """After the call has its result. It may still fail the call."""

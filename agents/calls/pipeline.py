@@ -21,14 +21,17 @@ import anyio.lowlevel
 
 from relevo.agents.calls.disk import Disk
 from relevo.agents.calls.invocation import Invocation, Stage, enclosing_call
+from relevo.agents.calls.replies import Replies
 from relevo.agents.calls.returned import shown_result, write_returned
 from relevo.agents.calls.scope import AttemptScope
 from relevo.agents.calls.sources import SourceWatcher
-from relevo.agents.calls.tokens import Meter, note_usage, usage_of
+from relevo.agents.calls.tokens import reply_from
+from relevo.agents.calls.traffic import Traffic
 from relevo.agents.errors import ToolError, classify, is_cancellation, is_pause, leaves
 from relevo.agents.session import as_text, message_of
 from relevo.agents.state import MODEL, NEVER_RAN, Call, Started, State
 from relevo.agents.user_code import caller, describe, origin
+from relevo.agents.wire import Interception, intercept_here
 from relevo.schemas.duration import format_duration
 from relevo.schemas.outcome import ErrorKind
 
@@ -61,13 +64,38 @@ class Pipeline:
         self._in_flight = state.tasks.by_path[started.task].in_flight
         self._driven: dict[Invocation, None] = {}
         """The calls that have had their `begin` and await their `end`."""
-        self._meter: Meter | None = None
+        self.replies = Replies(state, started)
+        self._interception: Interception | None = None
         self._last_reply: object = None
         self._count = 0
 
     @property
     def has_calls(self) -> bool:
         return self._count > 0
+
+    def watch_requests(self) -> None:
+        """From here on, the HTTP requests of the current context go through this pipeline."""
+        needs_bodies = any(stage.needs_bodies for stage in self._stages)
+        self._interception = intercept_here(Traffic(self, self._stages), needs_bodies=needs_bodies)
+
+    @property
+    def is_over(self) -> bool:
+        return self._scope.is_over
+
+    def is_running(self, call: Call) -> bool:
+        return call in self._in_flight
+
+    def begin_request(self, call: Invocation) -> None:
+        """Begins the call of an unmarked HTTP request."""
+        with self._state.transaction.lock:
+            self._open(call, None)
+
+    def end_request(self, call: Invocation, error: BaseException | None) -> None:
+        with self._state.transaction.lock:
+            if error:
+                self._fail(call, error)
+            else:
+                self._close(call, None)
 
     def run(self, call: Invocation) -> Awaitable[Any]:
         """Runs a call's tool, unless a stage answers for it, and gives its result."""
@@ -101,6 +129,7 @@ class Pipeline:
                 self._fail(call, error)
             return
         call.result = result
+        self._read_reply(call)
         with self._scope.child_scope():
             try:
                 await self._look_after_edit(call)
@@ -115,6 +144,9 @@ class Pipeline:
         """Ends the calls whose `end` will never come, as their attempt is over."""
         for call in list(self._driven):
             self._fail(call, ToolError("cancelled", "its attempt has ended"))
+        if interception := self._interception:
+            self._interception = None
+            interception.end_all()
 
     async def run_in_child_scope(self, call: Invocation) -> Any:
         call.outer = enclosing_call.get()
@@ -138,6 +170,8 @@ class Pipeline:
         try:
             if is_plain:
                 call.result = await call.fn(*call.args)
+                if call.tool == MODEL:
+                    self._read_reply(call)
             else:
                 await self._sync_start(call)
                 await self._perform(call)
@@ -200,8 +234,20 @@ class Pipeline:
         if not call.is_answered:
             call.result = await call.fn(*call.args)
         await self._after(call)
+        self._read_reply(call)
         if call.check and not call.is_repeat:
             call.check(call.result)
+
+    def _read_reply(self, call: Invocation) -> None:
+        """Only of a model that the wire has not seen."""
+        if call.reply or call.is_repeat or not (call.read_reply or call.is_metered):
+            return
+        if call.read_reply:
+            reply = call.read_reply(call.result)
+        else:
+            reply = None if call.requests else reply_from(shown_result(call))
+        if reply:
+            self.replies.note(call, reply)
 
     async def _look_after_edit(self, call: Invocation) -> None:
         if self._sources and call.source is not None and call.is_edit:
@@ -211,8 +257,11 @@ class Pipeline:
         return self._effect_stages if call.effect else self._stages
 
     async def _admit(self, call: Invocation) -> None:
-        if call.effect and call.offered is None and self._last_reply is not None:
-            call.is_named_in_reply = f'"{call.tool}"' in as_text(self._last_reply)
+        if call.effect and call.offered is None:
+            asked = self.replies.last.calls if self.replies.last else ()
+            call.is_named_in_reply = any(each.name == call.tool for each in asked) or (
+                self._last_reply is not None and f'"{call.tool}"' in as_text(self._last_reply)
+            )
         try:
             for stage in self._stages_of(call):
                 await stage.admit(call)
@@ -226,6 +275,10 @@ class Pipeline:
             raise
 
     async def _before(self, call: Invocation) -> None:
+        if call.effect and (why := self.replies.unfinished) and not (call.is_repeat or call.is_inside_an_effect):
+            call.is_held_back = True
+            await anyio.lowlevel.checkpoint()
+            raise ToolError(why.kind, f"{call.tool} was not run, as {why.message}")
         for stage in self._stages_of(call):
             if not call.is_answered:
                 await stage.before(call)
@@ -290,12 +343,9 @@ class Pipeline:
                 return  # The run was abandoned around it.
             write_returned(self._state, call, error)
             if call.tool == MODEL:
-                self._last_reply = call.result
-            if call.tool == MODEL and call.result is not None and not call.is_repeat:
-                note_usage(self._state, call.record, shown_result(call))
-            if call.is_metered and (error is None or call.result is not None):
-                self._meter = self._meter or Meter(self._state, self._started)
-                self._meter.count(call.record, usage_of(shown_result(call)))
+                self._last_reply = None if call.requests else call.result
+            if call.reply:
+                self.replies.count(call)
         finally:
             for stage in self._effect_stages if call.effect else self._stages:
                 stage.close(call)

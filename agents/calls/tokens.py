@@ -1,13 +1,15 @@
 """Counting the tokens of model requests, and the stage that keeps a run within its budget."""
 
+from collections.abc import Callable
+
 import anyio.lowlevel
 
 from relevo.agents.calls.invocation import Invocation, Stage
 from relevo.agents.errors import Halted
 from relevo.agents.session import Failure
-from relevo.agents.state import Call, Noted, Spent, Started, State
+from relevo.agents.state import MODEL, Call, Noted, Spent, Started, State
 from relevo.agents.values import field_of
-from relevo.agents.wire.providers.conversation import Usage
+from relevo.agents.wire import Answer, Exchange, Reply, Usage
 from relevo.schemas.text import encodable
 
 _MODEL = ("model", "model_name", "model_version")
@@ -38,13 +40,10 @@ def usage_of(reply: object) -> Usage | None:
     return found if found.input or found.output else None
 
 
-def note_usage(state: State, request: Call, reply: object) -> None:
-    """Notes, for the trace, what a reply says of its tokens and its model. It counts nothing: `Meter` does that."""
-    if usage := usage_of(reply):
-        where = {"task": request.task, "attempt": request.attempt, "call": request.number, "tool": request.tool}
-        tokens = {"input_tokens": usage.input, "output_tokens": usage.output}
-        labels = {"model": _label(reply, _MODEL), "provider": _label(reply, _PROVIDER)}
-        state.write(Noted("model.usage", {**where, **tokens, **labels}))
+def reply_from(result: object) -> Reply:
+    """What is known of a reply that did not come over HTTP, if no adapter reads it."""
+    usage = usage_of(result) or Usage()
+    return Reply(None, "", (), None, True, usage, _label(result, _MODEL), _label(result, _PROVIDER))
 
 
 def _label(reply: object, names: tuple[str, ...]) -> str | None:
@@ -65,15 +64,24 @@ class Meter:
         self._sizes: dict[Call | None, int] = {None: self._session.tokens}
         """The last size of each conversation, by the call that it is inside."""
 
-    def count(self, request: Call, usage: Usage | None) -> None:
-        size = usage.input + usage.output if usage else 0
+    def count(self, request: Call, reply: Reply) -> None:
+        usage = reply.usage if reply.usage.input or reply.usage.output else None
+        size = reply.usage.input + reply.usage.output
         outer = request.inside if request.inside and request.inside.task == request.task else None
+        outer = outer if request.tool == MODEL else request
         before = self._sizes.get(outer, 0)
         added = size - before if size > before else size  # Otherwise it is a new conversation.
+        if reply.is_summed:
+            size = before + reply.usage.output  # The next request will tell its true size.
         if size:
             self._sizes[outer] = size
         growth = 0 if outer else max(0, size - self._session.tokens)
         apart = max(0, added - growth) or None
+        if usage:
+            where = {"task": request.task, "attempt": request.attempt, "call": request.number, "tool": request.tool}
+            tokens = {"input_tokens": usage.input, "output_tokens": usage.output}
+            labels = {"model": reply.model and encodable(reply.model), "provider": reply.provider}
+            self._state.write(Noted("model.usage", where | tokens | labels))
         self._state.write(Spent(self._session.record, growth, apart, usage=usage, request=request))
 
 
@@ -85,7 +93,17 @@ class Budget(Stage):
         self._max_tokens = max_tokens
 
     async def admit(self, call: Invocation) -> None:
-        if self._state.sessions.tokens_used >= self._max_tokens and not call.is_inside_an_effect:
-            self.failure = Failure("cancelled", f"the run has used its budget of {self._max_tokens:,} tokens")
+        if self._refuses(call):
             await anyio.lowlevel.checkpoint()
             raise Halted
+
+    def answer(self, call: Invocation, exchange: Exchange, later_stages: Callable[[], Answer]) -> Answer:
+        if call.is_unmarked and self._refuses(call):
+            raise Halted
+        return later_stages()
+
+    def _refuses(self, call: Invocation) -> bool:
+        if self._state.sessions.tokens_used < self._max_tokens or call.is_inside_an_effect:
+            return False
+        self.failure = Failure("cancelled", f"the run has used its budget of {self._max_tokens:,} tokens")
+        return True

@@ -195,6 +195,8 @@ class Attempt:
             return self.delegate(self._branches_to_run())
         ctx = Context(self._supervisor.lifecycle, self)
         current_context.set(ctx)
+        if self._supervisor.host.may_use_threads:  # A scripted agent makes no requests.
+            self.pipeline.watch_requests()
         work = self.task.body(ctx)
         if not inspect.isawaitable(work):
             self._supervisor.halt(InputError(f"the body of {self.task_state.path} is not async; use `async def`"))
@@ -246,7 +248,7 @@ class Attempt:
                 return stage.failure
         failure = diagnose(raised, self.pipeline.failed_calls) if raised else None
         if failure is None:
-            return self._overrun()
+            return self._overrun() or self.pipeline.replies.unfinished
         if self.scope.cancel_scope.cancel_called and (failure.kind == "cancelled" or self.scope.is_aborted):
             return self._cancellation()
         return failure._replace(call=failure.call or self._oldest_cancelled_call())

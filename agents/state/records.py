@@ -192,7 +192,8 @@ class Spent(Record):
     @property
     def is_inner(self) -> bool:
         """Whether an agent inside a tool made the request, in a conversation of its own."""
-        return bool(self.request and self.request.inside and self.request.inside.task == self.request.task)
+        call = self.request
+        return bool(call and (call.tool != MODEL or (call.inside and call.inside.task == call.task)))
 
 
 @_record

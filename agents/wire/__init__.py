@@ -2,20 +2,23 @@
 
 from relevo.agents.wire.exchange import Chunk, Exchange, Frame, Origin, Request, Response
 from relevo.agents.wire.faults import WIRE_FAULTS, WireFault, refusal_of, shortened, strike
-from relevo.agents.wire.interception import intercept, prepare
+from relevo.agents.wire.interception import intercept, intercept_here, prepare
 from relevo.agents.wire.origin import current_origin, trace_tasks
 from relevo.agents.wire.providers.conversation import Conversation, Reply, ToolCall, Turn, Usage
 from relevo.agents.wire.providers.reading import conversation_of, history_error, reply_of
 from relevo.agents.wire.providers.services import is_service, is_telemetry
-from relevo.agents.wire.transfer import Handler
+from relevo.agents.wire.providers.stops import why_unfinished
+from relevo.agents.wire.transfer import Answer, Handler, Interception
 
 __all__ = [
     "WIRE_FAULTS",
+    "Answer",
     "Chunk",
     "Conversation",
     "Exchange",
     "Frame",
     "Handler",
+    "Interception",
     "Origin",
     "Reply",
     "Request",
@@ -28,6 +31,7 @@ __all__ = [
     "current_origin",
     "history_error",
     "intercept",
+    "intercept_here",
     "is_service",
     "is_telemetry",
     "prepare",
@@ -36,4 +40,5 @@ __all__ = [
     "shortened",
     "strike",
     "trace_tasks",
+    "why_unfinished",
 ]

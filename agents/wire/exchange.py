@@ -8,10 +8,11 @@ from typing import Any, Literal, NamedTuple
 Headers = dict[str, str]
 """Names are in lower case. The values of a repeated header are joined with commas."""
 
-Ending = Literal["clean", "broken", "refused", "silence"]
+Ending = Literal["clean", "broken", "refused", "silence", "timed_out"]
 """What follows a response's last chunk: its proper end, a dropped connection, no connection at all, or nothing more.
 
 A response that the client gave up on, by a timeout, a cancellation or closing it early, also ends in silence.
+`timed_out` is only played: the client raises its timeout at once, without the wait.
 """
 
 

@@ -6,12 +6,19 @@ import math
 import re
 from dataclasses import replace
 from http import HTTPStatus
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 from relevo.agents.wire.exchange import Chunk, Ending, Request, Response
 from relevo.agents.wire.providers.conversation import Reply
-from relevo.agents.wire.providers.format import STATUSES, Json, Problem
-from relevo.agents.wire.providers.reading import document_of, format_of, history_error, is_streamed, reply_of
+from relevo.agents.wire.providers.format import STATUSES, EventFormat, Json, Problem
+from relevo.agents.wire.providers.reading import (
+    document_of,
+    format_of,
+    history_error,
+    is_aws_stream,
+    is_streamed,
+    reply_of,
+)
 
 WireFault = Literal[
     "rate_limit",
@@ -82,7 +89,7 @@ def _error(request: Request, problem: Problem, message: str | None = None) -> Re
 
 def _half(request: Request, recorded: Response, at_limit: bool = False, cut: Ending | None = None) -> Response | None:
     api, reply = format_of(request), reply_of(request, recorded)
-    if not (api and reply and reply.finished and (reply.calls or reply.text)):
+    if not (api and reply and reply.finished and (reply.calls or reply.text)) or is_aws_stream(recorded):
         return None
     document = document_of(api, recorded)
     api.shorten(document, at_limit)
@@ -92,7 +99,7 @@ def _half(request: Request, recorded: Response, at_limit: bool = False, cut: End
     if not cut:  # Some programs know a truncated reply by its usage. The control may differ only in its stop reason.
         api.use_up(request.json, document)
     if is_streamed(recorded):
-        events, closing = api.stream(document)
+        events, closing = cast(EventFormat, api).stream(document)
         parts = [_event(event) for event in ([*events] if cut else [*events, *closing])]
     else:
         parts = [json.dumps([document] if recorded.body.startswith(b"[") else document).encode()]

@@ -10,18 +10,31 @@ from contextlib import ExitStack, contextmanager
 from relevo.agents.wire.clients import aiohttp, http_client, httpx
 from relevo.agents.wire.origin import patch_spawning, tracing_origins
 from relevo.agents.wire.patching import around, when_imported
-from relevo.agents.wire.transfer import Handler, Interception, active
+from relevo.agents.wire.transfer import Handler, Interception, in_context, in_process
 
 
 @functools.cache
 def prepare() -> None:
     """Patches each client, now or when it is imported. The patches stay, and do nothing outside `intercept`."""
     patch_spawning()
+    _patch_clients()
+
+
+@functools.cache
+def _patch_clients() -> None:
     when_imported("httpx", httpx.patch)
     when_imported("httpx2", httpx.patch)
     when_imported("http.client", http_client.patch)
     when_imported("urllib3", http_client.patch_urllib3)
     when_imported("aiohttp", aiohttp.patch)
+
+
+def intercept_here(handler: Handler, *, needs_bodies: bool) -> Interception:
+    """Shows `handler` the requests of the current context, and of the tasks and threads that inherit it."""
+    _patch_clients()
+    interception = Interception(handler, needs_bodies=needs_bodies)
+    in_context.set(interception)
+    return interception
 
 
 @contextmanager
@@ -38,10 +51,9 @@ def intercept(handler: Handler, *, root: str | os.PathLike[str] = ".", offline: 
         if offline:
             for name in ("load_verify_locations", "load_default_certs", "set_default_verify_paths"):
                 stack.callback(around(ssl.SSLContext, name)(lambda *args, **kwargs: None))
-        active.append(interception)
+        in_process.append(interception)
         try:
             yield
         finally:
-            active.pop()
-            for transfer in list(interception.under_way):
-                transfer.end()
+            in_process.pop()
+            interception.end_all()

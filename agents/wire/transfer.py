@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import AsyncGenerator, Generator, Iterator
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -12,17 +12,24 @@ from typing import Protocol
 from relevo.agents.wire import http1
 from relevo.agents.wire.exchange import Chunk, Ending, Exchange, Headers, Request, Response
 from relevo.agents.wire.origin import current_origin
-from relevo.agents.wire.providers.reading import reply_of
+from relevo.agents.wire.providers.reading import format_of, reply_of
 
 is_sending = ContextVar("is_sending", default=False)
 """True while a client really sends a request. A connection that is opened at any other time is not intercepted."""
+
+_MAX_PEEKED_BYTES = 2**16
+
+Answer = Response | Callable[[Response], Response] | None
+"""A response to play, or None to send the request for real.
+
+A function gets the real response, and its result is played in its place. Only httpx can do that: other clients skip it.
+"""
 
 
 class Handler(Protocol):
     """Sees each request, in the task or thread that makes it. Neither method may wait."""
 
-    def answer(self, exchange: Exchange) -> Response | None:
-        """The response to play, or None to send the request for real."""
+    def answer(self, exchange: Exchange) -> Answer: ...
 
     def ended(self, exchange: Exchange) -> None:
         """Called once for each exchange, when it has its `response` and its `ended`."""
@@ -31,19 +38,41 @@ class Handler(Protocol):
 @dataclass
 class Interception:
     handler: Handler
-    began: float
+    began: float = 0
+    needs_bodies: bool = True
+    """If not, large uploads go by unseen, and only the start of a download is kept. A model's traffic is kept whole."""
     under_way: dict["Transfer", None] = field(default_factory=dict)
 
+    def end_all(self) -> None:
+        for transfer in list(self.under_way):
+            transfer.end()
 
-active: list[Interception] = []
-"""Requests go to the last one. With none, the patched clients work as usual."""
+
+in_process: list[Interception] = []
+in_context: ContextVar[Interception | None] = ContextVar("relevo_interception", default=None)
+
+
+def active(*, is_bulky: bool = False) -> list[Interception]:
+    """Those that see a request made here, in the order of asking. With none, the patched clients work as usual."""
+    found = filter(None, [in_context.get(), *in_process[-1:]])
+    return [each for each in found if each.needs_bodies or not is_bulky]
+
+
+@contextmanager
+def sending() -> Iterator[None]:
+    token = is_sending.set(True)
+    try:
+        yield
+    finally:
+        is_sending.reset(token)
 
 
 class Transfer:
     """If `answer` is None, the client sends the request inside `sending`, and notes what comes. If not, it plays it."""
 
     def __init__(self, method: str, url: str, headers: Headers, body: bytes, timeout: float | None) -> None:
-        self._interception = active[-1]
+        interceptions = active()
+        self._began = interceptions[-1].began
         headers, [body] = http1.decompressed(headers, [body])
         self.request = Request(method, url, headers, body, timeout)
         self._exchange = Exchange(self.request, current_origin(), self._now())
@@ -52,16 +81,16 @@ class Transfer:
         self._listening_since = self._exchange.started
         self.is_raw = False
         """What is noted is all that the connection receives, with the status line, the headers and the framing."""
-        self.answer = self._interception.handler.answer(self._exchange)
-        self._interception.under_way[self] = None
-
-    @contextmanager
-    def sending(self) -> Iterator[None]:
-        token = is_sending.set(True)
-        try:
-            yield
-        finally:
-            is_sending.reset(token)
+        self._room = math.inf if active(is_bulky=True) or format_of(self.request) else _MAX_PEEKED_BYTES
+        self._asked: list[Interception] = []
+        self.answer: Response | None = None
+        self.rewrite: Callable[[Response], Response] | None = None
+        for interception in interceptions:
+            if self.answer is None:
+                answer = interception.handler.answer(self._exchange)
+                self.answer, self.rewrite = (None, answer) if callable(answer) else (answer, self.rewrite)
+                self._asked.append(interception)
+                interception.under_way[self] = None
 
     def listen(self) -> None:
         """The client begins to wait. The time that it spent on other work is not the server's silence."""
@@ -71,12 +100,20 @@ class Transfer:
         self._head = Response(status, headers, wait=self._silence())
 
     def note_data(self, data: bytes) -> None:
-        if data and self._exchange.ended is None:
+        if data and self._exchange.ended is None and self._room > 0:
+            self._room -= len(data)
             self._chunks.append(Chunk(self._silence(), data))
+
+    def note_whole(self, status: int, headers: Headers, body: bytes) -> None:
+        """Takes all of the real response, which the client never sees, and makes the answer from it."""
+        assert self.rewrite
+        headers, [body] = http1.decompressed(headers, [body])
+        self.answer = self.rewrite(Response(status, headers, (Chunk(0, body),)))
 
     def end(self, ending: Ending = "silence") -> None:
         """Only the first call counts. The default is for a client that stops listening."""
-        if self._interception.under_way.pop(self, True):
+        asked = [each for each in self._asked if each.under_way.pop(self, True) is None]
+        if not asked:
             return
         response = replace(self._head, chunks=tuple(self._chunks), ending=ending)
         if self.is_raw:
@@ -93,7 +130,8 @@ class Transfer:
         if response.ending == "silence" and (reply := reply_of(self.request, response)) and reply.stop_reason:
             response = replace(response, ending="clean")  # OpenAI's client closes a stream at its last event.
         self._exchange.response, self._exchange.ended = response, self._now()
-        self._interception.handler.ended(self._exchange)
+        for interception in asked:
+            interception.handler.ended(self._exchange)
 
     def steps(self, timeout: float | None) -> Iterator[float | bytes]:
         """The answer as steps: seconds to wait, b"" when the headers arrive, and the body's bytes.
@@ -115,6 +153,8 @@ class Transfer:
         if answer.ending == "silence":
             yield from self._pause(math.inf, timeout)
         self.end(answer.ending)
+        if answer.ending == "timed_out":
+            raise TimeoutError("timed out")
         if answer.ending == "refused":
             raise ConnectionRefusedError(111, "Connection refused")
         if answer.ending == "broken":
@@ -155,7 +195,7 @@ class Transfer:
             self.end()
 
     def _now(self) -> float:
-        return time.monotonic() - self._interception.began
+        return time.monotonic() - self._began
 
     def _silence(self) -> float:
         """Never longer than the timeout. Time spent on connecting or on a busy machine must not time a replay out."""

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from relevo.agents.wire import http1
 from relevo.agents.wire.patching import around
-from relevo.agents.wire.transfer import Transfer, active
+from relevo.agents.wire.transfer import Transfer, active, sending
 
 _TIME_TO_READ = 0.001
 """Seconds between the last data and a dropped connection. aiohttp discards what has not been read by then."""
@@ -24,21 +24,21 @@ def patch(aiohttp: Any) -> None:
 
     @around(aiohttp.BaseConnector, "connect")
     async def connect(original: Any, connector: Any, request: Any, traces: Any, timeout: Any) -> Any:
-        if not active:
+        if not active(is_bulky=not isinstance(request.body, bytes | aiohttp.BytesPayload)):
             return await original(connector, request, traces, timeout)
         body = request.body if isinstance(request.body, bytes) else await request.body.as_bytes()
         limit = min(filter(None, (timeout.sock_read, timeout.total)), default=None)
         transfer = Transfer(request.method, str(request.url), http1.headers_from(request.headers.items()), body, limit)
         if transfer.answer is None:
             try:
-                with transfer.sending():
+                with sending():
                     connection = await original(connector, request, traces, timeout)
             except BaseException as error:
                 transfer.end("refused" if isinstance(error, Exception) else "silence")
                 raise
             transfer.is_raw = True
             _observed[connection.protocol] = transfer
-        elif transfer.answer.ending == "refused":
+        elif transfer.answer.ending in ("refused", "timed_out"):
             try:
                 await anext(transfer.play_async(transfer.steps(None)))
             except ConnectionRefusedError as error:

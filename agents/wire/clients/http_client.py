@@ -5,15 +5,18 @@ A request's bytes are held back until they are complete. Only then does the conn
 
 import http.client
 import io
+import re
 import socket
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from relevo.agents.wire import http1
 from relevo.agents.wire.patching import around
-from relevo.agents.wire.transfer import Transfer, active, is_sending
+from relevo.agents.wire.transfer import Transfer, active, is_sending, sending
 
 _RECEIVE_BYTES = 2**16
+_BULKY = re.compile(rb"\r\n(transfer-encoding: |content-length: \d{8})", re.IGNORECASE)
+"""In the head of a request whose body has no known size, or 10 MB."""
 _held: WeakKeyDictionary[Any, bytearray] = WeakKeyDictionary()
 _transfers: WeakKeyDictionary[Any, Transfer] = WeakKeyDictionary()
 _read_timeouts: WeakKeyDictionary[Any, float | None] = WeakKeyDictionary()
@@ -33,13 +36,18 @@ def patch(client: Any) -> None:
     @around(client.HTTPConnection, "putrequest")
     def put_request(original: Any, connection: Any, *args: Any, **kwargs: Any) -> None:
         original(connection, *args, **kwargs)
-        if active:
+        if active():
             _held[connection] = bytearray()
 
     @around(client.HTTPConnection, "send")
     def send(original: Any, connection: Any, data: Any) -> None:
         if connection not in _held:
             original(connection, data)
+            return
+        if not _held[connection] and not active(is_bulky=bool(_BULKY.search(data))):
+            del _held[connection]
+            with sending():
+                original(connection, data)
             return
         connection._expect_header_set = False  # Or botocore would wait for "100 Continue" before it sends the body.
         _held[connection] += _as_bytes(data)
@@ -49,7 +57,7 @@ def patch(client: Any) -> None:
         _transfers[connection] = transfer
         if transfer.answer is None:
             try:
-                with transfer.sending():
+                with sending():
                     original(connection, request)
             except Exception as error:
                 transfer.end("broken" if isinstance(error, BrokenPipeError | ConnectionResetError) else "refused")
@@ -80,7 +88,7 @@ def patch_urllib3(urllib3: Any) -> None:
     @around(urllib3.connection.HTTPSConnection, "connect")
     def connect(original: Any, connection: Any) -> None:
         """urllib3 connects before it shows its request. `send` does it later."""
-        if active and not is_sending.get():
+        if active() and not is_sending.get():
             connection.is_verified = connection.cert_reqs not in ("CERT_NONE", 0)
         else:
             original(connection)
@@ -88,7 +96,7 @@ def patch_urllib3(urllib3: Any) -> None:
     @around(urllib3.HTTPConnectionPool, "_make_request")
     def make_request(original: Any, pool: Any, connection: Any, *args: Any, **kwargs: Any) -> Any:
         """urllib3 tells a connection its read timeout only after the request has gone."""
-        if not active:
+        if not active():
             return original(pool, connection, *args, **kwargs)
         timeout = kwargs.get("timeout", pool.timeout).clone()
         timeout.start_connect()

@@ -2,13 +2,12 @@
 
 import functools
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import aclosing, closing, contextmanager
 from typing import Any
 
 from relevo.agents.wire import http1
-from relevo.agents.wire.exchange import Response
 from relevo.agents.wire.patching import around
-from relevo.agents.wire.transfer import Transfer, active
+from relevo.agents.wire.transfer import Transfer, active, sending
 
 
 @functools.cache  # A program may give one package both names.
@@ -57,37 +56,51 @@ def patch(httpx: Any) -> None:
         response.stream = Body(transfer, response.stream)
         return response
 
-    def played(transfer: Transfer, answer: Response, body: Any) -> Any:
+    def played(transfer: Transfer, body: Any) -> Any:
+        answer = transfer.answer
+        assert answer
         headers = http1.framed_headers(transfer.request.method, answer)
         encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
         return httpx.Response(answer.status, headers=encoded, stream=Body(transfer, body))
 
+    def is_seen(request: Any) -> bool:
+        return bool(active(is_bulky=not isinstance(request.stream, httpx.ByteStream)))
+
     @around(httpx.HTTPTransport, "handle_request")
     def handle(send: Any, transport: Any, request: Any) -> Any:
-        if not active:
+        if not is_seen(request):
             return send(transport, request)
         transfer = _begin(request, request.read())
         with _errors(httpx, transfer, is_async=False):
             if transfer.answer is None:
-                with transfer.sending():
-                    return observed(transfer, send(transport, request))
+                with sending():
+                    real = send(transport, request)
+                if not transfer.rewrite:
+                    return observed(transfer, real)
+                with closing(real):
+                    transfer.note_whole(real.status_code, dict(real.headers), b"".join(real.stream))
             body = transfer.play(transfer.steps(transfer.request.timeout))
             next(body)
-            return played(transfer, transfer.answer, body)
+            return played(transfer, body)
 
     async def handle_async(send: Any, transport: Any, request: Any) -> Any:
         transfer = _begin(request, await request.aread())
         with _errors(httpx, transfer, is_async=True):
             if transfer.answer is None:
-                with transfer.sending():
-                    return observed(transfer, await send(transport, request))
+                with sending():
+                    real = await send(transport, request)
+                if not transfer.rewrite:
+                    return observed(transfer, real)
+                async with aclosing(real):
+                    data = b"".join([part async for part in real.stream])
+                transfer.note_whole(real.status_code, dict(real.headers), data)
             body = transfer.play_async(transfer.steps(transfer.request.timeout))
             await anext(body)
-            return played(transfer, transfer.answer, body)
+            return played(transfer, body)
 
     @around(httpx.AsyncHTTPTransport, "handle_async_request")
     def choose(send: Any, transport: Any, request: Any) -> Any:
-        return handle_async(send, transport, request) if active else send(transport, request)
+        return handle_async(send, transport, request) if is_seen(request) else send(transport, request)
 
 
 def _begin(request: Any, body: bytes) -> Transfer:

@@ -108,7 +108,9 @@ def reply(document: Json) -> Reply:
     said, stop, counts = _said(document["content"]), document.get("stop_reason"), document.get("usage") or {}
     read, written = counts.get("cache_read_input_tokens") or 0, counts.get("cache_creation_input_tokens") or 0
     usage = Usage((counts.get("input_tokens") or 0) + read + written, counts.get("output_tokens") or 0, read, written)
-    return Reply(document.get("id"), said.text, said.calls, stop, stop in _FINISHED, usage)
+    is_summed = any(block["type"] in ("server_tool_use", "mcp_tool_use") for block in document["content"])
+    is_summed |= any((counts.get("server_tool_use") or {}).values()) or len(counts.get("iterations") or ()) > 1
+    return Reply(document.get("id"), said.text, said.calls, stop, stop in _FINISHED, usage, is_summed=is_summed)
 
 
 def shorten(document: Json, at_limit: bool) -> None:

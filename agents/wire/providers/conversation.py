@@ -52,3 +52,8 @@ class Reply(NamedTuple):
     finished: bool
     """The stop reason is one that is known to mean a whole reply."""
     usage: Usage
+    model: str | None = None
+    provider: str | None = None
+    """As OpenTelemetry's `gen_ai.provider.name` spells it."""
+    is_summed: bool = False
+    """The server ran tools and asked the model several times. `usage` is the sum, so it is not the context's size."""

@@ -34,10 +34,14 @@ class Format(Protocol):
     def use_up(self, body: Json, document: Json) -> None:
         """Counts as many output tokens as the request allows, if it sets a limit."""
 
+    def error(self, problem: Problem, message: str | None = None) -> Json: ...
+
+
+class EventFormat(Format, Protocol):
+    """An API that streams as server-sent events."""
+
     def stream(self, document: Json) -> tuple[list[Json], list[Json | str]]:
         """A shortened document as events: those up to its last word, and those that close it."""
-
-    def error(self, problem: Problem, message: str | None = None) -> Json: ...
 
 
 def text_of(content: Any, separator: str = "\n") -> str:

@@ -6,6 +6,7 @@ from relevo.agents.wire.providers import openai_chat
 from relevo.agents.wire.providers.conversation import Conversation, Reply, ToolCall, Turn, Usage
 from relevo.agents.wire.providers.format import Json, Problem, conversation_from, first_half, text_of
 
+_SERVER_TOOLS = ("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call")
 _ARGUMENTS = {"function_call": "arguments", "custom_tool_call": "input"}
 """The kinds of item that call one of the program's tools, and the field that has the arguments."""
 _RESULTS = ("function_call_output", "custom_tool_call_output")
@@ -96,6 +97,7 @@ def reply(document: Json) -> Reply:
         None if status in ("queued", "in_progress") else stop,
         status == "completed",
         Usage(counts.get("input_tokens") or 0, counts.get("output_tokens") or 0, *cached),
+        is_summed=any(item.get("type") in _SERVER_TOOLS for item in document["output"]),
     )
 
 

@@ -4,14 +4,35 @@ import re
 from urllib.parse import urlsplit
 
 from relevo.agents.wire.exchange import Request, Response, parse_json
-from relevo.agents.wire.providers import anthropic, gemini, openai_chat, openai_responses
+from relevo.agents.wire.providers import anthropic, bedrock, gemini, openai_chat, openai_responses
 from relevo.agents.wire.providers.conversation import Conversation, Reply
 from relevo.agents.wire.providers.format import Format, Json
 
 MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError)
 """What reading JSON raises when it does not have the shape that the API gives it."""
 
-_FORMATS: tuple[Format, ...] = (anthropic, openai_chat, openai_responses, gemini)
+_FORMATS: dict[Format, str] = {
+    anthropic: "anthropic",
+    openai_chat: "openai",
+    openai_responses: "openai",
+    gemini: "gcp.gemini",
+    bedrock: "aws.bedrock",
+}
+"""Each with the provider whose API it is."""
+_HOSTS = {
+    "aiplatform.googleapis.com": "gcp.vertex_ai",
+    "generativelanguage.googleapis.com": "gcp.gemini",
+    "openai.azure.com": "azure.ai.openai",
+    "ai.azure.com": "azure.ai.inference",
+    "amazonaws.com": "aws.bedrock",
+    "api.anthropic.com": "anthropic",
+    "api.deepseek.com": "deepseek",
+    "api.groq.com": "groq",
+    "api.mistral.ai": "mistral_ai",
+    "api.perplexity.ai": "perplexity",
+    "api.x.ai": "x_ai",
+}
+"""The providers that also serve another's API."""
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 
 
@@ -44,7 +65,10 @@ def reply_of(request: Request, response: Response) -> Reply | None:
     cache = vars(response)
     if "reply" not in cache:
         try:
-            cache["reply"] = api.reply(document_of(api, response))
+            document, host = document_of(api, response), urlsplit(request.url).hostname or ""
+            provider = next((name for ending, name in _HOSTS.items() if host.endswith(ending)), _FORMATS[api])
+            model = document.get("model") or document.get("modelVersion")
+            cache["reply"] = api.reply(document)._replace(model=model and str(model), provider=provider)
         except MISSHAPEN:
             cache["reply"] = None
     reply: Reply | None = cache["reply"]
@@ -55,6 +79,8 @@ def document_of(api: Format, response: Response) -> Json:
     """A new copy of the whole reply, as it is when it is not streamed."""
     if is_streamed(response):
         return api.assemble(events_of(response.body))
+    if is_aws_stream(response):
+        return api.assemble(bedrock.events_of(response.body))
     document = parse_json(response.body)
     return api.assemble(document) if isinstance(document, list) else dict(document)
 
@@ -62,6 +88,10 @@ def document_of(api: Format, response: Response) -> Json:
 def is_streamed(response: Response) -> bool:
     """Some servers give their events another content type."""
     return response.is_event_stream or response.body.startswith((b"data:", b"event:"))
+
+
+def is_aws_stream(response: Response) -> bool:
+    return response.headers.get("content-type") == "application/vnd.amazon.eventstream"
 
 
 def events_of(body: bytes) -> list[Json]:

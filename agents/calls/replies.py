@@ -1,0 +1,58 @@
+"""What follows from the models' replies in one attempt: their tokens, and whether the last one was left unfinished."""
+
+from relevo.agents.calls.invocation import Invocation
+from relevo.agents.calls.tokens import Meter
+from relevo.agents.errors import ToolError
+from relevo.agents.session import Failure
+from relevo.agents.state import Started, State
+from relevo.agents.wire import Exchange, Reply, why_unfinished
+
+
+def error_in(reply: Reply | None) -> ToolError | None:
+    """Why a reply is no answer. None if it is one, or if nothing is known of it."""
+    return None if reply is None or reply.finished else ToolError(*why_unfinished(reply))
+
+
+class Replies:
+    """An unfinished reply stands until the agent has asked again, and has got a finished one."""
+
+    __slots__ = ("_asked_since", "_meter", "_started", "_state", "_uncounted", "last", "unfinished")
+
+    def __init__(self, state: State, started: Started) -> None:
+        self.last: Reply | None = None
+        self.unfinished: Failure | None = None
+        self._state = state
+        self._started = started
+        self._meter: Meter | None = None
+        self._uncounted: dict[Invocation, list[Reply]] = {}
+        self._asked_since: set[Exchange] = set()
+        """The requests that began after the unfinished reply. One that ran beside it says nothing of it."""
+
+    def note_request(self, exchange: Exchange) -> None:
+        if self.unfinished:
+            self._asked_since.add(exchange)
+
+    def note(self, call: Invocation, reply: Reply, exchange: Exchange | None = None) -> None:
+        """A stream's reply may come after its call has ended."""
+        with self._state.transaction.lock:
+            self.last = call.reply = reply
+            if reply.finished and (exchange is None or exchange in self._asked_since):
+                self.unfinished = None
+            elif (error := error_in(reply)) and not (exchange and _is_left_by_choice(exchange, reply)):
+                self.unfinished = Failure(error.kind, error.message, call.record)
+                self._asked_since.clear()
+            self._uncounted.setdefault(call, []).append(reply)
+            if call.record not in self._state.tasks.by_path[call.record.task].in_flight:
+                self.count(call)
+
+    def count(self, call: Invocation) -> None:
+        """Writes the tokens of a call that has ended."""
+        for reply in self._uncounted.pop(call, ()):
+            self._meter = self._meter or Meter(self._state, self._started)
+            self._meter.count(call.record, reply)
+
+
+def _is_left_by_choice(exchange: Exchange, reply: Reply) -> bool:
+    """The agent stopped reading a stream, or started a background job that it will ask about later."""
+    is_job = exchange.request.json.get("background") and not exchange.request.json.get("stream")
+    return reply.stop_reason is None and bool(is_job or exchange.response.ending == "silence")

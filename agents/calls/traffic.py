@@ -1,0 +1,106 @@
+"""The HTTP requests of one attempt, and what its models replied.
+
+A request belongs to the call that it is inside. One that is inside none is a call of its own, named `model` if it goes
+to a model, and otherwise by its method and path.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+from urllib.parse import urlsplit
+
+from relevo.agents.calls.invocation import Invocation, Stage, enclosing_call
+from relevo.agents.calls.replies import Replies
+from relevo.agents.errors import ToolError, kind_of_status
+from relevo.agents.state import MODEL, Call
+from relevo.agents.wire import Answer, Chunk, Exchange, Request, Response, conversation_of, is_telemetry, reply_of
+from relevo.schemas.secrets import scrub_text
+from relevo.schemas.text import one_line
+
+_ACCEPTED = Response(200, {"content-type": "application/json"}, (Chunk(0, b"{}"),))
+_FAILURES = (401, 403, 408, 429, *range(500, 600))
+"""Any other status may be just what the program wanted to know, as a 404 often is."""
+
+
+class Calls(Protocol):
+    """What the traffic needs of its pipeline."""
+
+    replies: Replies
+
+    @property
+    def is_over(self) -> bool: ...
+
+    def is_running(self, call: Call) -> bool: ...
+
+    def begin_request(self, call: Invocation) -> None: ...
+
+    def end_request(self, call: Invocation, error: BaseException | None) -> None: ...
+
+
+class Traffic:
+    """The wire's handler inside one attempt. It is called in whatever thread makes the request."""
+
+    __slots__ = ("_calls", "_owners", "_stages")
+
+    def __init__(self, calls: Calls, stages: Sequence[Stage]) -> None:
+        self._calls = calls
+        self._stages = stages
+        self._owners: dict[Exchange, Invocation] = {}
+
+    def answer(self, exchange: Exchange) -> Answer:
+        request = exchange.request
+        if self._calls.is_over or is_telemetry(request):
+            if not any(stage.is_offline for stage in self._stages):
+                return None
+            return _ACCEPTED if is_telemetry(request) else Response(ending="refused")
+        call = enclosing_call.get()
+        while call and not self._calls.is_running(call.record):  # A background task may outlive its call.
+            call = call.outer
+        if call is None:
+            call = _as_call(request)
+            self._calls.begin_request(call)
+        call.requests += 1
+        self._owners[exchange] = call
+        self._calls.replies.note_request(exchange)
+        try:
+            return self._ask(self._stages, call, exchange)
+        except BaseException as error:
+            del self._owners[exchange]
+            if call.is_unmarked:
+                self._calls.end_request(call, error)
+            raise
+
+    def _ask(self, stages: Sequence[Stage], call: Invocation, exchange: Exchange) -> Answer:
+        if not stages:
+            return None
+        return stages[0].answer(call, exchange, lambda: self._ask(stages[1:], call, exchange))
+
+    def ended(self, exchange: Exchange) -> None:
+        if not (call := self._owners.pop(exchange, None)):
+            return
+        for stage in self._stages:
+            stage.ended(call, exchange)
+        if reply := reply_of(exchange.request, exchange.response):
+            self._calls.replies.note(call, reply, exchange)
+        if call.is_unmarked:
+            self._calls.end_request(call, _error_in(exchange, call))
+
+
+def _as_call(request: Request) -> Invocation:
+    if conversation := conversation_of(request):
+        last = conversation.turns[-1].text if conversation.turns else ""
+        return Invocation(MODEL, is_unmarked=True, arguments={"model": conversation.model, "last_message": last})
+    url = urlsplit(scrub_text(request.url))
+    return Invocation(f"{request.method} {url.path or '/'}", is_unmarked=True, arguments={"url": url.geturl()})
+
+
+def _error_in(exchange: Exchange, call: Invocation) -> ToolError | None:
+    status, ending = exchange.response.status, exchange.response.ending
+    if status is None and ending in ("silence", "timed_out"):
+        has_timed_out = ending == "timed_out" or exchange.response.wait >= (exchange.request.timeout or float("inf"))
+        return ToolError("timeout" if has_timed_out else "cancelled", "the server did not answer")
+    if status is None or (ending == "broken" and call.tool == MODEL):
+        return ToolError("crash", f"the connection was {ending}")
+    if status in _FAILURES or (status >= 400 and call.tool == MODEL):
+        text = exchange.response.body[:10_000].decode(errors="replace")
+        return ToolError(kind_of_status(status, text) or "crash", f"HTTP {status}: {one_line(text, 300)}")
+    return None
