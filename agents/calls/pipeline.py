@@ -65,6 +65,8 @@ class Pipeline:
         self._driven: dict[Invocation, None] = {}
         """The calls that have had their `begin` and await their `end`."""
         self.replies = Replies(state, started)
+        self.awaiting_requests: list[Invocation] = []
+        """An adapter's model calls that have sent nothing themselves. A framework may open a stream in another task."""
         self._interception: Interception | None = None
         self._last_reply: object = None
         self._count = 0
@@ -167,6 +169,8 @@ class Pipeline:
         else:
             await self._admit(call)
         enclosing_call.set(call)
+        if call.request is not None:
+            self.awaiting_requests.append(call)
         try:
             if is_plain:
                 call.result = await call.fn(*call.args)
@@ -185,6 +189,8 @@ class Pipeline:
             raise
         finally:
             enclosing_call.set(call.outer)
+            if call in self.awaiting_requests:
+                self.awaiting_requests.remove(call)
         self._close(call, None)
         if call.effect:
             await self._sync_result(call)

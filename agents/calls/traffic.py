@@ -25,6 +25,7 @@ class Calls(Protocol):
     """What the traffic needs of its pipeline."""
 
     replies: Replies
+    awaiting_requests: list[Invocation]
 
     @property
     def is_over(self) -> bool: ...
@@ -55,6 +56,10 @@ class Traffic:
         call = enclosing_call.get()
         while call and not self._calls.is_running(call.record):  # A background task may outlive its call.
             call = call.outer
+        if call in self._calls.awaiting_requests:
+            self._calls.awaiting_requests.remove(call)
+        elif conversation_of(request):
+            call = next((each for each in self._calls.awaiting_requests if each.outer is call), call)
         if call is None:
             call = _as_call(request)
             self._calls.begin_request(call)
