@@ -33,7 +33,7 @@ class Caches:
         compiler.compile = self._noting(0, compiler.compile)
         rebuild = vars(pydantic.BaseModel)["model_rebuild"].__func__
 
-        def model_rebuild(model: type, *, _parent_namespace_depth: int = 2, **options: Any) -> Any:
+        def model_rebuild(model: type, /, *, _parent_namespace_depth: int = 2, **options: Any) -> Any:
             self._misses.append((1, (model,), {}))
             depth = _parent_namespace_depth and _parent_namespace_depth + 1  # It looks up names in its caller's frame.
             return rebuild(model, _parent_namespace_depth=depth, **options)
