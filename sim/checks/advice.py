@@ -46,12 +46,14 @@ def _end_of(text: str) -> str:
     return text if len(text) <= _MAX_END_CHARS else "..." + text[-_MAX_END_CHARS:]
 
 
-def heard(change: Change) -> str:
-    """The line that is newest to a listener."""
+def heard(change: Change, part: str = "") -> str:
+    """A line that is new to a listener: the one where `part` of a reply starts, if there is one."""
     new, fresh = change.lines()[1], change.words()[1]
     if not new:
         return less([change])
     telling = [line for line in new if not fresh.keys().isdisjoint(words(line))] or new
+    start = " ".join(words(steady(part))[:3])
+    telling = [line for line in new if start and start in " ".join(words(line))] or telling
     line = telling[-1 if change.listener == ERRORS else 0]  # A traceback ends with its point.
     raw = next((each for each in change.raw.split("\n") if steady(each).strip() == line), line)
     return f"{_capital(change.name)} got {quoted(raw)}"

@@ -178,11 +178,11 @@ class Judgement:
             what, where = advice.struck(step, sent), self._blame.sender(sent.origin)
             if step in self._answered:
                 if change := self._beside_the_whole(step, part):
-                    yield advice.part_beside_whole(what, advice.heard(change), where)
+                    yield advice.part_beside_whole(what, advice.heard(change, part), where)
             elif len(self._faults) == 1 and (change := self._use_of_part(step, part) or self._turn_taken(step)):
                 control = Telling(self._rerun(self._faults, True), self._clean)
                 if self._told.is_same_as(control):
-                    yield advice.part_as_whole(what, advice.heard(change), part, where)
+                    yield advice.part_as_whole(what, advice.heard(change, part), part, where)
 
     @cached_property
     def _parts(self) -> dict[Step, tuple[Sent, str]]:

@@ -4,8 +4,9 @@ import importlib
 import importlib.util
 import os
 import sys
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
 from relevo.agents.user_code import is_installed, is_library
 
@@ -39,14 +40,30 @@ class Preloader:
     def load(self, wanted: Imports) -> None:
         before = dict(os.environ)
         os.environ.update(wanted.environ)
-        for name in wanted.modules:
-            with suppress(Exception, SystemExit):  # Then each run imports it, and meets the error if there is one.
-                importlib.import_module(name)
-        for name, value in wanted.environ.items():
-            if os.environ.get(name) == value:  # Otherwise a library has set it.
-                del os.environ[name]
-                os.environ.update({name: before[name]} if name in before else {})
+        with _variables_set() as by_libraries:
+            for name in wanted.modules:
+                with suppress(Exception, SystemExit):  # Then each run imports it, and meets the error if there is one.
+                    importlib.import_module(name)
+        for name in wanted.environ.keys() - by_libraries:
+            os.environ.pop(name, None)
+            os.environ.update({name: before[name]} if name in before else {})
         self._tried.update(sys.modules, wanted.modules)
+
+
+@contextmanager
+def _variables_set() -> Iterator[set[str]]:
+    """The names that are assigned meanwhile, even to the value that they had."""
+    names, putenv = set[str](), os.putenv
+
+    def noting(name: Any, value: Any) -> None:
+        names.add(os.fsdecode(name))
+        putenv(name, value)
+
+    vars(os)["putenv"] = noting
+    try:
+        yield names
+    finally:
+        vars(os)["putenv"] = putenv
 
 
 def is_library_module(name: str) -> bool:

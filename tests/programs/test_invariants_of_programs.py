@@ -153,6 +153,13 @@ def test_a_bug_is_found_at_its_line_and_its_twin_is_cleared(name, record, write)
     assert found.ok and not found.off_recording, str(found)
 
 
+def test_half_a_reply_is_quoted_where_it_went_and_where_it_stops(record):
+    record("""text = choice("Plan")["message"]["content"]\nprint("Length", len(text))\nprint("│", text, "  │")""")
+    [failure] = relevo.explore("app.py", runs=0).failures
+    part = failure.lost.removeprefix("All of the reply after ")
+    assert part.startswith('"Point ') and failure.told == f"The output got {part}"
+
+
 @pytest.mark.parametrize("name", SOUND)
 def test_no_false_alarm(name, record):
     record(SOUND[name])

@@ -176,6 +176,7 @@ def test_a_library_is_imported_once_with_the_programs_variables_and_its_threads_
         "from concurrent.futures import ThreadPoolExecutor\n"
         "with ThreadPoolExecutor() as pool: mode = pool.submit(mode.upper).result(timeout=5)"
     )
+    (library / "late.py").write_text("import os; os.environ['CACHE'] = 'mine'")
     (box.folder / "mine.py").write_text("import os; pid = os.getpid()")
     with Rewritable(box.folder, env={"PYTHONPATH": f"{library}:{box._program.env['PYTHONPATH']}"}) as other:
         source = """
@@ -186,3 +187,6 @@ def test_a_library_is_imported_once_with_the_programs_variables_and_its_threads_
             print(exporter.mode, exporter.pid == os.getppid(), mine.pid == os.getpid(), done.wait())
             """
         assert other.prints(source) == "None\nQUIET True True True"
+        assert (
+            other.prints("import importlib, os; importlib.import_module('late'); print(os.getenv('CACHE'))") == "mine"
+        )
