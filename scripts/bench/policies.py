@@ -1,4 +1,4 @@
-"""Every figure in docs/compare.md, as Markdown. It takes about five minutes of CPU time.
+"""Every figure in docs/compare.md, as Markdown. It takes about three minutes of CPU time.
 
     python scripts/bench/policies.py [--runs N] [--jobs N]
 
@@ -90,16 +90,16 @@ def random_shapes(compare: Any) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=400, help="for the bundled workloads; the others get fewer")
+    parser.add_argument("--runs", type=int, default=200, help="for the bundled workloads; the others get fewer")
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
 
     def comparing(fewer: int) -> Any:
         return partial(relevo.compare, runs=max(2, options.runs // fewer), jobs=options.jobs)
 
-    shapes(comparing(10), "Held out", HELD_OUT.items())
-    random_shapes(comparing(50))
-    shapes(comparing(10), "Tuned on", TUNING.items())
+    shapes(comparing(5), "Held out", HELD_OUT.items())
+    random_shapes(comparing(25))
+    shapes(comparing(5), "Tuned on", TUNING.items())
     bundled(comparing(1))
 
 
