@@ -50,8 +50,8 @@ class Invocation:
     """For an adapter's model request, the instructions and messages that it sends."""
     origin: object = None
     """The user's own function, if `fn` only wraps it."""
-    covers: object = None
-    """The terms of a decorated function that this call will run, which then makes no call of its own."""
+    already_wrapped: object = None
+    """The `ToolSpec` of a decorated function that this call will run, which then makes no call of its own."""
     offered: Container[str] | None = None
     """For a tool that an adapted model has chosen, the names of all that it can choose from."""
     is_named_in_reply: bool = False

@@ -18,12 +18,12 @@ from relevo.agents.runtime.briefs import with_prompt
 from relevo.agents.runtime.coordinator import MAX_DEPTH, MAX_REOPENINGS
 from relevo.agents.runtime.fault_targets import check_faults, task_paths
 from relevo.agents.runtime.host import Host
-from relevo.agents.runtime.naming import Naming, check_naming, fill
 from relevo.agents.runtime.result import build_run
 from relevo.agents.runtime.run import ActiveRun, coordinate, open_run, run_on_real_clock
 from relevo.agents.runtime.scheduler import check_order
 from relevo.agents.runtime.session import Session
-from relevo.agents.runtime.tools import terms_of, tool
+from relevo.agents.runtime.tool_spec import Naming, ToolSpec
+from relevo.agents.runtime.tools import spec_of, tool
 
 __all__ = [
     "MAX_DEPTH",
@@ -34,18 +34,17 @@ __all__ = [
     "Naming",
     "Session",
     "Task",
+    "ToolSpec",
     "begin_call",
     "build_run",
     "came_from_a_call",
     "check_faults",
-    "check_naming",
     "check_order",
     "check_tasks",
     "claim_for_model",
     "coordinate",
     "current",
     "end_call",
-    "fill",
     "finished_calls",
     "has_made_calls",
     "invoke",
@@ -54,8 +53,8 @@ __all__ = [
     "remembered_since_rewind",
     "run_on_real_clock",
     "set_answer",
+    "spec_of",
     "task_paths",
-    "terms_of",
     "tool",
     "warn",
     "with_prompt",

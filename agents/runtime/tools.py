@@ -1,14 +1,13 @@
 """`relevo.tool`: a plain function whose every use inside a task is a call of that task.
 
 The task is found through a context variable, so nothing need be passed down. Under an adapter, the framework's use of
-the tool is a call already. The adapter then takes over the tool's terms, and marks its call as covering the function.
+the tool is a call already. The adapter then applies the function's `ToolSpec` to that call, so it makes no second one.
 """
 
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial, wraps
 from types import MethodType
@@ -20,7 +19,7 @@ from relevo.agents.calls import Invocation, enclosing_call
 from relevo.agents.runtime.api import current, is_async
 from relevo.agents.runtime.bridge import invoke
 from relevo.agents.runtime.injected import without_injected
-from relevo.agents.runtime.naming import Naming, check_naming, fill
+from relevo.agents.runtime.tool_spec import Naming, ToolSpec
 from relevo.agents.state import MODEL
 from relevo.agents.user_code import signature_of
 from relevo.schemas.duration import parse_duration
@@ -32,19 +31,6 @@ T = TypeVar("T")
 
 reply_check: ContextVar[Callable[[Any], None] | None] = ContextVar("relevo_reply_check", default=None)
 """An adapter's way to raise for a model's reply that is no success, for requests that the user has marked."""
-
-
-@dataclass(frozen=True, eq=False)
-class Terms:
-    """What `tool` was told of a function."""
-
-    name: str
-    source: Naming | None
-    effect: bool | Naming
-    timeout_s: float | None
-
-    def effect_for(self, arguments: dict[str, Any]) -> bool | str:
-        return self.effect if isinstance(self.effect, bool) else fill(self.effect, self.name, arguments) or True
 
 
 class _Decorator(Protocol):
@@ -86,19 +72,18 @@ def tool(  # type: ignore[misc]
         raise InputError(f"{name}: a generator cannot be a tool; wrap it in a function that returns all its items")
     signature = _signature(fn)
     takes_anything = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
-    for naming in (source, None if isinstance(effect, bool) else effect):
-        check_naming(name, naming, None if takes_anything else signature.parameters)
-    terms = Terms(name, source, effect or False, None if timeout is None else parse_duration(timeout))
-    return _wrap(fn, signature, terms)
+    spec = ToolSpec(name, source, effect or False, None if timeout is None else parse_duration(timeout))
+    spec.check(None if takes_anything else signature.parameters)
+    return _wrap(fn, signature, spec)
 
 
-def terms_of(fn: object) -> Terms | None:
-    """The terms of a function that `tool` has decorated, even under other decorators."""
-    terms = getattr(fn.func if isinstance(fn, partial) else fn, "__relevo_terms__", None)
-    return terms if isinstance(terms, Terms) else None
+def spec_of(fn: object) -> ToolSpec | None:
+    """What `tool` was told of a function, even one under other decorators."""
+    spec = getattr(fn.func if isinstance(fn, partial) else fn, "__relevo_spec__", None)
+    return spec if isinstance(spec, ToolSpec) else None
 
 
-def _wrap(fn: Any, signature: inspect.Signature, terms: Terms) -> Any:
+def _wrap(fn: Any, signature: inspect.Signature, spec: ToolSpec) -> Any:
     is_blocking = not is_async(fn)
     first = next(iter(signature.parameters), "")
 
@@ -111,23 +96,23 @@ def _wrap(fn: Any, signature: inspect.Signature, terms: Terms) -> Any:
         ctx, outer = current(), enclosing_call.get()
         if ctx is None:
             return await run()
-        if outer and outer.covers is terms:
-            outer.covers = None
+        if outer and outer.already_wrapped is spec:
+            outer.already_wrapped = None
             return await run()
         arguments = _named(signature, args, kwargs)
-        call = Invocation(terms.name, run, source=fill(terms.source, terms.name, arguments))
-        call.effect, call.timeout_s = terms.effect_for(arguments), terms.timeout_s
+        call = Invocation(spec.name, run)
+        spec.apply(call, arguments)
         is_method = first in ("self", "cls") or (args and getattr(type(args[0]), wrapper.__name__, None) is wrapper)
         call.origin = MethodType(fn, arguments.pop(first)) if is_method else fn
         call.arguments = without_injected(fn, signature, arguments)
         call.args = (call.arguments,)
-        if terms.name == MODEL:
+        if spec.name == MODEL:
             call.is_metered, call.check = True, reply_check.get()
         return await invoke(ctx, call)
 
-    wrapper.__dict__["__relevo_terms__"] = terms
+    wrapper.__dict__["__relevo_spec__"] = spec
     if isinstance(fn, partial) or not hasattr(fn, "__name__"):
-        wrapper.__name__ = terms.name
+        wrapper.__name__ = spec.name
     return wrapper
 
 

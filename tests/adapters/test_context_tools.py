@@ -12,7 +12,7 @@ import relevo
 from relevo import Task
 from relevo.adapters._shared.context_tools import ContextTool, offered
 from relevo.adapters._shared.prompt import check_prompt
-from relevo.adapters._shared.roles import Roles
+from relevo.adapters._shared.tool_specs import ToolSpecs
 
 
 def test_a_models_mistakes_go_back_to_it_and_it_can_mend_them(adapted):
@@ -103,12 +103,11 @@ def test_a_named_effect_runs_once_though_the_model_rewords_it(adapted):
 @pytest.mark.parametrize(
     ("mistake", "fix"),
     [
-        (lambda: Roles(["read"], ()), "map each tool to what it reads"),
-        (lambda: Roles(None, [ping]), "give the tool's name"),
-        (lambda: Roles(None, {"pay": True}), "give a template"),
-        (lambda: Roles({"read": "file:{name}"}, ()).source("read", {"path": "a"}), r"its arguments \(path\)"),
+        (lambda: ToolSpecs(["read"], ()), "map each tool to what it reads"),
+        (lambda: ToolSpecs(None, [ping]), "give the tool's name"),
+        (lambda: ToolSpecs(None, {"pay": 1}), "give a template"),
         (lambda: ContextTool(lambda ctx: None), "async def name"),
-        (lambda: Roles(None, ping), "give the tool's name"),
+        (lambda: ToolSpecs(None, ping), "give the tool's name"),
         (lambda: offered(ping), "give a list"),
         (lambda: check_prompt(["Work."]), "give the work as a string"),
         (lambda: ContextTool(ping), "async def name"),

@@ -1,7 +1,7 @@
 import random
 from types import SimpleNamespace
 
-from relevo.adapters._shared.history import Transcript
+from relevo.adapters._shared.history import MessageLog
 
 
 def session():
@@ -14,7 +14,7 @@ def texts(messages):
 
 
 def test_a_growing_conversation_is_not_converted_again_and_again():
-    transcript, messages, converted = Transcript(session(), "x"), [], []
+    transcript, messages, converted = MessageLog(session(), "x"), [], []
     for number in range(100):
         messages.append(SimpleNamespace(text=number))
         transcript.follow(messages, lambda new: converted.extend(new) or texts(new))
@@ -23,7 +23,7 @@ def test_a_growing_conversation_is_not_converted_again_and_again():
 
 def test_the_history_rebuilds_a_conversation_however_it_was_rewritten():
     rng, ctx, messages = random.Random(0), session(), []
-    transcript = Transcript(ctx, "x")
+    transcript = MessageLog(ctx, "x")
     for number in range(300):
         move = rng.choice(["add", "add", "add", "splice", "fill in", "append", "update"])
         if move == "add":
@@ -35,8 +35,8 @@ def test_the_history_rebuilds_a_conversation_however_it_was_rewritten():
             messages[-1].text = number
         elif move == "append":
             transcript.append("early")
-            assert Transcript(ctx, "x").messages == [*texts(messages), "early"]
+            assert MessageLog(ctx, "x").messages == [*texts(messages), "early"]
         elif move == "update":
             transcript.update(texts(messages))
         transcript.follow(messages, texts)
-        assert Transcript(ctx, "x").messages == texts(messages)
+        assert MessageLog(ctx, "x").messages == texts(messages)

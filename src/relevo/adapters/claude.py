@@ -22,11 +22,11 @@ import anyio
 
 from relevo import Context, InputError, ToolError
 from relevo.adapters._claude.calls import RemoteCalls
-from relevo.adapters._shared.calls import CLEAN_UP_S
-from relevo.adapters._shared.context_tools import ContextFunction, ContextTool, Reply, offered
+from relevo.adapters._shared.context_tools import ContextFunction, ContextTool, ToolReply, offered
 from relevo.adapters._shared.extras import missing_extra
+from relevo.adapters._shared.framework_run import CLEAN_UP_S
 from relevo.adapters._shared.prompt import check_prompt, open_keys
-from relevo.adapters._shared.roles import Effects, Roles, Sources
+from relevo.adapters._shared.tool_specs import Effects, Sources, ToolSpecs
 from relevo.agents.runtime import warn, with_prompt
 
 try:
@@ -62,17 +62,17 @@ def adapt(
     """
     _check(agent)
     check_prompt(prompt)
-    roles, tools = Roles(sources, effects), offered(context_tools)
+    specs, tools = ToolSpecs(sources, effects), offered(context_tools)
 
     async def body(ctx: Context) -> sdk.ResultMessage:
         result = None
         with anyio.CancelScope() as scope:
             calls = RemoteCalls(ctx, scope)
-            result = await calls.guard(partial(_Conversation(ctx, calls, agent, roles, tools).hold, prompt))
+            result = await calls.guard(partial(_Conversation(ctx, calls, agent, specs, tools).hold, prompt))
             scope.cancel()
         if result is None or calls.fatal:
             raise calls.fatal or ToolError("crash", "Claude Code ended without a result")
-        for message in roles.unmatched():
+        for message in specs.unmatched():
             warn(ctx, message)
         return result
 
@@ -97,14 +97,14 @@ class _Conversation:
         ctx: Context,
         calls: RemoteCalls,
         agent: sdk.ClaudeAgentOptions,
-        roles: Roles,
+        specs: ToolSpecs,
         tools: dict[str, ContextTool],
     ) -> None:
         self._ctx = ctx
         self._calls = calls
         self._agent = agent
         self._own_tools = {f"mcp__{_SERVER}__{name}": tool for name, tool in tools.items()}
-        self._tools = Tools(ctx, calls, roles, self._own_tools)
+        self._tools = Tools(ctx, calls, specs, self._own_tools)
         self._hooks = Hooks(calls, self._tools)
         self._position = Position(ctx)
         self._listener = Listener(ctx, calls, self._tools)
@@ -171,7 +171,7 @@ class _Conversation:
     def _as_tool(self, tool: ContextTool) -> sdk.SdkMcpTool[Any]:
         async def run(arguments: dict[str, Any]) -> dict[str, Any]:
             reply = await self._calls.guard(partial(self._tools.turn.run, tool, arguments))
-            reply = reply or Reply("It failed.", True)
+            reply = reply or ToolReply("It failed.", True)
             return {"content": [{"type": "text", "text": reply.text}], "is_error": reply.is_error}
 
         return sdk.SdkMcpTool(tool.name, tool.description, tool.schema, run)

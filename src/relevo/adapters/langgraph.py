@@ -18,12 +18,12 @@ from functools import partial
 from typing import Any
 
 from relevo import Context, InputError, ToolError
-from relevo.adapters._shared.calls import Calls
 from relevo.adapters._shared.context_tools import ContextFunction, offered
 from relevo.adapters._shared.extras import missing_extra
+from relevo.adapters._shared.framework_run import FrameworkRun
 from relevo.adapters._shared.prompt import check_prompt, opening
-from relevo.adapters._shared.roles import Effects, Roles, Sources, check_options
-from relevo.agents.runtime import has_made_calls, set_answer, terms_of, warn, with_prompt
+from relevo.adapters._shared.tool_specs import Effects, Sources, ToolSpecs, check_options
+from relevo.agents.runtime import has_made_calls, set_answer, spec_of, warn, with_prompt
 from relevo.agents.runtime.tools import reply_check
 
 try:
@@ -70,12 +70,12 @@ def adapt(
     check_options(options, agent.ainvoke, Pregel.astream)
     if options.get("stream_mode", "values") != "values":
         raise InputError("stream_mode: the body of a task returns the graph's final state; leave it out")
-    roles, tools = Roles(sources, effects), offered(context_tools)
+    specs, tools = ToolSpecs(sources, effects), offered(context_tools)
     config: Any = options.pop("config", None) or {}
     given = options.pop("input", {})
     if not (callable(given) or isinstance(given, Mapping)):
         raise InputError(f"input: found a {type(given).__name__}; give a dict, or a function from the prompt to one")
-    _survey(agent, roles)
+    _survey(agent, specs)
     if not (_takes_messages(agent) or callable(given)):
         raise InputError('the graph has no `messages` for its prompt; pass input=lambda prompt: {"key": prompt}')
     has_tools = any(map(_has_middleware, graphs_in(agent)))
@@ -83,7 +83,7 @@ def adapt(
         prompt = f"{prompt}\n\n{_SOME_HAVE_TOOLS}"
 
     async def body(ctx: Context) -> dict[str, Any]:
-        run = GraphRun(agent, Calls(ctx, roles), tools)
+        run = GraphRun(agent, FrameworkRun(ctx, specs), tools)
         history = run.conversation.restore()
         told = [message.content for message in history if message.type == "human"]
         if callable(given) or not _has_middleware(agent):
@@ -125,19 +125,19 @@ class RelevoMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def wrap_tool_call(self, request: Any, handler: Any) -> Any:
         run, name = _run.get(), request.tool_call["name"]
-        if run and name in run.calls.roles:
+        if run and name in run.calls.specs:
             run.unguarded = ToolError("denied", f"{name} cannot be guarded under `invoke`; run its agent with ainvoke")
             raise run.unguarded
         return handler(request)
 
     async def awrap_model_call(self, request: Any, handler: Any) -> Any:
-        calls = Calls.current()
+        calls = FrameworkRun.current()
         if calls is None:
             return await handler(request)
         names = [tool.name for tool in request.tools if isinstance(tool, BaseTool)]
         run, sent = _own_run(calls), [request.system_message, request.messages]
         if run is None:
-            calls.roles.note_tools(names)
+            calls.specs.note_tools(names)
             return await calls.request(partial(handler, request), sent, shown=_reply, check=_check)
 
         def check(response: ModelResponse[Any]) -> None:
@@ -149,7 +149,7 @@ class RelevoMiddleware(AgentMiddleware[Any, Any, Any]):
                 set_answer(calls.ctx, str(response.result[0].text) or None)
                 raise
 
-        calls.roles.check_spelling(names)
+        calls.specs.check_spelling(names)
         send = partial(handler, request.override(tools=[*request.tools, *run.tools.values()]))
         run.failed_request = None
         try:
@@ -159,7 +159,7 @@ class RelevoMiddleware(AgentMiddleware[Any, Any, Any]):
             raise
 
     async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
-        calls = Calls.current()
+        calls = FrameworkRun.current()
         if calls is None:
             return await handler(request)
         run, call = _own_run(calls), request.tool_call
@@ -178,7 +178,7 @@ class RelevoMiddleware(AgentMiddleware[Any, Any, Any]):
         return result
 
 
-def _own_run(calls: Calls) -> GraphRun | None:
+def _own_run(calls: FrameworkRun) -> GraphRun | None:
     """The run of which the present agent is a part. None if a tool or a plain body has started that agent."""
     run = _run.get()
     return run if run and run.calls is calls and not _is_in_a_tool.get() else None
@@ -222,17 +222,17 @@ def _first_state(graph: Graph, given: Any, history: list[BaseMessage], text: str
     return {"messages": messages, **rest}
 
 
-def _survey(agent: Graph, roles: Roles) -> None:
-    """Tells `roles` which tools exist, and refuses one that it names but that nothing watches."""
+def _survey(agent: Graph, specs: ToolSpecs) -> None:
+    """Tells `specs` which tools exist, and refuses one that it names but that nothing watches."""
     for graph in graphs_in(agent):
         nodes = [node.bound for node in graph.nodes.values() if isinstance(node.bound, ToolNode)]
         tools = {name: tool for node in nodes for name, tool in node.tools_by_name.items()}
-        roles.note_tools(tools)
+        specs.note_tools(tools)
         if _has_middleware(graph):
             continue
         for name, tool in tools.items():
-            terms = terms_of(function_of(tool))
-            if roles.is_effect(name) and not (terms and terms.effect):
+            wanted, marked = specs.find([name]), spec_of(function_of(tool))
+            if wanted and wanted.effect and not (marked and marked.effect):
                 raise InputError(f"effects: {name} could run twice, unseen; {_HOW_TO_BE_SEEN}(effect=...)")
-            if name in roles and not (terms and (terms.effect or terms.source)):
+            if wanted and not (marked and (marked.effect or marked.source)):
                 raise InputError(f"sources: what {name} reads cannot be watched; {_HOW_TO_BE_SEEN}(source=...)")

@@ -15,11 +15,11 @@ from functools import partial
 from typing import Any
 
 from relevo import Context, InputError, ToolError
-from relevo.adapters._shared.calls import Calls
 from relevo.adapters._shared.context_tools import ContextFunction, offered
 from relevo.adapters._shared.extras import missing_extra
+from relevo.adapters._shared.framework_run import FrameworkRun
 from relevo.adapters._shared.prompt import check_prompt, opening
-from relevo.adapters._shared.roles import Effects, Roles, Sources, check_options
+from relevo.adapters._shared.tool_specs import Effects, Sources, ToolSpecs, check_options
 from relevo.agents.runtime import set_answer, with_prompt
 
 try:
@@ -30,7 +30,7 @@ try:
 except ImportError as error:
     raise missing_extra("openai-agents", error) from None
 
-from relevo.adapters._openai_agents.conversation import Conversation
+from relevo.adapters._openai_agents.conversation import ConversationHooks
 from relevo.adapters._openai_agents.runner import Copies, reachable, run, tool_names
 from relevo.adapters._openai_agents.tools import NEEDS_APPROVAL, as_function_tool
 
@@ -59,17 +59,17 @@ def adapt(
         raise InputError(f"{taken[0]}: the conversation is the session's to supply; leave it out")
     check_prompt(prompt)
     check_options(options, Runner.run)
-    roles, tools = Roles(sources, effects), offered(context_tools)
+    specs, tools = ToolSpecs(sources, effects), offered(context_tools)
     config = options.get("run_config") or {}
     if not isinstance(config, RunConfig | dict):
         raise InputError(f"run_config: found a {type(config).__name__}; give an agents.RunConfig")
     input_filter = _settings(config).get("call_model_input_filter")
 
     async def body(ctx: Context) -> RunResult:
-        calls = Calls(ctx, roles)
-        roles.note_tools(tool_names(reachable(agent, through_tools=True)))
+        calls = FrameworkRun(ctx, specs)
+        specs.note_tools(tool_names(reachable(agent, through_tools=True)))
         copies = Copies([as_function_tool(tool, calls) for tool in tools.values()])
-        conversation = Conversation(ctx, agent, prompt, copies, options.get("hooks"), input_filter)
+        conversation = ConversationHooks(ctx, agent, prompt, copies, options.get("hooks"), input_filter)
         # The SDK runs the input guardrails of the agent that it starts with, and a resume must not get round them.
         copies.of(conversation.active).input_guardrails = agent.input_guardrails
         run_config = copy.copy(config)

@@ -15,11 +15,11 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from relevo import Context, InputError
-from relevo.adapters._shared.calls import Calls
 from relevo.adapters._shared.context_tools import ContextFunction, offered
 from relevo.adapters._shared.extras import missing_extra
+from relevo.adapters._shared.framework_run import FrameworkRun
 from relevo.adapters._shared.prompt import check_prompt, opening
-from relevo.adapters._shared.roles import Effects, Roles, Sources, check_options
+from relevo.adapters._shared.tool_specs import Effects, Sources, ToolSpecs, check_options
 from relevo.agents.runtime import set_answer, with_prompt
 
 try:
@@ -27,9 +27,9 @@ try:
     from pydantic_ai.agent import AbstractAgent
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, ProcessHistory
 
-    from relevo.adapters._pydantic_ai.lead import LeadRecorder
+    from relevo.adapters._pydantic_ai.inner_agent import InnerAgentHooks
+    from relevo.adapters._pydantic_ai.main_agent import MainAgentHooks
     from relevo.adapters._pydantic_ai.origins import agents_used_by, functions_of
-    from relevo.adapters._pydantic_ai.watcher import Watcher
 except ImportError as error:
     raise missing_extra("pydantic-ai", error) from None
 
@@ -37,7 +37,7 @@ __all__ = ["RelevoCapability", "adapt"]
 
 T = TypeVar("T")
 
-_lead: ContextVar[LeadRecorder | None] = ContextVar("relevo_pydantic_ai_lead", default=None)
+_lead: ContextVar[MainAgentHooks | None] = ContextVar("relevo_pydantic_ai_lead", default=None)
 
 
 def adapt(
@@ -60,14 +60,14 @@ def adapt(
         raise InputError(f"{min(taken)} is the session's to supply; leave it out")
     check_prompt(prompt)
     check_options(options, agent.run, AbstractAgent.run)
-    roles, tools = Roles(sources, effects), offered(context_tools)
+    specs, tools = ToolSpecs(sources, effects), offered(context_tools)
     capabilities = options.pop("capabilities", None) or ()
 
     output_type = options.get("output_type") or agent.output_type
 
     async def body(ctx: Context) -> AgentRunResult[T]:
-        calls = Calls(ctx, roles)
-        lead = LeadRecorder(calls, output_type, tools, _inner_tools)
+        calls = FrameworkRun(ctx, specs)
+        lead = MainAgentHooks(calls, output_type, tools, _inner_tools)
         history = lead.history()
         told = [part.content for message in history for part in message.parts if part.part_kind == "user-prompt"]
         text = opening(ctx, prompt, () if _may_trim(agent, capabilities) else told)
@@ -100,10 +100,10 @@ class RelevoCapability(AbstractCapability[Any]):
         return CapabilityOrdering(position="innermost")
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
-        calls, lead = Calls.current(), _lead.get()
+        calls, lead = FrameworkRun.current(), _lead.get()
         if calls is None or (lead and not lead.has_begun):
             return self
-        return Watcher(calls, ctx.agent.output_type if ctx.agent else None)
+        return InnerAgentHooks(calls, ctx.agent.output_type if ctx.agent else None)
 
 
 def _may_trim(agent: AbstractAgent[Any, Any], more: Iterable[object]) -> bool:

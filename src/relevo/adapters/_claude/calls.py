@@ -14,7 +14,7 @@ from typing import TypeVar
 import anyio
 
 from relevo import Context, ToolError
-from relevo.adapters._shared.calls import Repeat
+from relevo.adapters._shared.framework_run import Repeat
 from relevo.agents.calls import Invocation
 from relevo.agents.runtime import begin_call, end_call
 from relevo.agents.state import MODEL

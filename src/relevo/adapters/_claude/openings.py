@@ -8,7 +8,7 @@ transcript has none of the earlier ones.
 from claude_agent_sdk import AssistantMessage, Message, ResultMessage, SystemMessage
 
 from relevo import Context
-from relevo.adapters._shared.history import Transcript
+from relevo.adapters._shared.history import MessageLog
 from relevo.adapters._shared.prompt import opening
 
 
@@ -16,7 +16,7 @@ class Openings:
     """Follows one attempt, whose opening is `text`. It must hear of a request before that is a call."""
 
     def __init__(self, ctx: Context, prompt: str, *, is_resumed: bool) -> None:
-        self._told = Transcript(ctx, "claude/openings")
+        self._told = MessageLog(ctx, "claude/openings")
         if not is_resumed:
             self._told.update([])
         self.text = opening(ctx, prompt, self._told.messages)

@@ -9,8 +9,8 @@ from typing import Any
 from relevo import Context, ToolError
 from relevo.adapters._claude.calls import RemoteCalls
 from relevo.adapters._claude.servers import Servers
-from relevo.adapters._shared.context_tools import Turn, as_text
-from relevo.adapters._shared.roles import Roles
+from relevo.adapters._shared.context_tools import TurnClaims, as_text
+from relevo.adapters._shared.tool_specs import ToolSpecs
 from relevo.agents.calls import Invocation
 from relevo.agents.errors import kind_of_status
 from relevo.agents.runtime import warn
@@ -44,21 +44,21 @@ class Use:
 class Tools:
     """Begins and ends the calls of one attempt's tools."""
 
-    def __init__(self, ctx: Context, calls: RemoteCalls, roles: Roles, own_tools: Container[str]) -> None:
+    def __init__(self, ctx: Context, calls: RemoteCalls, specs: ToolSpecs, own_tools: Container[str]) -> None:
         self.unfinished_subagents: dict[str, ToolError] = {}
         """By description, so that one which is run again and finishes is struck off."""
         self.uses: dict[str, Use] = {}
         """Those that have not ended, by id."""
-        self.turn = Turn(ctx)
+        self.turn = TurnClaims(ctx)
         self.servers = Servers(calls)
         self._ctx = ctx
         self._calls = calls
-        self._roles = roles
+        self._specs = specs
         self._own_tools = own_tools
         self._subagents: dict[str, str] = {}
 
     def check_names(self, tools: list[str]) -> None:
-        self._roles.check_spelling({*tools, *(_short(tool) for tool in tools if tool not in self._roles)})
+        self._specs.check_spelling({*tools, *(_short(tool) for tool in tools if tool not in self._specs)})
 
     async def begin(self, use: Use) -> str | None:
         """Why the tool must not run, if it must not."""
@@ -68,7 +68,7 @@ class Tools:
             call = self._as_call(use)
         except Exception as error:
             return self._blame_arguments(use, error)
-        self._roles.check_repeat(self._ctx, call)
+        self._specs.check_repeat(self._ctx, call)
         if use.tool in _SUBAGENT_TOOLS:
             self._subagents[use.id] = use.arguments.get("description", use.id)
         self.uses[use.id] = use
@@ -112,11 +112,11 @@ class Tools:
 
     def _as_call(self, use: Use) -> Invocation:
         tool, arguments = use.tool, use.arguments
-        name = self._roles.name_among([tool, _short(tool)])
         call = Invocation(_short(tool), None, ([tool, arguments],), arguments=arguments)
         call.shown, call.stored_as = _readable, as_text
-        call.source, call.effect = self._roles.source(name, arguments), self._roles.effect(name, arguments)
-        call.offered = self._roles.offered
+        if spec := self._specs.find([tool, _short(tool)]):
+            spec.apply(call, arguments)
+        call.offered = self._specs.offered
         if tool in _FILE_TOOLS:
             call.source = call.source or f"file:{use.path}"
         if tool in _EDITORS:

@@ -23,7 +23,7 @@ from langchain_core.messages import (
 from pydantic_core import to_jsonable_python
 
 from relevo import Context
-from relevo.adapters._shared.history import Transcript
+from relevo.adapters._shared.history import MessageLog
 from relevo.agents import values
 
 Namespace = tuple[str, ...]
@@ -32,11 +32,11 @@ Namespace = tuple[str, ...]
 _UNANSWERED = "This call was interrupted, and has no result."
 
 
-class Conversation:
+class GraphMessages:
     """The messages of one attempt's top graph."""
 
     def __init__(self, ctx: Context) -> None:
-        self._transcript = Transcript(ctx, "langgraph")
+        self._transcript = MessageLog(ctx, "langgraph")
         self._open: list[tuple[Namespace, list[Any]]] = []
         """The graphs that are continuing the conversation, outermost first, each with its messages."""
         self._side_by_side: set[Namespace] = set()

@@ -12,11 +12,11 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langgraph.pregel import Pregel
 
 from relevo import ToolError
-from relevo.adapters._langgraph.history import Conversation, Namespace, as_message
+from relevo.adapters._langgraph.history import GraphMessages, Namespace, as_message
 from relevo.adapters._langgraph.replies import check_reply
 from relevo.adapters._langgraph.tools import as_langchain_tool
-from relevo.adapters._shared.calls import Calls
 from relevo.adapters._shared.context_tools import ContextTool
+from relevo.adapters._shared.framework_run import FrameworkRun
 from relevo.agents.runtime import set_answer, warn
 
 Graph = Pregel[Any, Any, Any, Any]
@@ -25,9 +25,9 @@ Graph = Pregel[Any, Any, Any, Any]
 class GraphRun:
     """What one attempt knows of its graph. The middleware adds what only it can see."""
 
-    def __init__(self, graph: Graph, calls: Calls, tools: Mapping[str, ContextTool]) -> None:
+    def __init__(self, graph: Graph, calls: FrameworkRun, tools: Mapping[str, ContextTool]) -> None:
         self.calls = calls
-        self.conversation = Conversation(calls.ctx)
+        self.conversation = GraphMessages(calls.ctx)
         self.tools = {name: as_langchain_tool(calls, tool) for name, tool in tools.items()}
         self.failed_request: Exception | None = None
         """The error of the last model request, which a middleware may have swallowed."""

@@ -11,12 +11,12 @@ from langchain_core.utils.pydantic import get_fields
 from langgraph.types import Command
 from pydantic_core import to_jsonable_python
 
-from relevo.adapters._shared.calls import Calls, Repeat
 from relevo.adapters._shared.context_tools import ContextTool, as_text
-from relevo.agents.runtime import terms_of
+from relevo.adapters._shared.framework_run import FrameworkRun, Repeat
+from relevo.agents.runtime import spec_of
 
 
-def watched(calls: Calls, tool: BaseTool) -> BaseTool:
+def watched(calls: FrameworkRun, tool: BaseTool) -> BaseTool:
     """A copy of `tool` whose every run is a call, even under middleware further in that retries or rewrites it."""
 
     async def ainvoke(call: ToolCall, config: Any = None) -> Any:
@@ -35,7 +35,7 @@ def watched(calls: Calls, tool: BaseTool) -> BaseTool:
     return tool.model_copy(update={"ainvoke": ainvoke})
 
 
-async def use(calls: Calls, call: ToolCall, run: Callable[[], Awaitable[Any]], **terms: Any) -> Any:
+async def use(calls: FrameworkRun, call: ToolCall, run: Callable[[], Awaitable[Any]], **terms: Any) -> Any:
     """Gives what `run` gives, or a message that says that the effect has run before."""
     name = call["name"]
     terms["from_value"] = lambda value: ToolMessage(as_text(value), name=name, tool_call_id=call["id"])
@@ -62,7 +62,7 @@ def _stored(result: object) -> object:
     return text
 
 
-def as_langchain_tool(calls: Calls, tool: ContextTool) -> BaseTool:
+def as_langchain_tool(calls: FrameworkRun, tool: ContextTool) -> BaseTool:
     async def run(**arguments: Any) -> str:
         reply = await calls.turn.run(tool, arguments)
         if reply.is_error:
@@ -121,7 +121,7 @@ def _validated(tool: BaseTool, call: ToolCall) -> dict[str, Any]:
         arguments = dict(schema.model_validate(parsed))  # type: ignore[union-attr]
     else:
         arguments = {name: parsed[name] for name in get_fields(schema) if name in parsed}
-    if terms_of(function_of(tool)):
+    if spec_of(function_of(tool)):
         return arguments  # Its templates are written for the values that it gets.
     return {name: _as_data(value) for name, value in arguments.items()}
 

@@ -12,7 +12,7 @@ from agents.run_internal.items import drop_orphan_function_calls
 
 from relevo import Context
 from relevo.adapters._openai_agents.runner import Copies, reachable
-from relevo.adapters._shared.history import Transcript, remembered
+from relevo.adapters._shared.history import MessageLog, remembered
 from relevo.agents.recording import CUT_OFF
 from relevo.schemas.text import encodable
 
@@ -20,7 +20,7 @@ _ITEMS = "openai-agents"
 _ACTIVE = "openai-agents/active"
 
 
-class Conversation(RunHooks[Any]):
+class ConversationHooks(RunHooks[Any]):
     """The conversation of one attempt. These hooks are given to the outer run alone, and pass each event on."""
 
     def __init__(
@@ -31,14 +31,14 @@ class Conversation(RunHooks[Any]):
         self._copies = copies
         self._hooks = hooks or RunHooks()
         self._input_filter = input_filter
-        self._transcript = Transcript(ctx, _ITEMS)
+        self._transcript = MessageLog(ctx, _ITEMS)
         self._final_items: list[Any] = []
         self._agents = _by_label(reachable(first))
         # Another task or prompt in the session is other work, and begins with the agent that it was given.
         labels = [item["agent"] for item in remembered(ctx, _ACTIVE) if item["work"] == self._work]
         self.active = self._agents.get(labels[-1], first) if labels else first
         for name in vars(RunHooksBase):
-            if name.startswith("on_") and name not in vars(Conversation):
+            if name.startswith("on_") and name not in vars(ConversationHooks):
                 setattr(self, name, getattr(self._hooks, name))
 
     def history(self) -> list[Any]:

@@ -14,7 +14,7 @@ from openai import AsyncStream
 
 from relevo import ToolError
 from relevo.adapters._openai_agents.views import view
-from relevo.adapters._shared.calls import Calls
+from relevo.adapters._shared.framework_run import FrameworkRun
 from relevo.agents.calls import enclosing_call
 from relevo.agents.runtime import set_answer
 
@@ -31,7 +31,7 @@ _stops: ContextVar[list[str | None]] = ContextVar("relevo_stops")
 
 
 @dataclass
-class Reply:
+class StoppedResponse:
     """A response, and why the model stopped, if its provider said."""
 
     response: ModelResponse
@@ -44,21 +44,21 @@ class CallingModel(Base):  # type: ignore[misc]
     """A mixin for a `Model`."""
 
     async def get_response(self, *args: Any, **kwargs: Any) -> Any:
-        get_response, calls = partial(super().get_response, *args, **kwargs), Calls.current()
+        get_response, calls = partial(super().get_response, *args, **kwargs), FrameworkRun.current()
         if calls is None:
             return await get_response()
         outer = enclosing_call.get()
         is_inner = outer is not None and outer.record.task == calls.ctx.task
 
-        async def send() -> Reply:
+        async def send() -> StoppedResponse:
             stops: list[str | None] = [None]
             _stops.set(stops)
             try:
-                return Reply(await get_response(), stops[-1])
+                return StoppedResponse(await get_response(), stops[-1])
             except ModelBehaviorError as error:
                 return _stopped(error, stops[-1])
 
-        def check(reply: Reply) -> None:
+        def check(reply: StoppedResponse) -> None:
             output = reply.response.output
             error = _failure(reply.stop, output)
             if error is None:
@@ -72,9 +72,9 @@ class CallingModel(Base):  # type: ignore[misc]
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         """Only an inner agent streams. A call has one result, so the events are passed on when all have come."""
-        stream, calls = partial(super().stream_response, *args, **kwargs), Calls.current()
+        stream, calls = partial(super().stream_response, *args, **kwargs), FrameworkRun.current()
 
-        async def send() -> Reply:
+        async def send() -> StoppedResponse:
             stops: list[str | None] = [None]
             _stops.set(stops)
             try:
@@ -83,13 +83,13 @@ class CallingModel(Base):  # type: ignore[misc]
                 return _stopped(error, stops[-1])
             final = next((event.response for event in events if event.type == "response.completed"), None)
             if final is None:
-                return Reply(ModelResponse([], Usage(), None), _CUT)
+                return StoppedResponse(ModelResponse([], Usage(), None), _CUT)
             usage = (
                 Usage(1, final.usage.input_tokens, output_tokens=final.usage.output_tokens) if final.usage else Usage()
             )
-            return Reply(ModelResponse(final.output, usage, final.id), stops[-1], events)
+            return StoppedResponse(ModelResponse(final.output, usage, final.id), stops[-1], events)
 
-        def check(reply: Reply) -> None:
+        def check(reply: StoppedResponse) -> None:
             if error := _failure(reply.stop, reply.response.output):
                 raise error
 
@@ -137,11 +137,11 @@ def _note_stop(completion: Any) -> None:
         _stops.get([]).append(choices[0].finish_reason)
 
 
-def _stopped(error: ModelBehaviorError, stop: str | None) -> Reply:
+def _stopped(error: ModelBehaviorError, stop: str | None) -> StoppedResponse:
     """The SDK raises for some replies that were stopped. Of a Response, only its message keeps the reason."""
     for reason in (*_OUTPUT_LIMITS, _FILTER):
         if reason == stop or f"reason='{reason}'" in str(error):
-            return Reply(ModelResponse([], error._terminal_usage or Usage(), None), reason)
+            return StoppedResponse(ModelResponse([], error._terminal_usage or Usage(), None), reason)
     raise error
 
 

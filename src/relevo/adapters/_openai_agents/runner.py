@@ -21,7 +21,7 @@ from relevo import Context, InputError, current
 from relevo.adapters._openai_agents.requests import Base, CallingModel, CallingProvider
 from relevo.adapters._openai_agents.tools import Escape, ReportingServer, as_call, names_of
 from relevo.adapters._openai_agents.views import view
-from relevo.adapters._shared.calls import Calls
+from relevo.adapters._shared.framework_run import FrameworkRun
 
 _adapted: ContextVar[Context | None] = ContextVar("relevo_openai_agents", default=None)
 
@@ -31,10 +31,10 @@ class _CallingAgent(Base):  # type: ignore[misc]
 
     async def get_all_tools(self, run_context: Any) -> list[Any]:
         tools = [_calling(tool) for tool in await super().get_all_tools(run_context)]
-        if calls := Calls.current():
-            calls.roles.check_spelling([name for tool in tools for name in names_of(tool)])
+        if calls := FrameworkRun.current():
+            calls.specs.check_spelling([name for tool in tools for name in names_of(tool)])
             for tool in tools:
-                if tool.name in calls.roles and not isinstance(tool, FunctionTool):
+                if tool.name in calls.specs and not isinstance(tool, FunctionTool):
                     cause = f"{tool.name} is a {type(tool).__name__}, whose uses Relevo cannot see"
                     raise InputError(f"sources and effects: {cause}; make it a function tool, or leave it out")
         return tools

@@ -25,8 +25,8 @@ from referencing import Registry
 
 from relevo import ToolError
 from relevo.adapters._openai_agents.requests import Base
-from relevo.adapters._shared.calls import Calls, Repeat
 from relevo.adapters._shared.context_tools import ContextTool, as_text
+from relevo.adapters._shared.framework_run import FrameworkRun, Repeat
 from relevo.agents.runtime import came_from_a_call
 
 NEEDS_APPROVAL = "the agent stopped for a tool call that someone must approve"
@@ -68,7 +68,7 @@ class OwnInvoker(sdk._FailureHandlingFunctionToolInvoker):
         return self
 
 
-def as_function_tool(tool: ContextTool, calls: Calls) -> FunctionTool:
+def as_function_tool(tool: ContextTool, calls: FrameworkRun) -> FunctionTool:
     async def run(context: ToolContext[Any], text: str) -> str:
         try:
             given = _parse(tool.name, text)
@@ -120,7 +120,7 @@ class _CallingInvoker(OwnInvoker):
         return [self._tool.name, *self._aliases]
 
     async def __call__(self, context: ToolContext[Any], text: str) -> Any:
-        calls, tool = Calls.current(), self._tool
+        calls, tool = FrameworkRun.current(), self._tool
         if calls is None:
             return await tool.on_invoke_tool(context, text)
         try:
@@ -143,7 +143,7 @@ class _CallingInvoker(OwnInvoker):
             raise Escape(error) from error
         return str(result) if isinstance(result, Repeat) else result.output
 
-    def _arguments(self, calls: Calls, context: ToolContext[Any], text: str) -> dict[str, Any]:
+    def _arguments(self, calls: FrameworkRun, context: ToolContext[Any], text: str) -> dict[str, Any]:
         name, schema = self._tool.name, self._tool.params_json_schema
         if self._validate:
             # The SDK takes them from the context, so validators run once, and the tool gets what the call records.
@@ -151,7 +151,7 @@ class _CallingInvoker(OwnInvoker):
             context._function_tool_arguments = prepared
             return self._signature.bind_partial(*prepared.args).arguments | prepared.kwargs
         given = _parse(name, text)
-        if any(each in calls.roles for each in self.names):
+        if any(each in calls.specs for each in self.names):
             try:
                 jsonschema.validate(given, schema, registry=Registry())  # An empty one fetches no remote schema.
             except jsonschema.ValidationError as error:
@@ -161,7 +161,7 @@ class _CallingInvoker(OwnInvoker):
             key: each["default"] for key, each in properties if isinstance(each, dict) and "default" in each
         } | given
 
-    async def _run(self, calls: Calls, context: ToolContext[Any], text: str) -> Result:
+    async def _run(self, calls: FrameworkRun, context: ToolContext[Any], text: str) -> Result:
         mcp_errors: list[bool] = []
         _mcp_errors.set(mcp_errors)
         try:
@@ -177,7 +177,7 @@ class _CallingInvoker(OwnInvoker):
                 raise ToolError("denied", NEEDS_APPROVAL)
         return Result(output, is_error=self._tool._mcp_tool_binding is not None and any(mcp_errors))
 
-    def _ends_the_attempt(self, calls: Calls, context: ToolContext[Any], error: Exception) -> bool:
+    def _ends_the_attempt(self, calls: FrameworkRun, context: ToolContext[Any], error: Exception) -> bool:
         if not self._validate and not self._tool._is_agent_tool and not self._tool._mcp_tool_binding:
             return True  # A `FunctionTool` that was built by hand has no handler.
         handler = sdk.resolve_function_tool_failure_error_function(self._tool, context)

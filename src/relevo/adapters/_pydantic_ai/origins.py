@@ -9,7 +9,7 @@ from pydantic_ai import Agent, FunctionToolset, NativeOutput, PromptedOutput, Te
 from pydantic_ai.toolsets import AbstractToolset, PrefixedToolset, RenamedToolset, ToolsetTool
 
 
-class Origin(NamedTuple):
+class ToolOrigin(NamedTuple):
     """Where a tool comes from."""
 
     names: list[str]
@@ -19,7 +19,7 @@ class Origin(NamedTuple):
     """None unless it is a Python function."""
 
 
-def origin_of(name: str, tool: ToolsetTool[Any], toolset: AbstractToolset[Any]) -> Origin:
+def origin_of(name: str, tool: ToolsetTool[Any], toolset: AbstractToolset[Any]) -> ToolOrigin:
     """Follows the way that a call of `toolset`'s tool would take."""
     names = [name]
     found: Any = tool
@@ -36,9 +36,9 @@ def origin_of(name: str, tool: ToolsetTool[Any], toolset: AbstractToolset[Any]) 
         else:
             break
     if not isinstance(toolset, FunctionToolset):
-        return Origin(names, toolset, None)
+        return ToolOrigin(names, toolset, None)
     names.append(getattr(found, "original_name", None) or names[-1])
-    return Origin(names, toolset, toolset.tools.get(names[-1]))
+    return ToolOrigin(names, toolset, toolset.tools.get(names[-1]))
 
 
 def output_functions(output: object) -> Iterator[Callable[..., Any]]:

@@ -16,13 +16,13 @@ from pydantic_ai.models import Model, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 
 from relevo import ToolError
-from relevo.adapters._shared.calls import Calls
+from relevo.adapters._shared.framework_run import FrameworkRun
 
 
-class Replies:
+class ModelRequests:
     """The model requests of one run."""
 
-    def __init__(self, calls: Calls) -> None:
+    def __init__(self, calls: FrameworkRun) -> None:
         self.last: ModelResponse | None = None
         """The model's reply in the current step, if it has given one."""
         self.error: ToolError | None = None
@@ -78,7 +78,7 @@ class Replies:
 class WatchedModel(WrapperModel):
     """Makes a call of each request that is not streamed, with every hook outside it, and sees a stream's error."""
 
-    def __init__(self, wrapped: Model, replies: Replies) -> None:
+    def __init__(self, wrapped: Model, replies: ModelRequests) -> None:
         super().__init__(wrapped)
         self._replies = replies
 

@@ -54,7 +54,7 @@ def _receipt(ctx: Context, key: str) -> str:
     return f"Recorded {key}."
 
 
-class Reply(NamedTuple):
+class ToolReply(NamedTuple):
     """What a model is told of its use of a context tool."""
 
     text: str
@@ -78,19 +78,19 @@ class ContextTool:
         self.description = inspect.getdoc(function) or self.name
         self.schema = self._arguments.model_json_schema()
 
-    async def run(self, ctx: Context, given: Mapping[str, Any]) -> Reply:
+    async def run(self, ctx: Context, given: Mapping[str, Any]) -> ToolReply:
         """A mistake that the model can mend goes back to it. Any other exception ends the attempt."""
         try:
             arguments = self._arguments.model_validate(given)
         except ValidationError as error:
-            return Reply("; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()), True)
+            return ToolReply("; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()), True)
         try:
-            return Reply(as_text(await self._function(ctx, **dict(arguments))))
+            return ToolReply(as_text(await self._function(ctx, **dict(arguments))))
         except InputError as error:
-            return Reply(str(error), True)
+            return ToolReply(str(error), True)
 
 
-class Turn:
+class TurnClaims:
     """The context tools that a model uses in one reply, beside its other tools.
 
     A framework runs them all at once, in any order. A claim with no premises must rest on the reads of its own turn,
@@ -104,7 +104,7 @@ class Turn:
     def begin(self) -> None:
         self._claims.clear()
 
-    async def run(self, tool: ContextTool, given: Mapping[str, Any]) -> Reply:
+    async def run(self, tool: ContextTool, given: Mapping[str, Any]) -> ToolReply:
         reply = await tool.run(self._ctx, given)
         if tool.name in ("relevo_confirm", "relevo_suppose") and not reply.is_error and not given.get("because"):
             self._claims.append((tool, given))

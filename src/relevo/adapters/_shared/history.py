@@ -9,7 +9,7 @@ from relevo import Context
 M = TypeVar("M")
 
 
-class Transcript:
+class MessageLog:
     """Each item says how many messages to keep and which to add, since a framework may trim or rewrite its list."""
 
     def __init__(self, ctx: Context, adapter: str) -> None:

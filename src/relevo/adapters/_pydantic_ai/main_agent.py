@@ -13,20 +13,20 @@ from pydantic_core import PydanticSerializationError, SchemaValidator, core_sche
 from pydantic_graph import End
 
 from relevo import ToolError
-from relevo.adapters._pydantic_ai.watcher import Watcher
-from relevo.adapters._shared.calls import Calls
-from relevo.adapters._shared.context_tools import ContextTool, Turn
-from relevo.adapters._shared.history import Transcript
+from relevo.adapters._pydantic_ai.inner_agent import InnerAgentHooks
+from relevo.adapters._shared.context_tools import ContextTool, TurnClaims
+from relevo.adapters._shared.framework_run import FrameworkRun
+from relevo.adapters._shared.history import MessageLog
 
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema(core_schema.str_schema()))
 
 
-class LeadRecorder(Watcher):
+class MainAgentHooks(InnerAgentHooks):
     """Serves one attempt. `inner_tools` names the tools of the agents that a function runs."""
 
     def __init__(
         self,
-        calls: Calls,
+        calls: FrameworkRun,
         output_type: object,
         tools: dict[str, ContextTool],
         inner_tools: Callable[[Iterable[Callable[..., Any]]], set[str]],
@@ -35,7 +35,7 @@ class LeadRecorder(Watcher):
         self.has_begun = False
         self._tools = tools
         self._inner_tools = inner_tools
-        self._transcript = Transcript(calls.ctx, "pydantic-ai")
+        self._transcript = MessageLog(calls.ctx, "pydantic-ai")
         self._messages: Sequence[ModelMessage] = ()
         self._checked_names: list[str] | None = None
         self._has_reached_end = False
@@ -79,8 +79,8 @@ class LeadRecorder(Watcher):
         if names != self._checked_names:
             self._checked_names = names
             functions = [origin.tool.function for origin in self.origins.values() if origin.tool]
-            self.calls.roles.note_tools(self._inner_tools([*functions, *self._output_functions.values()]))
-            self.calls.roles.check_spelling(names)
+            self.calls.specs.note_tools(self._inner_tools([*functions, *self._output_functions.values()]))
+            self.calls.specs.check_spelling(names)
 
     async def use_tool(
         self, name: str, args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any], run: Callable[[], Any]
@@ -94,7 +94,7 @@ class LeadRecorder(Watcher):
 class _ContextToolset(AbstractToolset[Any]):
     """The context tools. A `FunctionToolset` would prepare each of them again at every step."""
 
-    def __init__(self, tools: dict[str, ContextTool], turn: Turn) -> None:
+    def __init__(self, tools: dict[str, ContextTool], turn: TurnClaims) -> None:
         self._tools = tools
         self._turn = turn
 

@@ -3,7 +3,7 @@
 - The framework gets the very exception that its model or tool raised, so its own retries and fallbacks still work.
 - It runs in a task of its own and is cancelled once, as asyncio code expects. anyio would cancel its clean-up too.
 - A framework may swallow a stray cancellation, or hang on it. So one that comes out of a call ends the attempt here.
-- An agent that a tool runs finds the same `Calls` through `Calls.current`, so the outer agent's terms apply to it.
+- An agent that a tool runs finds the same `FrameworkRun`, so the outer `sources` and `effects` apply to it.
 """
 
 import asyncio
@@ -16,10 +16,10 @@ from typing import Any, NamedTuple, TypeVar
 import anyio
 
 from relevo import Context, InputError, ToolError, current
-from relevo.adapters._shared.context_tools import Turn, as_text
-from relevo.adapters._shared.roles import Roles
+from relevo.adapters._shared.context_tools import TurnClaims, as_text
+from relevo.adapters._shared.tool_specs import ToolSpecs
 from relevo.agents.calls import Invocation, enclosing_call
-from relevo.agents.runtime import fill, invoke, terms_of, warn
+from relevo.agents.runtime import invoke, spec_of, warn
 from relevo.agents.state import MODEL
 from relevo.agents.values import detached
 from relevo.schemas.fault import Fault
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 CLEAN_UP_S = 5
 
-_running: ContextVar["Calls | None"] = ContextVar("relevo_calls", default=None)
+_running: ContextVar["FrameworkRun | None"] = ContextVar("relevo_calls", default=None)
 
 
 class Repeat(NamedTuple):
@@ -46,13 +46,13 @@ class _HandledError(ToolError):
     """A tool failed, and the framework has made that into a result for the model."""
 
 
-class Calls:
+class FrameworkRun:
     """The calls of one attempt."""
 
-    def __init__(self, ctx: Context, roles: Roles) -> None:
+    def __init__(self, ctx: Context, specs: ToolSpecs) -> None:
         self.ctx = ctx
-        self.roles = roles
-        self.turn = Turn(ctx)
+        self.specs = specs
+        self.turn = TurnClaims(ctx)
         self._callers: list[asyncio.Task[Any]] = []
         self._fatal: BaseException | None = None
         self._ended = anyio.Event()
@@ -61,12 +61,12 @@ class Calls:
         """A tool's error that was made into text for the model, if no request has followed."""
 
     @classmethod
-    def current(cls) -> "Calls | None":
+    def current(cls) -> "FrameworkRun | None":
         """Those of the adapter that is running, or else ones with no terms. None outside a task."""
         ctx, running = current(), _running.get()
         if ctx is None:
             return None
-        return running if running and running.ctx is ctx else cls(ctx, Roles(None, ()))
+        return running if running and running.ctx is ctx else cls(ctx, ToolSpecs(None, ()))
 
     async def run(self, agent: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Runs the framework's agent to its end."""
@@ -90,7 +90,7 @@ class Calls:
         result = task.result()
         if self._unread_error:
             raise self._unread_error
-        for message in self.roles.unmatched():
+        for message in self.specs.unmatched():
             warn(self.ctx, message)
         return result
 
@@ -158,11 +158,18 @@ class Calls:
         call = Invocation(tool, run_tool, (arguments,), arguments=arguments, not_run=not_run, check=check)
         call.shown = lambda result: as_text(shown(result))
         call.stored_as = (lambda result: detached(stored_as(result))) if stored_as else call.shown
-        call.from_value, call.offered = from_value, self.roles.offered
-        self._set_roles(call, self.roles.name_among([tool, *aliases]), json_arguments)
-        self._set_terms(call, function)
+        call.from_value, call.offered = from_value, self.specs.offered
+        if spec := self.specs.find([tool, *aliases]):
+            with suppress(Exception):  # The template or function may be written for the validated objects.
+                spec.apply(call, json_arguments or dict(arguments))
+            if not (call.source or call.effect):
+                spec.apply(call, dict(arguments))
+        if spec := spec_of(function):
+            with suppress(InputError):  # Its templates need more than the model's arguments. It makes its own call.
+                spec.apply(call, dict(arguments))
+                call.already_wrapped = spec
         try:
-            self.roles.check_repeat(self.ctx, call)
+            self.specs.check_repeat(self.ctx, call)
         except ToolError as error:
             self._fail(error)  # The framework may turn it into text, and go on.
             raise
@@ -175,29 +182,6 @@ class Calls:
         is_new = call.effect_key not in self._effects_used
         self._effects_used.add(call.effect_key)
         return Repeat(call.result, is_new) if call.is_repeat else call.result
-
-    def _set_roles(self, call: Invocation, name: str, as_json: Mapping[str, Any] | None) -> None:
-        """Applies what `adapt` was told of a tool."""
-
-        def fill_from(naming: Callable[[str, Mapping[str, Any]], T]) -> T:
-            if as_json is not None:
-                with suppress(Exception):  # The template or function may be written for the validated objects.
-                    return naming(name, as_json)
-            return naming(name, dict(call.arguments))
-
-        call.source, call.effect = fill_from(self.roles.source), fill_from(self.roles.effect)
-
-    def _set_terms(self, call: Invocation, function: object) -> None:
-        """Applies what `relevo.tool` was told of a tool, where `adapt` was told nothing."""
-        terms, arguments = terms_of(function), dict(call.arguments)
-        if terms is None:
-            return
-        try:
-            source, effect = fill(terms.source, terms.name, arguments), terms.effect_for(arguments)
-        except InputError:
-            return  # Its templates need more than the model's arguments, so it will make a call of its own.
-        call.source, call.effect = call.source or source, call.effect or effect
-        call.timeout_s, call.covers = terms.timeout_s, terms
 
     async def _invoke(self, call: Invocation) -> Any:
         caller = asyncio.current_task()

@@ -16,24 +16,24 @@ from pydantic_ai.models import Model
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from relevo.adapters._pydantic_ai import arguments
-from relevo.adapters._pydantic_ai.origins import Origin, origin_of, output_functions
-from relevo.adapters._pydantic_ai.replies import Replies, WatchedModel
-from relevo.adapters._shared.calls import Calls, Repeat
+from relevo.adapters._pydantic_ai.origins import ToolOrigin, origin_of, output_functions
+from relevo.adapters._pydantic_ai.replies import ModelRequests, WatchedModel
+from relevo.adapters._shared.framework_run import FrameworkRun, Repeat
 
 _NOT_RUN = (exceptions.ApprovalRequired, exceptions.CallDeferred, exceptions.SkipToolExecution)
 
 
-class Watcher(AbstractCapability[Any]):
+class InnerAgentHooks(AbstractCapability[Any]):
     """Serves one run of one agent."""
 
-    def __init__(self, calls: Calls, output_type: object) -> None:
+    def __init__(self, calls: FrameworkRun, output_type: object) -> None:
         self.calls = calls
-        self.replies = Replies(calls)
-        self.origins: dict[str, Origin] = {}
+        self.replies = ModelRequests(calls)
+        self.origins: dict[str, ToolOrigin] = {}
         """Of the tools on offer, by the name that the model sees."""
         self._output_functions = {function.__name__: function for function in output_functions(output_type)}
         self._tool_calls: dict[str | None, ToolCallPart] = {}
-        calls.roles.note_tools(self._output_functions)
+        calls.specs.note_tools(self._output_functions)
 
     def get_ordering(self) -> CapabilityOrdering:
         """Inside any capability that retries, so that each try is a call."""
@@ -66,7 +66,7 @@ class Watcher(AbstractCapability[Any]):
     ) -> Any:
         self.replies.refuse_if_cut_off(call.tool_call_id)
         self._tool_calls[call.tool_call_id] = call
-        if tool_def.name in self.origins or tool_def.name not in self.calls.roles:
+        if tool_def.name in self.origins or tool_def.name not in self.calls.specs:
             return await handler(args)
         # Another capability serves this tool from a wrapper of its own, further out.
         return _for_the_model(await self._use([tool_def.name], tool_def, args, partial(handler, args), call))
@@ -79,7 +79,7 @@ class Watcher(AbstractCapability[Any]):
             return await handler(output)
         if self.replies.error:
             raise self.replies.error
-        if not any(name in self.calls.roles for name in names):
+        if not any(name in self.calls.specs for name in names):
             return await handler(output)
         given = arguments.of_output_function(function, output) if function else {"output": output}
         definition = definition or ToolDefinition(name=names[0])
@@ -98,13 +98,13 @@ class Watcher(AbstractCapability[Any]):
         raise error
 
     def note_tools(self, names: Iterable[str]) -> None:
-        self.calls.roles.note_tools(names)
+        self.calls.specs.note_tools(names)
 
     async def use_tool(
         self, name: str, args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any], run: Callable[[], Any]
     ) -> Any:
-        origin = self.origins.get(name) or Origin([name], tool.toolset, None)
-        has_role = any(each in self.calls.roles for each in origin.names)
+        origin = self.origins.get(name) or ToolOrigin([name], tool.toolset, None)
+        has_role = any(each in self.calls.specs for each in origin.names)
         if has_role and arguments.is_mcp(origin.toolset):
             args = arguments.validate_for_mcp(args, tool.tool_def)
         terms: dict[str, Any] = {}
@@ -123,7 +123,7 @@ class Watcher(AbstractCapability[Any]):
         call: ToolCallPart | None,
         **terms: Any,
     ) -> Any:
-        if any(name in self.calls.roles for name in names):
+        if any(name in self.calls.specs for name in names):
             sent = arguments.as_sent(call, definition)
             properties = definition.parameters_json_schema.get("properties", {})
             terms["json_arguments"] = sent | arguments.as_json(args, properties)
@@ -134,7 +134,7 @@ class Watcher(AbstractCapability[Any]):
 class _WatchedToolset(WrapperToolset[Any]):
     """Hands each use of a tool to the watcher."""
 
-    watcher: Watcher
+    watcher: InnerAgentHooks
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         tools = await self.wrapped.get_tools(ctx)

@@ -1,10 +1,12 @@
-"""Making a source's name, or an effect's key, from a call's arguments."""
+"""What the user says of a tool: which source it reads, and whether it is an effect."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from string import Formatter
 from typing import Any
 
+from relevo.agents.calls import Invocation
 from relevo.schemas.errors import InputError, unknown
 from relevo.schemas.text import encodable
 
@@ -14,7 +16,32 @@ Naming = str | Callable[[Mapping[str, Any]], str | None]
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
 
 
-def check_naming(tool: str, naming: object, parameters: Collection[str] | None = None) -> None:
+@dataclass(frozen=True, eq=False)
+class ToolSpec:
+    """One tool, as `relevo.tool` or an adapter's `sources` and `effects` describe it."""
+
+    name: str
+    source: Naming | None = None
+    effect: bool | Naming = False
+    """True for an effect that is known by all of its arguments. Otherwise how its key is made."""
+    timeout_s: float | None = None
+
+    def check(self, parameters: Collection[str] | None = None) -> None:
+        """Refuses a bad template. `parameters` are the tool's, if they are known."""
+        _check_naming(self.name, self.source, parameters)
+        if not isinstance(self.effect, bool):
+            _check_naming(self.name, self.effect, parameters)
+
+    def apply(self, call: Invocation, arguments: Mapping[str, Any]) -> None:
+        """Gives a call its source, its effect's key and its timeout, where it has none yet."""
+        source, effect = _fill(self.source, self.name, arguments), self.effect
+        if not isinstance(effect, bool):
+            effect = _fill(effect, self.name, arguments) or True
+        call.source, call.effect = call.source or source, call.effect or effect
+        call.timeout_s = self.timeout_s if call.timeout_s is None else call.timeout_s
+
+
+def _check_naming(tool: str, naming: object, parameters: Collection[str] | None) -> None:
     """Refuses what is no template, and a field that is not among `parameters` if those are known."""
     if naming is None or callable(naming):
         return
@@ -31,7 +58,7 @@ def check_naming(tool: str, naming: object, parameters: Collection[str] | None =
             raise InputError(f"{tool}: {naming!r} names an {unknown('argument', field, parameters)}")
 
 
-def fill(naming: Naming | None, tool: str, arguments: Mapping[str, Any]) -> str | None:
+def _fill(naming: Naming | None, tool: str, arguments: Mapping[str, Any]) -> str | None:
     if naming is None:
         return None
     if not isinstance(naming, str):

@@ -7,7 +7,7 @@ from typing import Any
 
 from relevo import Context, InputError, ToolError
 from relevo.agents.calls import Invocation
-from relevo.agents.runtime import Naming, check_naming, fill, finished_calls, is_same_call
+from relevo.agents.runtime import Naming, ToolSpec, finished_calls, is_same_call
 
 Sources = Mapping[str, Naming]
 Effects = Iterable[str] | Mapping[str, Naming | None]
@@ -15,38 +15,32 @@ Effects = Iterable[str] | Mapping[str, Naming | None]
 _TYPO_LIKENESS = 0.85
 
 
-class Roles:
-    """An adapter's `sources` and `effects`."""
+class ToolSpecs:
+    """An adapter's `sources` and `effects`, as a `ToolSpec` for each tool that they name."""
 
     def __init__(self, sources: Sources | None, effects: Effects) -> None:
         if not isinstance(sources, Mapping | None):
             raise InputError('sources: map each tool to what it reads, as in {"read_file": "file:{path}"}')
-        self._sources = dict(sources or {})
+        sources = sources or {}
         listed: Any = [effects] if isinstance(effects, str) or callable(effects) else effects or ()
-        self._effects: dict[str, Naming | None] = dict(listed) if isinstance(listed, Mapping) else dict.fromkeys(listed)
-        for tool, naming in (*self._sources.items(), *self._effects.items()):
+        keys: dict[str, Naming | None] = dict(listed) if isinstance(listed, Mapping) else dict.fromkeys(listed)
+        self._specs: dict[str, ToolSpec] = {}
+        for tool in (*keys, *sources):
             if not isinstance(tool, str):
                 raise InputError(f"sources and effects: found {tool!r}; give the tool's name, as a string")
-            check_naming(tool, naming)
+            self._specs[tool] = ToolSpec(tool, sources.get(tool), tool in keys and (keys[tool] or True))
+            self._specs[tool].check()
+        self._effects = list(keys)
         self.offered: set[str] = set()
+        """The names of all the tools that have been seen."""
 
     def __contains__(self, tool: str) -> bool:
-        return tool in self._sources or tool in self._effects
+        return tool in self._specs
 
-    def is_effect(self, tool: str) -> bool:
-        return tool in self._effects
-
-    def source(self, tool: str, arguments: Mapping[str, Any]) -> str | None:
-        return fill(self._sources.get(tool), tool, arguments)
-
-    def effect(self, tool: str, arguments: Mapping[str, Any]) -> bool | str:
-        """As `Context.call` takes it: whether the call is an effect, or its key."""
-        return tool in self._effects and (fill(self._effects[tool], tool, arguments) or True)
-
-    def name_among(self, names: Sequence[str]) -> str:
-        """Of a tool's names, the one that the user knows it by."""
+    def find(self, names: Sequence[str]) -> ToolSpec | None:
+        """A tool may have several names, such as one with a prefix. The user may have given any of them."""
         self.offered.update(names)
-        return next((name for name in names if name in self), names[0])
+        return next((self._specs[name] for name in names if name in self), None)
 
     def check_repeat(self, ctx: Context, call: Invocation) -> None:
         """Refuses to run an unmarked call again while a name in `effects` has matched no tool: it may be that effect.
@@ -65,9 +59,9 @@ class Roles:
     def unmatched(self) -> list[str]:
         """A warning for each name that no tool has had."""
         return [
-            f"names {name!r} in its {what}, but was offered no such tool; correct the name, or let Relevo see its agent"
-            for what, names in (("effects", self._effects), ("sources", self._sources))
-            for name in names
+            f"names {name!r} in its {'effects' if spec.effect else 'sources'}, but was offered no such tool; "
+            "correct the name, or let Relevo see its agent"
+            for name, spec in self._specs.items()
             if name not in self.offered
         ]
 
@@ -79,7 +73,7 @@ class Roles:
         """Refuses a near miss, which would leave an effect unguarded. Any other name may be of a tool yet to appear."""
         self.note_tools(tools)
         others = [tool for tool in tools if tool not in self]
-        for name in (*self._sources, *self._effects):
+        for name in self._specs:
             if name not in self.offered and (close := difflib.get_close_matches(name, others, 1, _TYPO_LIKENESS)):
                 raise InputError(f"sources and effects: the agent has no tool {name!r}; did you mean {close[0]!r}?")
 
