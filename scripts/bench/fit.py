@@ -29,7 +29,7 @@ from relevo.fit import fit_scenario
 PRICES = {"input_tokens": 1, "cache_creation_input_tokens": 1.25, "cache_read_input_tokens": 0.1, "output_tokens": 5}
 HOURLY_SURCHARGE = 0.75
 MIN_REQUESTS = 20
-SEEDS = 5
+SEEDS = 20
 
 
 def main_rows(transcript: Path) -> list[dict[str, Any]]:

@@ -97,6 +97,13 @@ def test_size_comes_from_the_last_real_main_line_reply(chat):
     assert chat.check().context_tokens == 5000
 
 
+@pytest.mark.parametrize("size", [160_000.0, "160000"])
+def test_a_size_in_another_type_still_counts(chat, size):
+    chat.say("Big")
+    chat.rows[-1]["message"]["usage"] = {"input_tokens": size}
+    assert codes(chat.check()) == ["too_large"]
+
+
 def test_age_runs_from_the_latest_time_wherever_it_stands(chat):
     chat.say("Later", timestamp="2026-03-01T09:30:00Z")
     chat.say("Earlier", timestamp="2026-01-01T00:00:00Z")

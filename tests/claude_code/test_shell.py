@@ -99,6 +99,11 @@ def test_output_that_cannot_be_attributed_is_not_compared(shop, command):
     assert (check.changed, check.unchanged, check.not_verified[:1]) == ([], [], NOT_VERIFIED)
 
 
+def test_a_glob_that_was_shown_is_named(shop):
+    run(shop, "head -1 a.py sub/*.py")
+    assert [line.partition(":")[0] for line in shop.check().not_verified[1:]] == ["a.py", "sub/*.py"]
+
+
 def test_a_part_of_the_agents_own_log_is_not_compared(shop):
     run(shop, "ls > out.log")
     run(shop, "tail -1 out.log")

@@ -78,7 +78,9 @@ class Findings:
         for call in activity.running.values():
             if call.tool not in SUBAGENT_TOOLS:
                 tool, purpose = one_line(call.tool, _MAX_NAME_CHARS), as_text(call.arguments.get("description"))
-                message = "the session ended first, so it may or may not have run" + f" ({purpose})" * bool(purpose)
+                message = "the session ended first, so it may or may not have run" + (
+                    f" ({purpose})" if purpose else ""
+                )
                 return _error(Problem("cancelled", message), f"calling {tool}", Where(task="session", tool=tool))
         return None
 

@@ -139,35 +139,38 @@ def _worth_offering(said: list[Statement], lines: int) -> list[Statement]:
 
 def _user_items(said: list[Statement], findings: Findings) -> Iterator[_Item]:
     activity = findings.saved.activity
-    first, latest = activity.user_words.first, _latest_request(said, findings)
+    goal, latest = _goal(findings), _latest_request(said, findings)
     plan = next((each for each in reversed(said) if each.kind == PLAN), None)
-    # A question is kept with its answer, unless it repeats what a file has lost. No read falls in its empty turn.
-    questions = {each: Remark(each.subject, each.position, each.position + 1) for each in said if each.subject}
-    stale = findings.stale(list(questions.values()))
-    for statement in said:
-        is_open = (
-            statement.position > activity.remarks.answered_at or statement.position >= (latest or statement).position
-        )
-        is_goal = statement is _goal(findings) and statement.kind == REQUEST
-        is_whole = (is_open and statement.kind != PLAN) or is_goal or statement is plan
-        text = shown(statement.text, _WHOLE_CHARS if is_whole else _SETTLED_CHARS)
+    open_from = min(activity.remarks.answered_at, latest.position if latest else activity.position)
+    questions = _questions(said, findings)
+    for each in said:
+        label, section, rank = each.kind, "request", _WANTED if each in said[-_RECENT:] else _OPTIONAL
+        if each is activity.user_words.first and each.kind == REQUEST:
+            label, rank = "Goal" if each is goal else "First request", _WANTED
         # A plan is in the agent's words, so its "never" is no rule of the user's.
-        rules = [] if statement.kind == PLAN else [shown(rule, _BRIEF_CHARS) for rule in _RULE.findall(statement.text)]
-        if hidden := [rule for rule in dict.fromkeys(rules) if rule not in text][:_RECENT]:
-            text += f" (the part not shown says: {'; '.join(hidden)})"
-        if question := questions.get(statement):
-            is_wrong = question in stale or any(may_say(question.text, each) for each in findings.refuted)
-            text += f" (in reply to {'a question that is withheld' if is_wrong else _quoted(question.text)})"
-        label, section, rank = statement.kind, "request", _WANTED if statement in said[-_RECENT:] else _OPTIONAL
-        if statement is first and statement.kind == REQUEST:
-            label, rank = "Goal" if is_goal else "First request", _ESSENTIAL if is_goal else _WANTED
-        if rules:
-            section, rank = "rule", _ESSENTIAL
-        if statement is latest:
-            label, rank = "Goal" if is_goal else "Latest request", _FIRST
-        elif statement is plan or is_open:
-            section, rank = "plan" if statement is plan else section, _ESSENTIAL
-        yield _Item(section, f"{label}: {text}", rank, statement.position)
+        rules = [] if each.kind == PLAN else _RULE.findall(scrub_text(each.text))
+        is_whole = each is plan or (each.kind != PLAN and (each is goal or each.position >= open_from))
+        if each is latest:
+            label, rank = "Goal" if each is goal else "Latest request", _FIRST
+        elif rules or is_whole:
+            section, rank = "rule" if rules else "plan" if each is plan else section, _ESSENTIAL
+        text = shown(each.text, _WHOLE_CHARS if is_whole else _SETTLED_CHARS)
+        if hidden := [rule for rule in dict.fromkeys(shown(rule, _BRIEF_CHARS) for rule in rules) if rule not in text]:
+            text += f" (the part not shown says: {'; '.join(hidden[:_RECENT])})"
+        yield _Item(section, f"{label}: {text}{questions.get(each, '')}", rank, each.position)
+
+
+def _questions(said: list[Statement], findings: Findings) -> dict[Statement, str]:
+    """What each answer was in reply to, unless that is refuted or repeats what a file has lost."""
+    # Each is given an empty turn, so that what the agent read does not hide what the user agreed to.
+    asked = {each: Remark(each.subject, each.position, turn_start=each.position + 1) for each in said if each.subject}
+    stale = findings.stale(list(asked.values()))
+    return {
+        statement: " (in reply to a question that is withheld)"
+        if question in stale or any(may_say(question.text, each) for each in findings.refuted)
+        else f' (in reply to "{shown(question.text, _BRIEF_CHARS)}")'
+        for statement, question in asked.items()
+    }
 
 
 def _remark_items(findings: Findings, after: int) -> Iterator[_Item]:
@@ -209,7 +212,7 @@ def _open_items(summary: Summary, open_work: dict[str, list[Pending]]) -> Iterat
             text = f"changed since they were seen: {_listing([each.key for each in items])}"
             items = [Pending(key=count(len(items), "file"), text=text)]
         for number, each in enumerate(items):
-            text = _line("Pending", each.key, shown(each.text, _SETTLED_CHARS))
+            text = _line("Pending", each.key, shown(each.text, _WHOLE_CHARS))
             yield _Item(section, text, _WANTED if number else _ESSENTIAL)
     if error := summary.last_error:
         yield _Item("error", f"Last error: {error.kind} while {error.attempted}: {error.message}", _ESSENTIAL)
@@ -237,10 +240,6 @@ def _closing(findings: Findings) -> Iterator[str]:
 
 def _line(label: str, key: str, text: str) -> str:
     return f"{label} [{one_line(key, _MAX_NAME_CHARS)}] {text}"
-
-
-def _quoted(text: str) -> str:
-    return f'"{shown(text, _BRIEF_CHARS)}"'
 
 
 def _listing(names: Sequence[str]) -> str:

@@ -12,7 +12,7 @@ from relevo.claude_code.activity import Activity
 from relevo.claude_code.staleness.branch import DETACHED, branch_now
 from relevo.claude_code.staleness.compare import FileComparison, Project
 from relevo.claude_code.transcript.locate import folder_key
-from relevo.claude_code.transcript.reader import SessionHistory, Transcript
+from relevo.claude_code.transcript.reader import SessionHistory, TranscriptFile
 from relevo.claude_code.transcript.subagents import Launch, SubagentFinder
 from relevo.schemas.errors import InputError
 from relevo.schemas.text import count, one_line
@@ -33,7 +33,7 @@ class Subagent(NamedTuple):
 class SavedSession:
     """A transcript, what the agent did in it, and how each file that it saw compares today."""
 
-    transcript: Transcript
+    transcript: TranscriptFile
     history: SessionHistory
     activity: Activity
     project: Project
@@ -73,7 +73,7 @@ class SavedSession:
 def load_session(path: Path, moved_to: Path | None = None, *, fallback: Path | None = None) -> SavedSession:
     """The project is at `moved_to`, else where it was recorded, else at `fallback`."""
     try:
-        transcript = Transcript(path)
+        transcript = TranscriptFile(path)
         history = SessionHistory(transcript)
         activity = Activity(history.rows())
     except OSError as error:
@@ -90,7 +90,7 @@ def load_session(path: Path, moved_to: Path | None = None, *, fallback: Path | N
     return SavedSession(transcript, history, activity, project, files, list(_subagents(transcript, activity, project)))
 
 
-def _subagents(transcript: Transcript, parent: Activity, project: Project) -> Iterator[Subagent]:
+def _subagents(transcript: TranscriptFile, parent: Activity, project: Project) -> Iterator[Subagent]:
     finder = SubagentFinder(transcript, parent.launches)
     for launch in parent.launches.by_call.values():
         activity = None
@@ -100,13 +100,13 @@ def _subagents(transcript: Transcript, parent: Activity, project: Project) -> It
         yield Subagent(launch, activity, list(project.compare(activity.files.views)) if activity else [])
 
 
-def _project_of(transcript: Transcript, moved_to: Path | None) -> Project:
+def _project_of(transcript: TranscriptFile, moved_to: Path | None) -> Project:
     recorded = _recorded_root(transcript)
     folder = recorded.removeprefix("/") if os.name == "nt" else recorded
     return Project(recorded, Path(os.path.abspath(moved_to or folder)))
 
 
-def _recorded_root(transcript: Transcript) -> str:
+def _recorded_root(transcript: TranscriptFile) -> str:
     """The agent may have moved into subfolders, so the root is the folder that the transcript is filed under."""
     folders = [PurePosixPath(folder) for folder in transcript.folders]
     for folder in folders:

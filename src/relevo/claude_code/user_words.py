@@ -14,6 +14,8 @@ from dataclasses import dataclass
 
 from relevo.claude_code.remarks import Remark
 from relevo.claude_code.transcript.rows import Json, ToolResult, ToolUse, as_object, as_objects, as_text, texts_in
+from relevo.schemas.secrets import scrub_text
+from relevo.schemas.text import count
 
 REQUEST, MID_TURN, REFUSAL, ANSWER, PLAN = "Request", "Said in mid-turn", "Refusal", "Answer", "Approved plan"
 """The kinds of statement. They are also their labels in a hand-over."""
@@ -23,6 +25,7 @@ REWOUND = "Rewound: "
 _MAX_BARE_CHARS = 80
 """A reply this short may mean nothing without the question that it answers."""
 _MAX_QUESTION_CHARS = 400
+_QUESTION_MARK = re.compile(r"\?(?![\w=])|\uff1f")
 _CARRIED_PLAN = "Implement the following plan:"
 _ADDED_ELEMENT = re.compile(
     r"^[ \t]*<((?:ide|user-prompt-submit|session-start)[-_][\w-]+|system-reminder|system_instruction)"
@@ -82,7 +85,7 @@ class UserWords:
         """Keeps a message, and returns True, if the user wrote it. `previous` is what the agent had just said."""
         text = "\n".join(filter(None, map(_own_words, texts_in(content))))
         if images := sum(block.get("type") == "image" for block in as_objects(content)):
-            text = f"{text} (with {images} image{'s' * (images > 1)}, not shown)".strip()
+            text = f"{text} (with {count(images, 'image')}, not shown)".strip()
         if text.startswith(REWOUND):
             # The rest of that prompt is the agent's prose, which must not become the user's.
             for label, words in _HANDED_ON.findall(text):
@@ -90,9 +93,8 @@ class UserWords:
         elif text.startswith(_CARRIED_PLAN):
             self._add(PLAN, position, text)
         elif text and not (kind == MID_TURN and text.startswith("/") and _LOCAL_COMMAND.match(text)):
-            self._add(
-                kind, position, text, _question(previous.text) if previous and len(text) <= _MAX_BARE_CHARS else ""
-            )
+            is_bare = len(text) <= _MAX_BARE_CHARS
+            self._add(kind, position, text, _question(previous.text) if previous and is_bare else "")
         return bool(text)
 
     def on_result(self, use: ToolUse, result: ToolResult, position: int) -> None:
@@ -144,11 +146,9 @@ def _own_words(text: str) -> str:
 
 def _question(remark: str) -> str:
     """A remark's closing questions, and the options that follow them. Empty if it ends in no question."""
-    marks = list(re.finditer(r"[?\uff1f](?![\w=])", remark[-_MAX_QUESTION_CHARS:]))
-    if not marks:
-        return ""
-    mark = max(0, len(remark) - _MAX_QUESTION_CHARS) + marks[0].start()
-    return re.split(r"[.!\u3002]\s|\n", remark[:mark])[-1] + remark[mark:]
+    text = scrub_text(remark) if _QUESTION_MARK.search(remark) else ""  # Before it is cut, which could split a key.
+    mark = _QUESTION_MARK.search(text, max(0, len(text) - _MAX_QUESTION_CHARS))
+    return re.split(r"[.!\u3002]\s|\n", text[: mark.start()])[-1] + text[mark.start() :] if mark else ""
 
 
 def _answers(result: ToolResult) -> dict[str, str]:

@@ -6,7 +6,6 @@ rounds, so a task that nothing else holds back until its round comes `after` one
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise
 
 from relevo.fit.work import SeenFlag, SeenStep, SeenWork, Stretch, elapsed
 
@@ -14,7 +13,7 @@ _LEAST_PAUSE_S = 1.0
 
 
 @dataclass(slots=True)
-class _Round:
+class _PlannedRound:
     """`start` and `seconds` are on the simulation's clock, and `real_end` on the real one."""
 
     first: Stretch
@@ -34,7 +33,7 @@ class Schedule:
         self.events: list[tuple[int, str, object]] = []
         """Each one's round, kind and value."""
         self._names: Counter[str] = Counter()
-        self._rounds: list[_Round] = []
+        self._rounds: list[_PlannedRound] = []
         self._round_of: dict[Stretch, int] = {}
         self._stretch_of: dict[SeenStep, Stretch] = {}
         self._latest: dict[str, Stretch] = {}
@@ -62,9 +61,8 @@ class Schedule:
         for step in stretch.steps:
             # A scenario can rest a step only on one that comes before it.
             step.needs = [need for need in dict.fromkeys(step.needs) if need in self._stretch_of]
-            earlier += [
-                self._stretch_of[need] for need in step.needs if self._stretch_of[need].context.session != session
-            ]
+            others = (self._stretch_of[need] for need in step.needs)
+            earlier += [other for other in others if other.context.session != session]
             self._stretch_of[step] = stretch
         is_held_back = any(self._round_of[other] == len(self._rounds) for other in earlier)
         if self._is_round_over or is_held_back or stretch.start >= self._rounds[-1].real_end + _LEAST_PAUSE_S:
@@ -75,11 +73,10 @@ class Schedule:
         self.after[stretch] = list(dict.fromkeys(earlier))
         self._round_of[stretch], self._latest[session] = len(self._rounds), stretch
         current, seconds = self._rounds[-1], 0.0
-        for step, (start, end) in zip(
-            stretch.steps, pairwise([*(s.at for s in stretch.steps), stretch.end]), strict=True
-        ):
-            self.times[step] = current.start + seconds, elapsed(start, end)
-            seconds += elapsed(start, end)
+        ends = [*(step.at for step in stretch.steps[1:]), stretch.end]
+        for step, end in zip(stretch.steps, ends, strict=True):
+            self.times[step] = current.start + seconds, elapsed(step.at, end)
+            seconds += elapsed(step.at, end)
         current.seconds, current.real_end = max(current.seconds, seconds), max(current.real_end, stretch.end)
 
     def _begin_round(self, stretch: Stretch) -> None:
@@ -91,6 +88,6 @@ class Schedule:
                 self.events.append((len(self._rounds), "pause", pause))
                 start += pause
         if self._reopened:  # Stale tasks run again in a round of their own.
-            self._rounds.append(_Round(self._reopened, start))
-        self._rounds.append(_Round(stretch, start))
+            self._rounds.append(_PlannedRound(self._reopened, start))
+        self._rounds.append(_PlannedRound(stretch, start))
         self._is_round_over, self._reopened = False, None

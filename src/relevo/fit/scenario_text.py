@@ -22,6 +22,7 @@ from relevo.sim.scenario.yaml_loader import MAX_NODES
 _ROUNDS_FOR_A_TASK = 12
 """Its attempts, each time that it may reopen."""
 _MAX_TIMEOUT_S = 50 * 365 * 86400
+_MAPPING = yaml.SafeDumper.DEFAULT_MAPPING_TAG
 
 
 class _OneLine(dict[str, object]):
@@ -32,9 +33,7 @@ class _ScenarioDumper(yaml.SafeDumper):
     """It escapes all but printable ASCII, so the file survives any terminal and any shell's redirection."""
 
 
-_ScenarioDumper.add_representer(
-    _OneLine, lambda dumper, row: dumper.represent_mapping("tag:yaml.org,2002:map", row, True)
-)
+_ScenarioDumper.add_representer(_OneLine, lambda dumper, row: dumper.represent_mapping(_MAPPING, row, True))
 
 
 def write_scenario(work: SeenWork) -> str:

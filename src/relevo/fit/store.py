@@ -32,9 +32,8 @@ def read_store(path: str) -> SeenWork:
     opened = [session.name for session in state.journal.of(SessionOpened) if not session.parent]
     has_fresh_starts = len(opened) > len(set(opened))
     if has_fresh_starts:
-        work.summary_tokens = max(
-            (each.tokens for each in state.journal.of(Spent) if each.kind == "summary"), default=0
-        )
+        summaries = [spent.tokens for spent in state.journal.of(Spent) if spent.kind == "summary"]
+        work.summary_tokens = max(summaries, default=0)
     if has_fresh_starts or reader.has_handovers:
         work.reread = 0
         work.notes.append("What this run read again is among the steps, so `reread` is 0. That flatters fresh starts.")

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path
 
-from relevo.claude_code.transcript.reader import Transcript, subagent_files
+from relevo.claude_code.transcript.reader import TranscriptFile, subagent_files
 from relevo.claude_code.transcript.rows import Bill, Row, ToolUse, as_text
 from relevo.fit.work import SeenContext, SeenStep, SeenWork, Stretch
 from relevo.schemas.errors import InputError
@@ -27,7 +27,7 @@ def read_transcripts(paths: Sequence[Path]) -> SeenWork:
     work = reader.work
     for path in dict.fromkeys(file.resolve() for each in paths for file in [each, *subagent_files(each)]):
         try:
-            transcript = Transcript(path)
+            transcript = TranscriptFile(path)
             for links in [transcript.main, *(links for _, links in transcript.sidechains)]:
                 reader.add_agent(transcript.rows(links))
         except OSError as error:
@@ -73,9 +73,8 @@ class _TranscriptReader:
             name = as_text(row.message.get("id")) or row.text("requestId") or row.text("uuid")
             if not name or name not in self._known:
                 at = min(sent_at or row.time or 0, row.time or sent_at)
-                step = SeenStep(
-                    "prompt", at, tokens=chars // _CHARS_PER_TOKEN, bill=row.bill, key=f"s{len(self._known) + 1}"
-                )
+                step = SeenStep("prompt", at, tokens=chars // _CHARS_PER_TOKEN, bill=row.bill)
+                step.key = f"s{len(self._known) + 1}"
                 self._known[name] = self._add(step, results, stretch), step
                 results, chars = [], 0
             elif self._known[name][0] is not stretch or self._known[name][1] is not stretch.steps[-1]:
@@ -85,7 +84,8 @@ class _TranscriptReader:
                 step.bill = row.bill
             stretch.end = max(stretch.end, row.time or 0)
             calls.update((use.id, use) for use in row.uses(row.cwd))
-            chars += len(json.dumps(row.message.get("content"))) * (not row.bill.size)
+            if not row.bill.size:  # With no bill, the reply's own length is guessed too.
+                chars += len(json.dumps(row.message.get("content")))
             # A transcript that goes on from the middle of another is a fork, with a context of its own.
             stretch = stretch if self._last[stretch.context] is step else None
 

@@ -1,6 +1,7 @@
 """The project folder then and now, and how each file in it compares with what an agent saw."""
 
 import errno
+import glob
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -44,6 +45,8 @@ class Project:
             file = FileComparison(path, self._name(path), view, "same", superseded_at=view.superseded_at)
             if view.presence == "there" or os.path.isfile(self.locate(path)):
                 yield self._compare(file)
+            elif view.presence == "optional" and "*" in path and any(glob.iglob(str(self.locate(path)))):
+                yield file._replace(status="unknown", why=view.doubt)
             elif view.presence == "maybe removed":
                 yield file._replace(status="unknown", why="it is gone, and the agent may have moved or removed it")
 

@@ -7,7 +7,10 @@ import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+Extent = Literal["matches", "window", "whole"]
+"""How much of a file was shown: lines that were picked by what they hold, one range of lines, or all of it."""
 
 _NUMBERED = re.compile(r" *(\d{1,9})(?:[\t→](.*))?", re.DOTALL)
 _FOUND = re.compile(r"(\d{1,9})[:-](.*)", re.DOTALL)
@@ -33,8 +36,7 @@ class Shown(NamedTuple):
     excerpts: list[Excerpt]
     is_complete: bool = True
     """False if it showed something else too."""
-    extent: str = "matches"
-    """Whether the excerpts are single "matches", a "window" of lines, or the "whole" file."""
+    extent: Extent = "matches"
 
 
 NOT_ATTRIBUTED = Shown([], is_complete=False)

@@ -38,6 +38,7 @@ from relevo.claude_code.transcript.rows import (
 
 _DEFAULT_READ_LINES = 2000
 _RAN = ("Exit code ", "Error: Exit code ", "Command timed out")
+_NOT_HELD = "the transcript does not hold its contents"
 _UNCLEAR = "what a shell command showed or wrote of it is unclear"
 # The kernel's files, and the CLI's own scratch output, come and go by themselves.
 _TRANSIENT = re.compile(r"^/(?:dev|proc|sys)/|/tasks/\w+\.output$|/[0-9a-f-]{36}/tool-results/")
@@ -81,10 +82,9 @@ class SeenFiles:
             self._glimpse(path, result.text)  # Older versions show the lines around an edit.
         elif path and use.tool == "NotebookEdit":
             notebook, view = parse_object(normalize(as_text(result.details.get("updated_file")))), self._view(path)
-            view.replace(
-                cell_sources(notebook.get("cells")) if notebook else None, "cells", self._position, is_write=True
-            )
-            view.doubt = "the transcript does not hold its contents"
+            cells = cell_sources(notebook.get("cells")) if notebook else None
+            view.replace(cells, "cells", self._position, is_write=True)
+            view.doubt = _NOT_HELD
         elif use.tool == "Bash":
             self.unverifiable[use.tool] += not self._shell(use, result, waiting)
         elif use.tool == "Grep" and use.id not in self._made_with_a_cd:
@@ -110,7 +110,7 @@ class SeenFiles:
         elif image := _original_image(file):
             view.replace(image, "bytes", self._position)
         elif not isinstance(content, str):
-            view.doubt = view.doubt if view.slices else "the transcript does not hold its contents"
+            view.doubt = view.doubt if view.slices else _NOT_HELD  # A PDF, or "unchanged since your last read".
         elif first <= 1 and lines_left <= 0 and not is_cut:
             view.replace(normalize(content), "trimmed" if file.get("trimmed") else "text", self._position)
         elif content:
@@ -187,10 +187,8 @@ class SeenFiles:
         """Takes in lines that a command printed, and says whether all of them can be compared."""
         is_compared = shown.is_complete
         for name, group in groupby(shown.excerpts, attrgetter("name")):
-            path, excerpts = (
-                _resolve(name, cwd or ""),
-                [each for each in group if each.text.strip() or shown.extent == "whole"],
-            )
+            path = _resolve(name, cwd or "")
+            excerpts = [each for each in group if each.text.strip() or shown.extent == "whole"]
             if path and shown.extent == "whole":
                 self._view(path, is_read=True).replace(normalize(excerpts[0].text), "trimmed", self._position)
             elif not path or not self._takes_lines(path):

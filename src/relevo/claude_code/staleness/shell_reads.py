@@ -8,7 +8,7 @@ import getopt
 import re
 from dataclasses import dataclass
 
-from relevo.claude_code.staleness.excerpts import NOT_ATTRIBUTED, Excerpt, Shown, found_lines, numbered_lines
+from relevo.claude_code.staleness.excerpts import NOT_ATTRIBUTED, Excerpt, Extent, Shown, found_lines, numbered_lines
 from relevo.claude_code.staleness.shell_syntax import ShellPipeline, Word
 
 _CONTEXT = ("-A", "-B", "-C")
@@ -34,8 +34,7 @@ class Selection:
     """The lines of some files, on their way through a pipeline."""
 
     files: list[Word]
-    extent: str = "whole"
-    """As in `Shown`."""
+    extent: Extent = "whole"
     first_line: int = 1
     """The number of a window's first line, or 0 if that is unknown."""
     numbered_by: str = ""

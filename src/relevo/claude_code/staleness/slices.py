@@ -4,8 +4,10 @@ A slice is text that must occur in the file; if one does not, the file has chang
 ends. An edit is applied to each slice that holds its old text, and a slice that it only overlaps loses the overlap.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
+
+_EDGE_BYTES = 16
 
 
 class Replacement(NamedTuple):
@@ -46,7 +48,11 @@ def after_edit(slices: Iterable[Slice], edit: Replacement, original: bytes | Non
     """The slices as an edit leaves them. `original` is what the file held before it, if the CLI noted that."""
     edit_made = edit if original is None else edit.against(original)
     texts = None if original is None else (padded(original), padded(edit_made.apply(original)))
+    may_touch = _reach_of(edit)
     for piece in slices:
+        if not may_touch(piece.text):
+            yield piece
+            continue
         # Of several equal lines, those that an edit leaves would hide the one that it changed.
         edited = _edited(piece.text, edit_made, texts if piece.copies == 1 else None)
         if edited == piece.text:
@@ -83,6 +89,20 @@ def occurs_in(text: bytes, piece: Slice) -> bool:
 
 def padded(text: bytes) -> bytes:
     return b"\n" + text + b"\n"
+
+
+def _reach_of(edit: Replacement) -> Callable[[bytes], bool]:
+    """A quick test that rules out most slices: those that neither hold the old text nor overlap it."""
+    old, lengths = padded(edit.old), range(1, _EDGE_BYTES + 1)
+    removed = [edit.old] if edit.new else [edit.old, edit.old + b"\n"]
+    starts = tuple(edit.old[:n] for n in lengths if not edit.new.startswith(edit.old[:n]))
+    ends = tuple(text[-n:] for n in lengths for text in removed if not edit.new.endswith(text[-n:]))
+
+    def may_touch(text: bytes) -> bool:
+        is_near = len(text) <= _EDGE_BYTES or text[:_EDGE_BYTES] in old or text[-_EDGE_BYTES:] in old
+        return is_near or text.startswith(ends) or text.endswith(starts) or edit.old in text
+
+    return may_touch
 
 
 def _edited(text: bytes, edit: Replacement, file: tuple[bytes, bytes] | None) -> bytes:

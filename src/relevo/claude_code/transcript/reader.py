@@ -71,7 +71,7 @@ def lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
         yield start, line
 
 
-class Transcript:
+class TranscriptFile:
     """The tree of one transcript file."""
 
     def __init__(self, path: Path) -> None:
@@ -227,7 +227,7 @@ class SessionHistory:
     read there. The summary names the transcript that does hold it.
     """
 
-    def __init__(self, transcript: Transcript) -> None:
+    def __init__(self, transcript: TranscriptFile) -> None:
         self.is_whole = True
         """False if it begins with a compaction, and what came before cannot be found."""
         self._parts = [(transcript, transcript.context())]
@@ -247,18 +247,18 @@ class SessionHistory:
         for transcript, nodes in reversed(self._parts):
             yield from transcript.rows(nodes, seen)
 
-    def _find_origin(self, boundary: str, summary: str) -> tuple[Transcript, list[RowLink]] | None:
+    def _find_origin(self, boundary: str, summary: str) -> tuple[TranscriptFile, list[RowLink]] | None:
         named = set(_NAMED_TRANSCRIPT.findall(summary)) - {transcript.path.stem for transcript, _ in self._parts}
         for path in transcripts_in(self._parts[0][0].path.parent):
             if path.stem in named:
                 with suppress(OSError):
-                    origin = Transcript(path)
+                    origin = TranscriptFile(path)
                     if nodes := origin.context(until=boundary):
                         return origin, nodes
         return None
 
 
-def _opening_compaction(transcript: Transcript, nodes: list[RowLink]) -> tuple[str, str] | None:
+def _opening_compaction(transcript: TranscriptFile, nodes: list[RowLink]) -> tuple[str, str] | None:
     """The id and the summary of the compaction that a context begins with, if it begins with one."""
     rows = list(islice(transcript.rows(nodes), _MAX_ROWS_TO_SUMMARY))
     if not rows or not (rows[0].is_compaction or rows[0].fields.get("isCompactSummary")):

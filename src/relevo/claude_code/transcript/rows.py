@@ -29,7 +29,9 @@ def as_text(value: object) -> str:
 
 
 def as_count(value: object) -> int:
-    return value if isinstance(value, int) and 0 <= value < 2**53 else 0
+    """A tool that has copied a transcript may have turned 12 into 12.0 or "12"."""
+    number = float(value) if isinstance(value, str) and value.isdecimal() else value
+    return int(number) if isinstance(number, int | float) and 0 <= number < 2**53 else 0
 
 
 def as_path(value: object) -> str:
@@ -50,7 +52,7 @@ def texts_in(content: object) -> list[str]:
 def parse_object(data: bytes) -> Json | None:
     try:
         # A crash can leave zeros where a line was being written, and the next line then starts with them.
-        found = json.loads(data.decode("utf-8-sig", errors="replace").lstrip("\0"))
+        found = json.loads(data.decode(errors="replace").lstrip("\ufeff\0"))
     except (ValueError, RecursionError):
         return None
     return found if isinstance(found, dict) else None

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from relevo.agents.errors import kind_of_text
 from relevo.claude_code.transcript.disk import list_files, read_regular
-from relevo.claude_code.transcript.reader import Transcript, first_row, subagent_files
+from relevo.claude_code.transcript.reader import TranscriptFile, first_row, subagent_files
 from relevo.claude_code.transcript.rows import (
     NOTICE,
     Row,
@@ -166,7 +166,7 @@ def _tag(text: str, name: str) -> str:
 class SubagentFinder:
     """Finds each subagent's own rows: in a file, or as in CLI 1.0, inside the session's transcript."""
 
-    def __init__(self, transcript: Transcript, launches: Launches) -> None:
+    def __init__(self, transcript: TranscriptFile, launches: Launches) -> None:
         self._transcript = transcript
         self._launches = launches
         self._inline = list(transcript.sidechains)
@@ -185,7 +185,7 @@ class SubagentFinder:
         if path is None:
             return None
         self._launches.identify(launch, path.stem.removeprefix("agent-"))
-        own = Transcript(path)
+        own = TranscriptFile(path)
         return own.rows(own.context())
 
     def _take_by_prompt(self, launch: Launch) -> Path | None:
