@@ -5,6 +5,7 @@ is flagged. After an effect, a version that differs is the effect's own doing. A
 folder that holds it, so every source that overlaps the edited one is looked at too.
 """
 
+import time
 from collections.abc import Callable, Iterator
 
 import anyio
@@ -19,6 +20,9 @@ from relevo.schemas.errors import InputError
 OnVersion = Callable[[str, str | None], None]
 
 _HASHING_THREADS = 2
+_FEW_SOURCES = 50
+_REST_FACTOR = 10
+_MAX_REST_S = 1
 
 
 class SourceWatcher:
@@ -32,18 +36,28 @@ class SourceWatcher:
         self._versions = versions
         self._files = versions if isinstance(versions, FileVersions) else None
         self._halt = halt
+        self._next_look_at = 0.0
         self._threads = anyio.CapacityLimiter(_HASHING_THREADS)  # Not the default one, which tools may have filled.
         self._edits: dict[Invocation, dict[str, str | None]] = {}
         """For each effect under way, the sources that it may change, with the versions that they had."""
 
+    @property
+    def has_just_looked(self) -> bool:
+        """Whether many files were looked at a moment ago. Between quick rounds, looking would be all that a run did."""
+        is_costly = self._files is not None and len(self._state.ledger.versioned) > _FEW_SOURCES
+        return is_costly and time.monotonic() < self._next_look_at
+
     async def look_at_all(self) -> list[Call]:
         """Flags what has changed. Returns the edits of complete tasks that have been undone."""
+        began = time.monotonic()
         undone: list[Call] = []
         for name, source in list(self._state.ledger.versioned.items()):
             if source.observations:
                 version = await self._look(name)
                 if not source.observations:
                     undone += self._undone_edits(name, version)
+        ended = time.monotonic()
+        self._next_look_at = ended + min(_MAX_REST_S, _REST_FACTOR * (ended - began))
         return undone
 
     async def before(self, call: Invocation, source: str) -> str | None:

@@ -41,3 +41,5 @@ POLICIES: dict[str, Callable[[Signals, Limits], Decision]] = {
     "always-fresh": _always_fresh,
     "age-only": _age_only,
 }
+RULE_BASED = POLICIES.keys() - {"cost-aware"}
+"""The names of the policies that read no prices and no forecast."""

@@ -15,7 +15,7 @@ import anyio.lowlevel
 
 from relevo.agents.calls import AttemptScope, Invocation, Pipeline, given_arguments
 from relevo.agents.runtime.scheduler import check_order
-from relevo.agents.session import Lifecycle, SessionHandle, names, summarize_session
+from relevo.agents.session import Lifecycle, SessionHandle, names, source_name, summarize_session
 from relevo.agents.state import ClaimRecord, Scored, Started, TaskState
 from relevo.schemas.decision import Action
 from relevo.schemas.duration import parse_duration
@@ -190,7 +190,7 @@ class Context(SessionHandle):
             )
         call = Invocation(encodable(name), fn, args)
         if source is not None:
-            call.source = encodable(source)
+            call.source = source_name(source)
         if effect:
             call.effect = effect is True or encodable(effect)
         if keep:

@@ -8,7 +8,7 @@ import anyio
 from relevo.agents.calls import Invocation
 from relevo.agents.errors import is_cancellation
 from relevo.agents.runtime.api import Context
-from relevo.agents.session import MAX_ANSWER_CHARS, MAX_ARGUMENT_CHARS, excerpt, shortened
+from relevo.agents.session import MAX_ANSWER_CHARS, MAX_ARGUMENT_CHARS, excerpt, shortened, source_name
 from relevo.agents.state import Call, Remembered, SessionOpened
 from relevo.schemas.outcome import ClaimKind
 from relevo.schemas.secrets import scrub
@@ -17,6 +17,7 @@ from relevo.schemas.secrets import scrub
 async def invoke(ctx: Context, call: Invocation) -> Any:
     """Makes a call, and returns its result."""
     await ctx._before_call()
+    call.source = call.source and source_name(call.source)
     abandoned, key = ctx._attempt.abandoned_threads, (ctx.task, call.tool)
     thread = abandoned.pop(key, None)
     if thread and not thread.is_set():
@@ -45,6 +46,7 @@ async def _run(ctx: Context, call: Invocation) -> Any:
 async def begin_call(ctx: Context, call: Invocation) -> None:
     """Begins a call whose tool a framework runs. If it `is_answered`, the tool must not run. Otherwise `end_call`."""
     ctx._check_writable()
+    call.source = call.source and source_name(call.source)
     await ctx._attempt.pipeline.begin(call)
 
 

@@ -52,7 +52,7 @@ class Coordinator:
         """By task and tool, the thread of a call that was cut short."""
         self._rounds_left = settings.max_rounds
         self._apply_requests = apply_requests
-        self._launcher = Launcher(self.lifecycle, host.decide)
+        self._launcher = Launcher(self.lifecycle, host)
         self._questions = Questions()
         self._attempts: list[Attempt] = []
         self._reopenings: Counter[TaskState] = Counter()
@@ -86,7 +86,8 @@ class Coordinator:
         """Looks at the world, and reopens the tasks whose claims have gone stale. Returns whether to run a round."""
         state = self.state
         self._apply_requests()
-        if self.sources:
+        is_last_look = not (self._scheduler.has_open_tasks and self._rounds_left) or self.is_out_of_tokens
+        if self.sources and (is_last_look or not self.sources.has_just_looked):
             for call in await self.sources.look_at_all():
                 self._reopen(state.tasks.by_path[call.task], f"its edit of {call.source} was undone")
         for task in state.tasks.gone_stale():

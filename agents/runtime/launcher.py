@@ -1,20 +1,23 @@
 """Starting an attempt: asking the policy about its session, carrying out the answer, and handing it what it needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from relevo.agents.policy import RULE_BASED
+from relevo.agents.runtime.host import Host
 from relevo.agents.session import Handover, Lifecycle, as_possible, with_causes
 from relevo.agents.state import Decided, Entry, SessionState, Started, TaskState, is_claim
 from relevo.schemas.decision import Decision, Move, Signals
 
 
 class Launcher:
-    """Starts the attempts of one run. `decide` says how the session of the task at a path goes on."""
+    """Starts the attempts of one run."""
 
-    def __init__(self, lifecycle: Lifecycle, decide: Callable[[str, Signals], Decision]) -> None:
+    def __init__(self, lifecycle: Lifecycle, host: Host) -> None:
         self._state = lifecycle.state
         self._lifecycle = lifecycle
         self._handover = Handover(lifecycle)
-        self._ask = decide
+        self._ask = host.decide
+        self._is_rule_based = host.policy_name in RULE_BASED
 
     def start(self, task: TaskState, branches: Sequence[str], handed_down: Sequence[Entry]) -> Started:
         """Starts a task that is about to try `branches`, and whose parent holds the claims in `handed_down`."""
@@ -74,7 +77,8 @@ class Launcher:
         if session is None:
             signals = Signals(alternatives=len(branches))
         else:
-            signals = state.sessions.signals(session, state.now(), len(branches), task.path)
+            measure = bool(state.sinks) or not self._is_rule_based
+            signals = state.sessions.signals(session, state.now(), len(branches), task.path, measure=measure)
         answer = as_possible(self._ask(task.path, signals), signals, session)
         reasons = with_causes(answer.reasons, state, session)
         decision = Decision(task=task.path, action=answer.action, reasons=reasons, branches=list(branches))

@@ -49,7 +49,10 @@ def ask(policy: Policy, signals: Signals) -> Decision:
 
 
 def policy_name(policy: str | Policy) -> str:
-    return policy if isinstance(policy, str) else getattr(policy, "__name__", type(policy).__name__)
+    if isinstance(policy, str):
+        return policy
+    name: str = getattr(policy, "__name__", type(policy).__name__)
+    return f"own {name}" if name in POLICIES else name
 
 
 def as_possible(answer: Decision, signals: Signals, session: SessionState | None) -> Decision:

@@ -8,14 +8,18 @@ from relevo.agents.session.files import UNCHECKED
 from relevo.agents.state import Flag, Returned, State
 from relevo.agents.user_code import blamed
 from relevo.schemas.errors import InputError
+from relevo.schemas.secrets import scrub_text
 from relevo.schemas.text import encodable
 
 Versions = Callable[[str], object]
 
 
 def source_name(source: object) -> str:
-    """A source or key as text. A path is a `file:` source."""
-    return f"file:{encodable(os.fspath(source))}" if isinstance(source, os.PathLike) else encodable(source)
+    """A source as text. A path is a `file:` source, and a URL loses its credentials."""
+    if isinstance(source, os.PathLike):
+        return f"file:{encodable(os.fspath(source))}"
+    name = encodable(source)
+    return scrub_text(name) if "://" in name else name
 
 
 def version_of(versions: Versions, source: str) -> str | None:

@@ -11,6 +11,7 @@ Within a rank the sections take turns, so a long one cannot crowd out a short on
 """
 
 import json
+from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 
 from relevo.agents.session.line_fitter import Bid, fit_lines
@@ -19,6 +20,8 @@ from relevo.schemas.summary import Discarded, Effect, Pending, Summary
 from relevo.schemas.text import one_line
 
 Item = Claim | Discarded | Pending | Effect | FailedCall | Observation
+Owners = defaultdict[str, set[str]]
+"""By key, the tasks that have a standing claim under it."""
 
 MAX_LINES = 30
 _FIRST, _URGENT, _IMPORTANT, _ORDINARY = range(4)
@@ -63,8 +66,12 @@ def with_text(summary: Summary, notes: Sequence[str] = (), important: Container[
         sections["seen"] = summary.observations
         shown["seen"] = _latest(summary.observations, spare)
 
+    owners: Owners = defaultdict(set)
+    keys = {item.key for items in shown.values() for item in items if isinstance(item, Claim | Discarded)}
+    for claim in [claim for claim in (*summary.confirmed, *summary.hypotheses) if claim.key in keys]:
+        owners[claim.key].add(claim.task)
     lines = [*top, *(f"Constraint: {one_line(text)}" for text in summary.constraints)]
-    lines += [_item_line(summary, item) for items in shown.values() for item in items]
+    lines += [_item_line(summary, item, owners) for items in shown.values() for item in items]
     lines += bottom
     cut = [f"{len(items) - len(shown[name])} {name}" for name, items in sections.items() if items != shown[name]]
     if cut:
@@ -87,9 +94,12 @@ def _most_important(
     for name, items in sorted(sections.items()):
         # Of what is known the latest matters most, and of what is to do, the next.
         places = range(len(items)) if name == "pending" else reversed(range(len(items)))
-        own = {
-            (name, place): Bid(_rank(items[place], important), (name, _is_decision(items[place]))) for place in places
-        }
+        own, counts = {}, Counter[tuple[int, object]]()
+        for place in places:
+            bid = _bid(name, items[place], important)
+            if counts[bid] < room:  # No more of one bid can win.
+                counts[bid] += 1
+                own[name, place] = Bid(*bid)
         if own:
             own[min(own, key=lambda key: own[key].rank)] = Bid(_FIRST, name)  # Every section keeps a line.
         bids |= own
@@ -97,23 +107,19 @@ def _most_important(
     return {name: [items[place] for owner, place in chosen if owner == name] for name, items in sections.items()}
 
 
-def _rank(item: Item, important: Container[str]) -> int:
-    if isinstance(item, Effect):
-        return _ORDINARY if item.status == "done" else _URGENT
-    if _is_decision(item) or (not isinstance(item, FailedCall | Observation) and item.key in important):
-        return _IMPORTANT
-    return _ORDINARY
+def _bid(section: str, item: Item, important: Container[str]) -> tuple[int, object]:
+    if type(item) is Claim and item.kind == "decision":
+        return _IMPORTANT, "decisions"
+    if type(item) is Claim or type(item) is Pending or type(item) is Discarded:
+        return _IMPORTANT if item.key in important else _ORDINARY, section
+    return _URGENT if type(item) is Effect and item.status != "done" else _ORDINARY, section
 
 
-def _is_decision(item: Item) -> bool:
-    return isinstance(item, Claim) and item.kind == "decision"
-
-
-def _item_line(summary: Summary, item: Item) -> str:
+def _item_line(summary: Summary, item: Item, owners: Owners) -> str:
     if isinstance(item, Claim):
-        return _claim_line(summary, item)
+        return _claim_line(summary, item, owners[item.key])
     if isinstance(item, Discarded):
-        return _discarded_line(summary, item)
+        return _discarded_line(item, owners[item.key])
     if isinstance(item, Pending):
         return _line("Pending", item.key, item.text)
     if isinstance(item, Effect):
@@ -123,10 +129,10 @@ def _item_line(summary: Summary, item: Item) -> str:
     return _seen_line(item)
 
 
-def _discarded_line(summary: Summary, item: Discarded) -> str:
+def _discarded_line(item: Discarded, tasks: set[str]) -> str:
     """It does not quote the claim, since a model that reads a claim tends to repeat it."""
     line = _line("Discarded", item.key, item.reason)
-    if tasks := _tasks_with(summary, item.key):
+    if tasks:
         if item.task and item.task not in tasks:
             return f"{line} (this was the answer of {one_line(item.task, _MAX_KEY_CHARS)} only)"
         return f"{line} (this was an earlier answer, which has been replaced)"
@@ -138,17 +144,13 @@ def _effect_line(effect: Effect) -> str:
     return f"{line} ({one_line(effect.label or effect.key, _MAX_TEXT_CHARS)})"
 
 
-def _claim_line(summary: Summary, claim: Claim) -> str:
+def _claim_line(summary: Summary, claim: Claim, tasks: set[str]) -> str:
     line = _line(_LABELS[claim.kind], claim.key, claim.text)
-    if len(_tasks_with(summary, claim.key)) > 1:
+    if len(tasks) > 1:
         line += f" (from {one_line(claim.task, _MAX_KEY_CHARS)})"
     if claim.key in summary.before_edit:
         return f"{line} (from before the edit of {one_line(summary.before_edit[claim.key], _MAX_KEY_CHARS)})"
     return line
-
-
-def _tasks_with(summary: Summary, key: str) -> set[str]:
-    return {claim.task for claim in (*summary.confirmed, *summary.hypotheses) if claim.key == key}
 
 
 def _seen_line(seen: Observation) -> str:

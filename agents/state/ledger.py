@@ -44,6 +44,9 @@ class Source:
     """Those that its next change would retract."""
     latest: Call
     version: str | None = None
+    edited_by: str | None = None
+    reached: int = 0
+    """How many of `observations` that editor's earlier edits have reached. Its next edit need not walk those again."""
 
 
 class Viewer(Protocol):
@@ -219,9 +222,13 @@ class Ledger:
             self._refute(flag)
         elif flag.target in self.sources:
             source = self.sources[flag.target]
-            self._retract(source.observations, flag, discards=False)
+            start = source.reached if flag.edit and source.edited_by == _editor(flag) else 0
+            self._retract(source.observations[start:], flag, discards=False)
             if flag.exempt_task is None:
                 source.observations = []
+            # The edit itself is exempt from its own flag, but not from the next.
+            is_last = bool(source.observations) and source.observations[-1] is flag.edit
+            source.edited_by, source.reached = _editor(flag), len(source.observations) - 1 if is_last else start
             if flag.version is not None:
                 source.version = flag.version
 

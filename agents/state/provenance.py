@@ -42,6 +42,21 @@ def unpack(entries: Iterable[Entry]) -> Iterator[Entry]:
                 yield entry
 
 
+def newest_first(entries: Sequence[Entry]) -> Iterator[Entry]:
+    """As `unpack`, but it starts from the end, and goes no further than it is asked."""
+    stack, seen = [reversed(entries)], set()
+    while stack:
+        entry = next(stack[-1], None)
+        if entry is None:
+            stack.pop()
+        elif entry not in seen:
+            seen.add(entry)
+            if isinstance(entry, Group):
+                stack.append(reversed(entry.because))
+            else:
+                yield entry
+
+
 class Packer:
     """Makes groups, which it writes with `write`, and filters them without unpacking what has not changed."""
 

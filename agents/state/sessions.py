@@ -3,14 +3,15 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeGuard
 
 from relevo.agents.state.forecast import Forecaster
 from relevo.agents.state.journal import Journal
 from relevo.agents.state.ledger import Ledger
 from relevo.agents.state.prices import PriceList, Prices
-from relevo.agents.state.provenance import KeyIndex, unpack
+from relevo.agents.state.provenance import KeyIndex, newest_first, unpack
 from relevo.agents.state.records import (
     Briefed,
     Call,
@@ -69,6 +70,10 @@ class SessionState:
     def has_lost_history(self) -> bool:
         """Whether the history has an item that the store could not keep."""
         return any(isinstance(item, Lost) for item in self.history)
+
+    def latest_claims(self, limit: int) -> list[ClaimRecord]:
+        """The last of `all_claims`. It does not look at the others, which may be a whole run's."""
+        return sorted(islice(filter(_is_claim, newest_first(self.entries)), limit), key=attrgetter("id"))
 
     def all_claims(self) -> list[ClaimRecord]:
         """Every claim in the context, retracted or not, oldest first."""
@@ -129,39 +134,46 @@ class Sessions:
         claims = self._ledger.claims[key]
         return any(claim.task != claims[0].task for claim in reversed(claims))
 
-    def signals(self, session: SessionState, now: float, alternatives: int = 0, task: str | None = None) -> Signals:
-        """What a policy is told of a session, in which `task` is about to start."""
-        retractions = self._ledger.retractions
-        flags = retractions.get(session.record, ())
-        track = self._forecaster.track(session.record, self._prices)
-        reads, read_tokens = len(track.reads.latest), track.reads.tokens
-        rewind_tokens, rewind_read_tokens = None, 0
-        if flags:
-            valid = [(call, tokens) for call, tokens in track.reads.latest.values() if call not in retractions]
-            reads, read_tokens = len(valid), sum(tokens for _, tokens in valid)
-            cut = self.last_valid_point(session)
-            if cut:
-                rewind_tokens = _tokens_in(session.log[:cut])
-                rewind_read_tokens = sum(tokens for call, tokens in valid if call.id < session.log[cut].id)
+    def signals(
+        self, session: SessionState, now: float, alternatives: int = 0, task: str | None = None, *, measure: bool = True
+    ) -> Signals:
+        """What a policy is told of a session, in which `task` is about to start.
+
+        To `measure` what it has read and is likely to do takes a tenth of a run's time, and the rules need none of it.
+        """
+        cut = self.last_valid_point(session)
         return Signals(
             age=max(0.0, now - session.active_at),
-            flags=tuple(dict.fromkeys([flag.kind for flag in flags])),
+            flags=tuple(dict.fromkeys([flag.kind for flag in self._ledger.retractions.get(session.record, ())])),
             context_tokens=session.tokens,
             overflowed=session.overflowed,
             alternatives=alternatives,
             cache_warm=now - session.cached_at <= session.prices.lifetime_s,
-            cache_write=1 if track.writes_cache is False else session.prices.write,
-            cache_read=session.prices.read,
-            prefix_tokens=0 if session.holds_prefix else session.prices.prefix_tokens,
-            reads=reads,
-            read_tokens=read_tokens if self._ledger.sources else None,
-            rewind_tokens=rewind_tokens,
-            rewind_read_tokens=rewind_read_tokens,
-            opening_tokens=min(track.opening_tokens, session.tokens),
-            has_history=track.has_history or bool(session.history),
-            claims=len(session.claims),
-            forecast=self._forecaster.forecast(session.name, task, session.prices),
+            rewind_tokens=_tokens_in(session.log[:cut]) if cut else None,
+            **(self._measurements(session, task, cut) if measure else {}),
         )
+
+    def _measurements(self, session: SessionState, task: str | None, cut: int | None) -> dict[str, Any]:
+        retractions = self._ledger.retractions
+        track = self._forecaster.track(session.record, self._prices)
+        reads, read_tokens, rewind_read_tokens = len(track.reads.latest), track.reads.tokens, 0
+        if session.record in retractions:
+            valid = [(call, tokens) for call, tokens in track.reads.latest.values() if call not in retractions]
+            reads, read_tokens = len(valid), sum(tokens for _, tokens in valid)
+            if cut:
+                rewind_read_tokens = sum(tokens for call, tokens in valid if call.id < session.log[cut].id)
+        return {
+            "cache_write": 1 if track.writes_cache is False else session.prices.write,
+            "cache_read": session.prices.read,
+            "prefix_tokens": 0 if session.holds_prefix else session.prices.prefix_tokens,
+            "reads": reads,
+            "read_tokens": read_tokens if self._ledger.sources else None,
+            "rewind_read_tokens": rewind_read_tokens,
+            "opening_tokens": min(track.opening_tokens, session.tokens),
+            "has_history": track.has_history or bool(session.history),
+            "claims": len(session.claims),
+            "forecast": self._forecaster.forecast(session.name, task, session.prices),
+        }
 
     def last_valid_point(self, session: SessionState) -> int | None:
         """How much of its log a rewind would keep, if the session needs one and can have one."""
@@ -287,6 +299,10 @@ def _modelled_cost(session: SessionState, spent: Spent) -> float:
     if prices.prefix_tokens and spent.kind != "summary" and not session.holds_prefix:
         cost += prices.of_prefix(sent_at - session.prefix_cached_at <= prices.lifetime_s)
     return cost + (spent.tokens + (spent.apart or 0)) * prices.write + (spent.output or 0) * prices.output
+
+
+def _is_claim(entry: Entry) -> TypeGuard[ClaimRecord]:
+    return isinstance(entry, ClaimRecord)
 
 
 def _inherit(session: SessionState, parent: SessionState) -> None:

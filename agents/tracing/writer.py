@@ -61,6 +61,8 @@ EVENTS = (
 )
 
 
+_MAX_BELIEFS = 100
+
 TraceTarget = str | os.PathLike[str] | TextIO | Logger
 
 
@@ -167,7 +169,7 @@ class _Tracer:
                 signals = {**asdict(record.signals), "age": round(record.signals.age, 6)}
                 return "lifecycle.decision", {**record.decision.model_dump(), "round": self._state.round, **signals}
             case Started():
-                claims = self._state.sessions.by_record[record.session].all_claims()
+                claims = self._state.sessions.by_record[record.session].latest_claims(_MAX_BELIEFS)
                 believes = list(dict.fromkeys(claim.key for claim in claims))
                 fields = {"session": record.session.name, "action": record.action, "believes": believes}
                 return "subagent.start", {**_pick(record, "task", "attempt"), **fields}

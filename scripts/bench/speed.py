@@ -1,20 +1,24 @@
 """Relevo's speed beside its peers, how it scales, and how quickly it starts. Needs the `dev` extra.
 
-    python scripts/bench/speed.py [memory] [speed] [scale] [summary] [startup]
+    python scripts/bench/speed.py [memory] [speed] [scale] [growth] [startup]
 
 The workload is 8 sessions x 5 chained tasks x 10 steps of 1 s, each step with a source and a claim. A seeded 11% of
 attempts hang at some step until their deadline, and are retried from that step. Relevo does all its bookkeeping and
 checks its invariants. The peers only wait, time out and retry.
 """
 
+import io
 import os
 import random
 import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import TypedDict
+
+import anyio
 
 import relevo
 from relevo.sim.clock import rarer_collections
@@ -100,7 +104,6 @@ def on_simpy(stalls):
 
 
 def on_trio(stalls):
-    import anyio
     from trio.testing import MockClock
 
     async def main():
@@ -207,23 +210,60 @@ def scale():
         print(f"ten times the {name:<10}{small:6.2f} s ->{large:6.2f} s  {large / small:5.1f}x")
 
 
-def summary():
-    """A chain of tasks in one session, each of which confirms a claim, with and without reading `ctx.summary`."""
+def chain(length, body, **options):
+    """Tasks in one session, each after the one before."""
+    tasks = [relevo.Task(str(n), body, session="s", after=[str(n - 1)] if n else []) for n in range(length)]
+    return tasks, {"max_rounds": length, **options}
 
-    def seconds(length, reads):
-        async def body(ctx):
-            if reads:
-                assert len(ctx.summary.confirmed) == int(ctx.task)
-            ctx.confirm(f"k{ctx.task}", "A finding")
 
-        tasks = [relevo.Task(str(n), body, session="s", after=[str(n - 1)] if n else []) for n in range(length)]
-        run, taken = timed(lambda: relevo.simulate(tasks, max_rounds=length))
-        assert run.ok and run.status == "complete"
-        return taken
+async def confirm(ctx):
+    ctx.confirm(f"k{ctx.task}", "A finding")
 
-    for name, reads in [("not read", False), ("read", True)]:
-        small, large = (min(seconds(length, reads) for _ in range(3)) for length in (200, 2000))
-        print(f"200 to 2,000 tasks, summary {name:<10}{small:6.2f} s ->{large:6.2f} s  {large / small:5.1f}x")
+
+async def nothing(*_):
+    pass
+
+
+def simulated(tasks, options):
+    assert relevo.simulate(tasks, **options).status == "complete"
+
+
+def summaries(size):
+    async def body(ctx):
+        assert len(ctx.summary.confirmed) == int(ctx.task)
+        await confirm(ctx)
+
+    simulated(*chain(size, body))
+
+
+def traced_chain(size):
+    simulated(*chain(size, confirm, trace=io.StringIO()))
+
+
+def file_chain(size):
+    async def body(ctx):
+        await ctx.call("read", nothing, source=f"file:{__file__}/{ctx.task}")
+        await confirm(ctx)
+
+    tasks, options = chain(size, body)
+    assert anyio.run(partial(relevo.coordinate, tasks, **options)).status == "complete"
+
+
+def edits(size):
+    async def body(ctx):
+        for number in range(size):
+            await ctx.call("read", nothing, source="db:a")
+            ctx.confirm(f"k{number}", "A finding")
+            await ctx.call("write", nothing, number, effect=True, source="db:a")
+
+    simulated([relevo.Task("t", body)], {})
+
+
+def growth():
+    for work in (edits, file_chain, traced_chain, summaries):
+        work(10)
+        small, large = (min(timed(partial(work, size))[1] for _ in range(2)) for size in (200, 2000))
+        print(f"{work.__name__:<14} 200 to 2,000 {small:6.2f} s ->{large:6.2f} s  {large / small:5.1f}x")
 
 
 def memory():
@@ -263,6 +303,6 @@ def startup():
 
 
 if __name__ == "__main__":
-    parts = [memory, speed, scale, summary, startup]  # Memory first, since a child's peak starts from its parent's.
+    parts = [memory, speed, scale, growth, startup]  # Memory first, since a child's peak starts from its parent's.
     for part in [part for part in parts if part.__name__ in sys.argv] or parts:
         part()

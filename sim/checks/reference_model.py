@@ -4,7 +4,7 @@ The invariants and the world's truth both judge the ledger, so this repeats its 
 conclusions.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -45,6 +45,8 @@ class ReferenceModel:
         self._editors: defaultdict[Entry, set[Editor]] = defaultdict(set)
         self._dependents: defaultdict[Entry, list[Entry]] = defaultdict(list)
         self._readers: defaultdict[str, list[Call]] = defaultdict(list)
+        self._reached: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """By source and editor, how many of its readers that editor has invalidated already."""
         self._views: defaultdict[SessionOpened, _View] = defaultdict(_View)
         self._taken_in: defaultdict[SessionOpened, list[tuple[int, Entry]]] = defaultdict(list)
         """What each session has come to hold, with the number of the record by which it did."""
@@ -87,6 +89,7 @@ class ReferenceModel:
                     self.refute(key, at, record.branch_path, sessions)
 
     def change(self, source: str) -> None:
+        self._reached.pop(source, None)
         self.invalidate(self._readers.pop(source, []), source)
 
     def refute(self, key: str, at: int, branch_path: str = "", sessions: Sessions = None) -> None:
@@ -150,7 +153,11 @@ class ReferenceModel:
         readers = self._readers[flag.target]
         if flag.edit:
             self._edits[flag.target].append(flag)
-            self.invalidate([call for call in readers if call is not flag.edit], flag.target, flag.edit.session.name)
+            editor = flag.edit.session.name
+            reached = self._reached[flag.target]
+            self.invalidate([c for c in readers[reached[editor] :] if c is not flag.edit], flag.target, editor)
+            if readers and readers[-1] is flag.edit:
+                reached[editor] = len(readers) - 1
         elif flag.exempt_task:  # From a store of format 1.
             others = [call for call in readers if call.task != flag.exempt_task]
             self.invalidate(others, flag.target, self._session_of[flag.exempt_task].name)

@@ -73,3 +73,29 @@ def test_a_folder_too_large_to_check_is_refused(monkeypatch):
     os.makedirs("p/a/b")
     with pytest.raises(relevo.InputError, match="name smaller folders"):
         relevo.Session("s").observe("file:p")
+
+
+@pytest.mark.parametrize("url", ["https://shop.test/a?access_token=hunter2hunter2", "postgres://ann:hunter2@db/shop"])
+def test_a_url_is_a_source_without_its_credentials(url):
+    @relevo.tool(source="url:{url}")
+    async def fetch(url):
+        return "rows"
+
+    async def body(ctx):
+        ctx.confirm("rows", await fetch(url), because=[f"url:{url}"])
+        ctx.changed(f"url:{url}")
+
+    run = anyio.run(partial(relevo.coordinate, [relevo.Task("t", body)], store="run.db", max_rounds=1))
+    assert [item.key for item in run.summary.pending] == ["rows"] and b"hunter2" not in Path("run.db").read_bytes()
+
+
+def test_the_last_look_covers_every_file_however_quick_the_rounds():
+    async def body(ctx):
+        if ctx.task == "59":
+            Path("0").write_text("new")
+        ctx.confirm(ctx.task, await ctx.call("read", anyio.Path(ctx.task).read_text, source=f"file:{ctx.task}"))
+
+    for n in range(60):
+        Path(str(n)).write_text("old")
+    run = anyio.run(relevo.coordinate, [relevo.Task(str(n), body, after=[str(n - 1)][:n]) for n in range(60)])
+    assert {claim.key: claim.text for claim in run.summary.confirmed}["0"] == "new"
