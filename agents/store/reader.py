@@ -51,6 +51,8 @@ class StoreReader:
         self.setup = setup
         self._hashing_setup = stored.hashing_setup
         self._seen = len(stored.tables.records)
+        self.began_at: float | None = stored.tables.records[0][2] if self._seen else None
+        """The wall time of the first record, in seconds since 1970."""
         now = stored.last_time if stop_clock else stored.time_now()
         self.state = state = State(lambda: now)
         stored.restore(state)

@@ -60,6 +60,10 @@ class Judgement:
         self._has_ended = run.execution.ended == "exited"
 
     @property
+    def evidence(self) -> tuple[Replayed, Telling]:
+        return self._run, self._told
+
+    @property
     def outcome(self) -> Result:
         if self._run.off_recording:
             return "off_recording"

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from relevo.schemas.exploration import CallSite, Cell, Coverage, Finding
 from relevo.schemas.fault import FaultKind
 from relevo.sim.explore.deadline import Deadline
 from relevo.sim.explore.generate import Combinations
-from relevo.sim.explore.trial import EVENT_KINDS, FaultSpace, Judge, Trial, Verdict
+from relevo.sim.explore.trial import EVENT_KINDS, FaultSpace, Judge, Keep, Trial, Verdict
 
 MAX_STUCK = 20
 """This many stuck runs end the search. Each is slow to detect, and its memory is never freed."""
@@ -25,6 +26,7 @@ class BatchResult:
     events: Counter[str] = field(default_factory=Counter)
     space: FaultSpace = field(default_factory=FaultSpace)
     table: list[Cell] = field(default_factory=list)
+    kept: dict[Trial, Any] = field(default_factory=dict)
     failed: list[tuple[Trial, Finding]] = field(default_factory=list)
     reruns: list[tuple[Trial, str]] = field(default_factory=list)
     """Each trial in which a tool ran again, and that tool."""
@@ -40,6 +42,7 @@ class BatchResult:
         self.events.update(other.events)
         self.space.add(other.space)
         self.table += other.table
+        self.kept |= other.kept
         self.off_recording += other.off_recording
         self.first_off_recording = self.first_off_recording or other.first_off_recording
 
@@ -70,14 +73,17 @@ class BatchResult:
         return Coverage(sites=sites, faults=faults, events={kind: self.events[kind] for kind in EVENT_KINDS})
 
 
-def try_single_faults(judge: Judge, deadline: Deadline, trials: Iterable[Trial]) -> BatchResult:
+def try_single_faults(judge: Judge, deadline: Deadline, keep: Keep | None, trials: Iterable[Trial]) -> BatchResult:
     """The trials are of one kind. Once that has left a task stuck, it is not tried on that task again."""
     result = BatchResult()
     stuck = set()
     for trial in trials:
         task = trial.faults[0].task
-        if task not in stuck and (verdict := _try(judge, deadline, trial, result)) and verdict.is_stuck:
-            stuck.add(task)
+        if task not in stuck and (verdict := _try(judge, deadline, trial, result)):
+            if keep:
+                result.kept[trial] = keep(verdict)
+            if verdict.is_stuck:
+                stuck.add(task)
     return result
 
 

@@ -133,7 +133,8 @@ class ProgramJudge:
                 broken=list(dict.fromkeys(finding.invariant for finding in findings)),
             )
         injected = [(step.agent, step.question.tool, fault.kind) for step, fault in struck]
-        return Verdict(findings, injected=injected, off_recording=run.off_recording, cell=cell), judgement
+        verdict = Verdict(findings, injected=injected, off_recording=run.off_recording, cell=cell, run=judgement)
+        return verdict, judgement
 
     def _run(self, faults: Sequence[Fault], is_control: bool) -> Replayed:
         key = tuple(faults), is_control

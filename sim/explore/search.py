@@ -26,7 +26,7 @@ from relevo.sim.explore.deadline import Deadline
 from relevo.sim.explore.generate import Combinations, single_faults
 from relevo.sim.explore.repro import format_event
 from relevo.sim.explore.shrink import REPEATS, Group, Groups
-from relevo.sim.explore.trial import Subject, Trial
+from relevo.sim.explore.trial import Keep, Subject, Trial
 from relevo.sim.parallel import check_workers, run_batches, run_here
 
 B = TypeVar("B")
@@ -53,7 +53,12 @@ class Search:
         return sum(map(len, self._singles)) + (self.subject.default_runs if runs is None else runs)
 
     def run(
-        self, runs: int | None, jobs: int | None, scheduler: str | None, advance: Callable[[int], None] = lambda _: None
+        self,
+        runs: int | None,
+        jobs: int | None,
+        scheduler: str | None,
+        advance: Callable[[int], None] = lambda _: None,
+        keep: Keep | None = None,
     ) -> None:
         """Tries every single fault and then `runs` seeds, telling `advance` how many have been done."""
         runs = self.subject.default_runs if runs is None else runs
@@ -77,7 +82,8 @@ class Search:
 
         try:
             run_here(self._judge_clean_run, Trial(self._seed))
-            with closing(run_stage(partial(try_single_faults, subject.judge, self._deadline), self._singles)) as done:
+            try_singles = partial(try_single_faults, subject.judge, self._deadline, keep)
+            with closing(run_stage(try_singles, self._singles)) as done:
                 for result, trials in zip(done, self._singles, strict=False):
                     self._single_faults += result.runs
                     self._untried[trials[0].faults[0].kind] -= result.runs // (2 if subject.has_outages else 1)
@@ -101,9 +107,19 @@ class Search:
         self._unshrunk = [Group(finding, trial, count=1) for finding in verdict.findings]
         return run
 
+    @property
+    def kept(self) -> dict[Trial, Any]:
+        """What `keep` picked from the run of each single fault."""
+        return self._total.kept
+
+    def groups(self) -> list[Group]:
+        """One for each failure, the worst first."""
+        order = {name: place for place, name in enumerate(self.subject.worst_first)}
+        groups = (*self._unshrunk, *self._groups)
+        return sorted(groups, key=lambda group: order.get(group.finding.invariant, len(order)))
+
     def result(self) -> Exploration:
-        subject, order = self.subject, {name: place for place, name in enumerate(self.subject.worst_first)}
-        failures = [self._failure(group) for group in (*self._unshrunk, *self._groups)]
+        subject = self.subject
         return Exploration(
             name=subject.name,
             policy=subject.policy,
@@ -113,7 +129,7 @@ class Search:
             seeded_runs=self._seeded_runs,
             stopped=self._stopped,
             checked=subject.checked,
-            failures=sorted(failures, key=lambda failure: order.get(failure.invariant, len(order))),
+            failures=list(map(self._failure, self.groups())),
             coverage=self._total.coverage(subject.kinds),
             warnings=subject.warnings + self._off_recording_warnings(),
             untried=Untried(single_faults=+self._untried, seeded_runs=self._planned_runs - self._seeded_runs),

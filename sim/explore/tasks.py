@@ -171,6 +171,7 @@ class TrialRunner:
             off_recording=off_recording,
             reruns=Work.of(journal).reruns(self.clean_work) if self.clean_work and not trial.events else (),
             is_stuck=is_stuck,
+            run=simulated,
         )
         return verdict, simulated
 

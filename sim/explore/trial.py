@@ -88,10 +88,16 @@ class Verdict(NamedTuple):
     """Its place in the table, if it has one fault."""
     is_stuck: bool = False
     """The run never ended, and this process has lost memory to it."""
+    run: object = None
+    """The subject's own record of the run, for a report. It never leaves the process that made it."""
 
 
 Judge = Callable[[Trial, int], Verdict]
 """Runs a trial, and then up to so many times more to see whether it goes the same way. Workers get it by pickle."""
+
+
+Keep = Callable[[Verdict], object]
+"""Picks what a report needs of a run, while the worker still has it."""
 
 
 class Subject(Protocol):
