@@ -10,6 +10,9 @@ from relevo.schemas.errors import InputError
 FileKind = Literal["store", "recording", "trace", "report", "span file"]
 FilePath = str | os.PathLike[str]
 
+STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-redo")
+"""After a store's path, they name all its files."""
+
 _HEAD_BYTES = 2**20
 _HEADS: dict[FileKind, re.Pattern[bytes]] = {
     "store": re.compile(rb"SQLite format 3\x00.{52}Rlvo", re.DOTALL),

@@ -27,7 +27,6 @@ import anyio
 
 from relevo.agents.calls.captures import Capture, capture, first_difference
 from relevo.agents.calls.invocation import Invocation
-from relevo.agents.calls.released_key import released_digest
 from relevo.agents.state import Call, EffectState, Remembered, Returned, RunBegan, Started, State
 
 _TWO_KEYS = 'if they are different work, give each its own key, as in effect="charge:{order}"'
@@ -111,6 +110,8 @@ class Repeats:
         """The keys of a task's effects that had the call's source and arguments."""
         keys = list(self._effects.by_identity.get(call.identity or "", {}).get(task, ()))
         if self._has_released_effects:
+            from relevo.agents.store.migration import released_digest  # A run without a store does not import SQLite.
+
             key = f"{task}:{call.tool}:{released_digest(call.identified_by)}"
             if key in self._effects.by_key and self._effects.by_key[key].identity is None:
                 keys.append(key)

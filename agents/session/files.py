@@ -16,6 +16,7 @@ from itertools import islice
 from pathlib import Path
 
 from relevo.schemas.errors import InputError
+from relevo.schemas.file_kinds import STORE_SUFFIXES
 from relevo.schemas.text import encodable
 
 UNCHECKED = ("missing", "special", "unreadable")
@@ -29,7 +30,6 @@ _QUICK_BYTES = 128 * 2**10
 _STILL_NS = 2 * 10**9
 """The coarsest times that a common file system keeps."""
 _LEFT_OUT = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
-_STORE_SUFFIXES = ("", "-redo", "-journal", "-lock")
 
 
 def file_version(source: str) -> str | None:
@@ -55,7 +55,7 @@ class FileVersions:
     def __init__(self, own_files: Iterable[object] = (), folder: str | None = None) -> None:
         self.warnings: dict[str, None] = {}
         own = [os.path.realpath(path) for path in own_files if isinstance(path, str | os.PathLike) and path]
-        self._own_files = {path + suffix for path in own for suffix in _STORE_SUFFIXES}
+        self._own_files = {path + suffix for path in own for suffix in STORE_SUFFIXES}
         self._folder = folder or os.getcwd()
         self._paths: dict[str, str] = {}
         self._hashes: dict[str, tuple[object, str]] = {}

@@ -4,7 +4,7 @@ The names here are the format. None is worked out from a class, so a rename in t
 what is stored. A record names another by its place in the journal.
 
 Formats 2 and 3 only add fields, which `ADDED` lists. Each is left out while it has its default, so an older row is also
-a row of today's format, and a store is migrated by changing its number and adding the table `logs`.
+a row of today's format.
 """
 
 import json
@@ -16,9 +16,9 @@ from pydantic import BaseModel
 
 from relevo.agents import values
 from relevo.agents.state import Record, records
+from relevo.agents.store.outcome_changes import LastOutcomes, dump_outcome, load_outcome
 from relevo.agents.wire.providers.conversation import Usage
 from relevo.schemas.decision import Decision, Signals
-from relevo.schemas.outcome import Outcome
 from relevo.schemas.world import Model
 
 VERSION = 3
@@ -41,7 +41,7 @@ _REF = _Codec(lambda record, _: record and record.id, lambda id, earlier: None i
 _REFS = _Codec(lambda entries, _: [entry.id for entry in entries], lambda ids, earlier: [earlier[id] for id in ids])
 _VALUE = _Codec(values.dump, lambda data, _: values.load(data))
 _WHOLE_VALUE = _Codec(lambda value, lost: _dump_whole(value, lost), lambda data, _: _load_whole(data))
-_OUTCOME = _Codec(lambda outcome, _: _dump_outcome(outcome), lambda data, _: Outcome.model_validate(data))
+_OUTCOME = _Codec(lambda outcome, _: dump_outcome(outcome), load_outcome)
 _USAGE = _Codec(lambda usage, _: usage._asdict(), lambda data, _: Usage(**data))
 _PRICES = _Codec(
     lambda model, _: model.model_dump(include={"cache", "prefix", "output", "sessions"}, exclude_unset=True),
@@ -62,11 +62,6 @@ def _dump_whole(value: object, lost: set[str]) -> Any:
 def _load_whole(data: Any) -> object:
     is_lost = isinstance(data, dict) and data.get("$") == "lost"
     return values.Lost(data["is"]) if is_lost else values.load(data)
-
-
-def _dump_outcome(outcome: Outcome) -> dict[str, Any]:
-    empty = {name for name in ("observations", "answer", "failed_calls") if getattr(outcome, name) in (None, [])}
-    return outcome.model_dump(exclude={"children", *empty}) | {"children": list(map(_dump_outcome, outcome.children))}
 
 
 def _dump_signals(signals: Signals) -> dict[str, Any]:
@@ -125,7 +120,7 @@ _NAMES = {kind: name for name, (kind, _) in KINDS.items()}
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def encode(record: Record, lost: set[str]) -> tuple[str, str]:
+def encode(record: Record, lost: set[str], outcomes: LastOutcomes | None = None) -> tuple[str, str]:
     """A record's kind and its JSON. The types of the values that could not be kept are added to `lost`."""
     name = _NAMES[type(record)]
     data = {}
@@ -136,6 +131,8 @@ def encode(record: Record, lost: set[str]) -> tuple[str, str]:
         value = getattr(record, field)
         if value is not None and value is not False:
             data[field] = codec.dump(value, lost) if codec else value
+    if outcomes and isinstance(record, records.Ended):
+        data["outcome"] = outcomes.shorten(record.id, data["outcome"])
     return name, _to_json(data)
 
 

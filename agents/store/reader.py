@@ -162,7 +162,7 @@ class StoreReader:
     def request(self, records: Sequence[Flag | Resolved | Reopened | Constraint]) -> None:
         """Leaves records for the coordinator to write, whether it is running now or starts tomorrow."""
         rows = [(None, time.time(), self._seen, *encode(record, set())) for record in records]
-        self._database.append(requests=rows)
+        self._database.add_requests(rows)
         for record in records:
             self.state.write(record)
 

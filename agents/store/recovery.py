@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from relevo.agents.session import Lifecycle, hand_up
 from relevo.agents.state import Noted, Record, Reopened, Resolved, State
-from relevo.agents.store.database import Database, Tables
+from relevo.agents.store.database import Database
 from relevo.agents.store.format import decode
-from relevo.agents.store.redo_log import Row
+from relevo.agents.store.tables import Row, Tables
 from relevo.schemas.decision import Limits
 
 

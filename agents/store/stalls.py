@@ -35,7 +35,7 @@ class Stalls:
 
     @contextmanager
     def measured(self) -> Iterator[None]:
-        """Marks a block that waits for the disk. It is a stall only on the loop's own thread."""
+        """Marks a block that may wait for the disk. It is a stall only on the loop's own thread."""
         began = time.monotonic()
         yield
         if threading.get_ident() != self._loop_thread:

@@ -7,7 +7,7 @@ from relevo.agents.state import State
 from relevo.agents.store import lock
 from relevo.agents.store.database import Database, StorePath
 from relevo.agents.store.recovery import StoredRun
-from relevo.agents.store.redo_log import Row
+from relevo.agents.store.tables import Row
 
 
 class StoreTail:
@@ -43,7 +43,7 @@ class StoreTail:
     def _stamp_now(self) -> list[tuple[int, int, int]]:
         """Changes with each commit, so that an idle store is not read again."""
         stamp = []
-        for path in (self._database.path, self._database.log_path):
+        for path in (self._database.path, f"{self._database.path}-wal"):
             with suppress(OSError):
                 status = os.stat(path)
                 stamp.append((status.st_ino, status.st_size, status.st_mtime_ns))

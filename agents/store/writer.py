@@ -23,20 +23,20 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 import anyio
+import anyio.to_thread
 
 from relevo.agents.state import Call, ClaimRecord, Ended, Flag, Record, Remembered, Returned, RoundBegan, Started, State
 from relevo.agents.store import lock
 from relevo.agents.store.database import Database, StorePath
 from relevo.agents.store.format import encode
-from relevo.agents.store.group_commit import GroupCommit
+from relevo.agents.store.outcome_changes import LastOutcomes
 from relevo.agents.store.recovery import Setup, StoredRun, apply_request
-from relevo.agents.store.redo_log import RedoLog, Row
 from relevo.agents.store.stalls import Stalls
+from relevo.agents.store.tables import Row
+from relevo.agents.store.wal import WriteAheadLog
 from relevo.schemas.decision import Limits
 from relevo.schemas.errors import InputError
-
-_MAX_RECORD_BYTES = 999_000_000
-"""SQLite takes no row over a billion bytes. The log would, and its checkpoint could then never succeed."""
+from relevo.schemas.file_kinds import STORE_SUFFIXES
 
 
 class _Unwritten(BaseException):
@@ -51,10 +51,10 @@ class StoreWriter:
         self.failure: BaseException | None = None
         self._database = stored.database
         self._setup = setup
-        self._log: RedoLog | None = None
+        self._log: WriteAheadLog | None = None
         """None until the first commit."""
         self.is_unused = not stored.tables.records
-        self._group_commit = GroupCommit()
+        self._sync_queue: anyio.Lock | None = None
         self._stalls = Stalls()
         self._batch: list[Row] = []
         self._must_commit = False
@@ -71,6 +71,7 @@ class StoreWriter:
         """
         self._state, self._halt = state, halt
         self.stored.restore(state)
+        self._outcomes = LastOutcomes(state.journal.of(Ended))
         for record in state.journal.records[self._count :]:
             self.write(record)
         state.sinks.append(self)
@@ -78,8 +79,9 @@ class StoreWriter:
     def apply_requests(self) -> None:
         """Writes the flags and resolutions that have been asked for from outside the run."""
         with self._state.transaction.lock:
-            with self._halting(), self._stalls.measured():
-                requests = self._database.new_requests(self._requests_taken)
+            with self._halting(), self._database.explained():
+                first = self._requests_taken
+                requests = self._log.requests(first) if self._log else self.stored.tables.requests[first:]
             for request in requests:
                 self._requests_taken += 1
                 apply_request(self._state, request)
@@ -96,11 +98,7 @@ class StoreWriter:
         with self._halting():
             if record.id != self._count:  # Ctrl-C came between the journal and here.
                 raise self._database.error("the run was interrupted while it wrote a record; run it again to go on")
-            kind, data = encode(record, self._lost_types)
-            if len(data) > _MAX_RECORD_BYTES:
-                raise self._database.error(
-                    "a value is too large to store; keep it in a file, and give that file's name"
-                )
+            kind, data = encode(record, self._lost_types, self._outcomes)
             self._batch.append((record.id, float(record.t), time.time(), self._requests_taken, kind, data))
             self._count += 1
             if self._halt is None or isinstance(record, ClaimRecord | Flag | Remembered):
@@ -116,12 +114,21 @@ class StoreWriter:
             self.flush()
 
     async def sync(self) -> None:
-        """Waits until every commit so far is on disk, and lets other tasks run meanwhile."""
+        """Waits until every commit so far is on disk, and lets other tasks run meanwhile.
+
+        Tasks queue for their turn to sync. Most find that an earlier sync has covered them, so many share a few.
+        """
         if self._log is None:
             return
+        log, wanted = self._log, self._log.commits
+        self._sync_queue = self._sync_queue or anyio.Lock(fast_acquire=True)
         try:
-            with self._database.explained():
-                await self._group_commit.wait(self._log)
+            if log.synced_commits < wanted:
+                async with self._sync_queue:
+                    if log.synced_commits < wanted:
+                        with self._database.explained():
+                            # With the default limiter, it would queue behind the agents' blocking tools.
+                            await anyio.to_thread.run_sync(log.sync, limiter=anyio.CapacityLimiter(1))
         except InputError as error:
             self.abort(error)
         with self._halting():
@@ -134,16 +141,15 @@ class StoreWriter:
         self.failure = self.failure or error
 
     def flush(self) -> None:
-        with self._halting(), self._database.explained():
+        with self._halting(), self._database.explained(), self._stalls.measured():
             if self._log is None:
-                hosts = [(None, json.dumps(self._setup._asdict()))]
-                self._log = self._database.open_log(hosts=hosts, records=self._batch)
+                self._log = WriteAheadLog(self._database.path, wait_for_disk=not self._setup.simulated)
+                self._log.commit(hosts=[(None, json.dumps(self._setup._asdict()))], records=self._batch)
                 self.is_unused = False
             elif self._batch:
-                self._log.append(self._batch)
-            if self._must_sync and self._database.wait_for_disk:
-                with self._stalls.measured():
-                    self._log.sync()
+                self._log.commit(records=self._batch)
+            if self._must_sync or self._setup.simulated:  # A simulation's sync only counts the records.
+                self._log.sync()
             self._batch = []
             self._must_commit = self._must_sync = False
 
@@ -152,7 +158,7 @@ class StoreWriter:
         log, self._log = self._log, None
         if log is not None:
             with self._database.explained():
-                self._database.checkpoint(log.close())
+                log.close()
 
     @contextmanager
     def _halting(self) -> Iterator[None]:
@@ -174,16 +180,18 @@ def open_writer(
     path: StorePath, limits: Limits, *, simulated: bool, hashes_files: bool = False, trace: object = None
 ) -> Iterator[StoreWriter]:
     """Opens or creates a store for its one writer. Nothing is written to it until the run is under way."""
-    database = Database(path, wait_for_disk=not simulated)
-    if isinstance(trace, str | os.PathLike) and os.path.realpath(trace) in (database.path, database.log_path):
+    database = Database(path)
+    own_files = [os.path.realpath(trace)] if isinstance(trace, str | os.PathLike) else []
+    if any(database.path + suffix in own_files for suffix in STORE_SUFFIXES):
         raise database.error("the trace would overwrite the store; give each its own file")
     with ExitStack() as stack:
         with database.explained():
-            own_files = [os.path.realpath(trace)] if isinstance(trace, str | os.PathLike) else []
             places = (os.getcwd(), database.path, own_files) if hashes_files else ()
             setup = Setup(simulated, limits.max_age, limits.max_context_tokens, *places)
-            is_new = database.create()
+            is_new = database.create(wait_for_disk=not simulated)
             stack.enter_context(lock.hold(database.path))
+            if is_new:  # SQLite would apply the log that a deleted store has left behind.
+                database.remove_files(STORE_SUFFIXES[1:])
             stored = StoredRun(database, database.read())
             _check_same_world(stored, simulated)
         writer = StoreWriter(stored, setup)
@@ -204,8 +212,7 @@ def open_writer(
         finally:
             if is_new and writer.is_unused and os.getpid() == owner:
                 with suppress(OSError):
-                    os.remove(database.path)
-                    os.remove(database.log_path)
+                    database.remove_files(STORE_SUFFIXES)
 
 
 def _is_effect_result(record: Record) -> bool:

@@ -61,6 +61,8 @@ def witness(line: str) -> None:
 async def tool(line: str) -> tuple[str, bytes]:
     await anyio.sleep(0)
     witness(line)
+    for path in Path().glob(f"{STORE}*"):
+        path.open().close()  # As a search of the folder does. It drops SQLite's own locks.
     await anyio.sleep(0)
     return line, b"\xff"
 
@@ -129,7 +131,6 @@ def start(backend: str, point: Point = NEVER) -> bool:
 def look_after_kill(tally: Counter[str]) -> Iterator[str]:
     """Does what a person would: reads the store, settles unknown effects by looking at the world, and flags once."""
     seen = WITNESS.read_text().splitlines()
-    tally["kills inside a commit of SQLite"] += os.path.exists(f"{STORE}-journal")
     try:
         reader = StoreReader(STORE)
     except relevo.InputError as error:

@@ -122,7 +122,7 @@ def test_sessions_and_a_flag_from_outside():
     assert all(words in html for words in ("Sessions: 0 confirmed", "too slow", "it is 60", "made 1 attempt."))
 
 
-@pytest.mark.parametrize("output", ["run.db", "run.db-redo", "link.db"])
+@pytest.mark.parametrize("output", ["run.db", "run.db-wal", "link.db"])
 def test_no_output_overwrites_the_store(output):
     relevo.simulate("valid-pause", store="run.db")
     os.link("run.db", "link.db")

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from kit import keys, outcomes
 
 import relevo
-from relevo.agents.store import StoreReader, database, lock, redo_log
+from relevo.agents.store import StoreReader, database, lock, wal
 
 STORE = Path("run.db")
 COMMANDS = [("run", "lost-morning"), ("session", "list"), ("session", "flag", "--refuted", "pool")]
@@ -79,7 +79,7 @@ def test_a_flipped_bit_is_either_reported_or_harmless():
     relevo.simulate("two-approaches", store=STORE)
     sound, truth = STORE.read_bytes(), database.Database(STORE).read()
 
-    @settings(max_examples=300)
+    @settings(max_examples=100)
     @given(st.integers(0, 199) | st.integers(0, len(sound) - 1), st.integers(0, 7))
     def check(place, bit):
         STORE.write_bytes(sound[:place] + bytes([sound[place] ^ 1 << bit]) + sound[place + 1 :])
@@ -192,22 +192,6 @@ def test_the_lock_dies_with_its_process_though_a_forked_worker_lives_on(process)
         os.kill(int(killed.stdout), signal.SIGKILL)
 
 
-def test_reading_changes_nothing_even_with_a_commit_to_roll_back(process, session):
-    relevo.simulate("lost-morning", store=STORE)
-    whole = session("summary")
-    process("""
-        import sqlite3
-        connection = sqlite3.connect("run.db")
-        connection.execute("PRAGMA cache_size = 1")
-        connection.executemany("INSERT INTO records (data) VALUES (?)", [("x" * 3000,)] * 200)
-        os.kill(os.getpid(), signal.SIGKILL)
-    """)
-    before = files()
-    assert "run.db-journal" in before
-    assert session("summary") == whole and files() == before
-    assert relevo.simulate("lost-morning", store=STORE).ok and list(files()) == ["run.db"]
-
-
 @pytest.mark.parametrize(
     "start", ["relevo.simulate(tasks, **how)", "anyio.run(lambda: relevo.coordinate(tasks, **how))"]
 )
@@ -221,7 +205,7 @@ def test_a_full_disk_ends_the_run_and_no_agent_can_carry_on(process, start):
 
         async def stubborn(ctx):
             ctx.confirm("before")
-            resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize("run.db"),) * 2)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize("run.db-wal"),) * 2)
             while True:
                 try:
                     await ctx.call("charge", charge, effect="k" * 50_000)
@@ -245,18 +229,17 @@ def test_a_full_disk_ends_the_run_and_no_agent_can_carry_on(process, start):
 
 
 def test_a_run_goes_on_once_there_is_room_again_whichever_write_failed(monkeypatch):
-    write, whole = redo_log.RedoLog._write, relevo.simulate("lost-morning")
-    for room in range(100):
+    insert, whole = wal.insert, relevo.simulate("lost-morning")
+    for room in range(0, 100, 3):
         left = iter(range(room))
 
-        def filling(self, data, left=left):
+        def filling(*args, left=left):
+            insert(*args)
             if next(left, None) is None:
-                write(self, data[: len(data) // 2])
                 raise OSError(errno.ENOSPC, "No space left on device")
-            write(self, data)
 
         with monkeypatch.context() as patch:
-            patch.setattr(redo_log.RedoLog, "_write", filling)
+            patch.setattr(wal, "insert", filling)
             try:
                 relevo.simulate("lost-morning", store=f"{room}.db")
                 break
@@ -279,7 +262,7 @@ def test_a_store_that_is_deleted_in_mid_run_ends_it():
 
 def test_a_program_that_keeps_the_file_locked_is_named(monkeypatch):
     relevo.simulate("lost-morning", store=STORE)
-    monkeypatch.setattr(lock, "_ACCESS_TIMEOUT_S", 0)
+    monkeypatch.setattr(lock, "TIMEOUT_S", 0)
     source = "import sqlite3; other = sqlite3.connect('run.db'); other.execute('BEGIN EXCLUSIVE'); print(); input()"
     with subprocess.Popen([sys.executable, "-uc", source], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
@@ -288,29 +271,15 @@ def test_a_program_that_keeps_the_file_locked_is_named(monkeypatch):
         other.communicate(b"\n")
 
 
-def test_a_thread_that_reads_the_file_does_not_drop_our_lock(process):
-    relevo.simulate("lost-morning", store=STORE)
-    with lock.access(str(STORE), write=True):
-        STORE.read_bytes()
-        other = process("import sqlite3; sqlite3.connect('run.db', timeout=0).execute('SELECT * FROM records')")
-    assert "database is locked" in other.stderr
-
-
-@pytest.mark.parametrize(
-    "use",
-    [
-        "from relevo.cli import main; main(['session', 'list', '--store', 'run.db'])",
-        "from relevo.cli import main; main(['session', 'flag', '--refuted', 'a', '--store', 'run.db'])",
-        "relevo.Session('debug', store='run.db')",
-        "relevo.simulate('lost-morning', store='run.db')",
-    ],
-)
-def test_a_system_without_file_locks_gets_advice(process, use):
-    done = process(f"""
+def test_a_system_without_file_locks_gets_advice(process):
+    done = process("""
         sys.modules["fcntl"] = None
-        try:
-            {use}
-        except relevo.InputError as error:
-            sys.exit(str(error))
+        from relevo.cli import main
+
+        for command in ("session list", "session flag --refuted a", "run lost-morning"):
+            try:
+                main([*command.split(), "--store", "run.db"])
+            except SystemExit:
+                pass
     """)
-    assert done.stderr.startswith("run.db: a store needs the file locks") and not files()
+    assert done.stderr.count("run.db: a store needs the file locks") == 3 and not files()

@@ -16,7 +16,7 @@ from uuid import UUID
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import keys
+from kit import keys, task
 from pydantic import BaseModel, Field, SecretStr
 
 import relevo
@@ -154,3 +154,27 @@ def test_a_result_that_cannot_be_kept_breaks_nothing_and_its_effect_never_runs_a
     relevo.simulate([relevo.Task("b", body, session="a")], store="run.db")
     assert first.status == "complete" and "type lock" in first.warnings[0]
     assert (got, histories) == (["ran", handle], [[["a"], handle]])
+
+
+def test_an_outcome_on_every_turn_grows_the_store_linearly_and_comes_back_whole():
+    def size(turns):
+        given, path = [], f"{turns}.db"
+        for first in range(0, turns, 5):
+            with relevo.Session("s", store=path) as session:
+                for turn in range(first, first + 5):
+                    session.confirm(f"k{turn}", "v" * 100, because=[])
+                    session.confirm(f"k{turn // 2}", f"again in turn {turn}", because=[])
+                    outcome = session.outcome(TimeoutError(), expects=["never"], tool="search")
+                    given.append(outcome.model_copy(deep=True))
+                    outcome.confirmed.reverse()  # It is the user's own.
+        assert [each.outcome for each in StoreReader(path).state.journal.of(records.Ended)] == given
+        return sum(len(row[-1]) for row in Database(path).read().records)
+
+    assert size(50) < 12 * size(5)
+
+
+def test_the_outcomes_of_subtasks_come_back_whole():
+    scenario = {"tasks": [task("lead", "a", subtasks=[task("db", "b", "c", "d"), task("api", "e")])]}
+    run = relevo.simulate(scenario, faults=["lead/db:crash@2", "lead/db:crash@4"], store="run.db")
+    stored = [e.outcome for e in StoreReader("run.db").state.journal.of(records.Ended) if e.outcome.task == "lead"]
+    assert len(stored) > 1 and stored == [outcome for each in run.rounds for outcome in each.outcomes]

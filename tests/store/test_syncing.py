@@ -1,15 +1,16 @@
 """What is on disk when, and that waiting for the disk causes no failure. A test can hold up the disk here."""
 
 import errno
+import sqlite3
 import threading
-from pathlib import Path
+from contextlib import closing
 
 import anyio
 import pytest
 from kit import outcome, outcomes
 
 import relevo
-from relevo.agents.store import StoreReader, redo_log
+from relevo.agents.store import StoreReader, wal
 
 pytestmark = pytest.mark.anyio
 
@@ -21,28 +22,26 @@ def anyio_backend(request):
 
 class Disk:
     def __init__(self):
-        self.synced = b""
+        self.synced = []
         self.threads = []
         self.is_ready = threading.Event()
         self.is_ready.set()
         self.error = None
 
     def sync(self, descriptor):
-        written = Path("run.db-redo").read_bytes()
+        with closing(sqlite3.connect("run.db")) as connection:
+            written = [kind for [kind] in connection.execute("SELECT kind FROM records ORDER BY id")]
         self.threads.append(threading.current_thread())
         assert self.is_ready.wait(30)
         if self.error:
             raise self.error
         self.synced = written
 
-    def kinds(self):
-        return [row[4] for row in redo_log.committed_rows(self.synced)]
-
 
 @pytest.fixture
 def disk(monkeypatch):
     disk = Disk()
-    monkeypatch.setattr(redo_log, "_sync_file", disk.sync)
+    monkeypatch.setattr(wal, "_sync_file", disk.sync)
     return disk
 
 
@@ -57,7 +56,7 @@ async def nothing():
 
 async def test_each_record_is_on_disk_before_anything_relies_on_it(disk):
     async def look():
-        seen.append(disk.kinds()[-1:])
+        seen.append(disk.synced[-1:])
 
     async def child(ctx):
         await ctx.call("read", look)
@@ -81,7 +80,7 @@ async def test_many_effects_share_a_few_syncs_off_the_loop(disk):
 
     run = await coordinate(*[body] * 300)
     assert run.status == "complete" and len(disk.threads) < 100
-    assert threading.current_thread() not in disk.threads[1:]  # The first opens the log.
+    assert threading.current_thread() not in disk.threads
 
 
 async def test_waiting_for_the_disk_does_not_use_up_a_timeout(disk):
@@ -185,3 +184,17 @@ async def test_no_effect_runs_once_a_sync_has_failed(disk):
     with pytest.raises(relevo.InputError, match="the disk failed"):
         await coordinate(body, body)
     assert not sent
+
+
+def test_a_file_system_that_refuses_a_full_sync_gets_a_plain_one(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOTSUP, "Operation not supported")
+
+    synced = []
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.platform", "darwin")
+        patch.setattr("fcntl.F_FULLFSYNC", 51, raising=False)
+        patch.setattr("fcntl.fcntl", refuse)
+        patch.setattr("os.fdatasync", synced.append, raising=False)
+        wal._sync_file(7)
+    assert synced == [7]

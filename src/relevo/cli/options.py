@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from relevo.schemas.errors import InputError, unknown
-from relevo.schemas.file_kinds import FileKind, check_output, kind_of
+from relevo.schemas.file_kinds import STORE_SUFFIXES, FileKind, check_output, kind_of
 
 if TYPE_CHECKING:
     from relevo.schemas.decision import Move
@@ -131,7 +131,7 @@ def check_outputs(
     if recording:
         owners[os.path.realpath(recording)] = "the recording"
     if kind_of(target) == "store":
-        owners |= {os.path.realpath(target) + suffix: "a part of the store" for suffix in ("-redo", "-journal")}
+        owners |= {os.path.realpath(target) + suffix: "a part of the store" for suffix in STORE_SUFFIXES[1:]}
     for option, path in outputs.items():
         if path is None:
             continue
