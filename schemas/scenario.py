@@ -38,6 +38,8 @@ class Step:
     """The keys of the claims that it rests on."""
     effect: bool | Name = Field(default=False, union_mode="left_to_right")
     """True, or a key, if the call changes the world and must not run twice."""
+    read_only: bool = False
+    """Relevo may repeat the call by itself, once its source has changed."""
 
     @property
     def key(self) -> str | None:
@@ -48,6 +50,8 @@ class Step:
     def _writes_one_claim(self) -> Self:
         if bool(self.confirms) + bool(self.supposes) + bool(self.decides) > 1:
             raise InputError("a step writes one claim; keep one of confirms, supposes and decides, or split the step")
+        if self.read_only and self.effect:
+            raise InputError("a step cannot be both read_only and an effect; leave one out")
         return self
 
 

@@ -6,10 +6,10 @@ from relevo.agents.calls.faults import FaultInjector, glob, strike
 from relevo.agents.calls.fingerprint import bound_arguments, short_hash
 from relevo.agents.calls.idempotency import Idempotency
 from relevo.agents.calls.invocation import Invocation, Stage, StageFactory, enclosing_call
-from relevo.agents.calls.pipeline import Pipeline
+from relevo.agents.calls.pipeline import Pipeline, is_being_cancelled
 from relevo.agents.calls.repeats import SharedEffects
 from relevo.agents.calls.replies import error_in
-from relevo.agents.calls.returned import given_arguments
+from relevo.agents.calls.returned import given_arguments, shown_result
 from relevo.agents.calls.scope import AttemptScope, EventLoop
 from relevo.agents.calls.sources import OnVersion, SourceWatcher
 from relevo.agents.calls.tokens import Budget
@@ -37,6 +37,8 @@ __all__ = [
     "first_difference",
     "given_arguments",
     "glob",
+    "is_being_cancelled",
     "short_hash",
+    "shown_result",
     "strike",
 ]

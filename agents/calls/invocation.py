@@ -56,6 +56,10 @@ class Invocation:
     """For a tool that an adapted model has chosen, the names of all that it can choose from."""
     is_named_in_reply: bool = False
     """The last reply of a model in a hand-written loop asks for this tool."""
+    rerun: str | None = None
+    """This and the next two are as in `Call`."""
+    function: str | None = None
+    is_refresh: bool = False
 
     outer: "Invocation | None" = None
     """The call whose tool made this one."""

@@ -281,6 +281,9 @@ class Pipeline:
             raise
 
     async def _before(self, call: Invocation) -> None:
+        if call.effect and call.record.is_refresh and not call.is_repeat:
+            call.is_held_back = True
+            raise ToolError("denied", f"{call.tool} is an effect, so a refresh may not run it")
         if call.effect and (why := self.replies.unfinished) and not (call.is_repeat or call.is_inside_an_effect):
             call.is_held_back = True
             await anyio.lowlevel.checkpoint()
@@ -315,6 +318,9 @@ class Pipeline:
             call.outer.record if call.outer else None,
             call.doubt,
             call.resembles,
+            call.rerun,
+            call.function,
+            call.is_refresh or (call.outer is not None and call.outer.record.is_refresh),
         )
         self._state.write(call.record)
 
@@ -328,7 +334,7 @@ class Pipeline:
         elif kind in NEVER_RAN:
             # Only the tool itself can say that it has done nothing. A status or an inner call's error cannot.
             call.may_have_run = is_from_inside or not all(isinstance(leaf, ToolError) for leaf in leaves(error))
-        if kind == "cancelled" and (scope.cancel_scope.cancel_called or scope.is_closing or _is_being_cancelled(error)):
+        if kind == "cancelled" and (scope.cancel_scope.cancel_called or scope.is_closing or is_being_cancelled(error)):
             call.was_cancelled = True
             self.cancelled_calls.append(call.record)
             if scope.expired():
@@ -357,6 +363,6 @@ class Pipeline:
                 stage.close(call)
 
 
-def _is_being_cancelled(error: BaseException) -> bool:
+def is_being_cancelled(error: BaseException) -> bool:
     """Whether a cancellation comes from a scope around the call, and not from the tool."""
     return is_cancellation(error) and anyio.current_effective_deadline() == -math.inf

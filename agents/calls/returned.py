@@ -7,7 +7,7 @@ from typing import Any
 
 from relevo.agents.calls.captures import capture, digests
 from relevo.agents.calls.invocation import Invocation
-from relevo.agents.session import MAX_ARGUMENT_CHARS, MAX_RESULT_CHARS, as_text, excerpt
+from relevo.agents.session import MAX_ARGUMENT_CHARS, MAX_REFRESH_CHARS, MAX_RESULT_CHARS, as_text, excerpt
 from relevo.agents.state import MODEL, NEVER_RAN, Flag, Returned, State
 from relevo.agents.user_code import signature_of
 from relevo.agents.values import detached
@@ -40,7 +40,7 @@ def _add_excerpts(state: State, call: Invocation, returned: Returned, keeps_resu
             given = KnownSecrets()
             given.learn(text)
             result = given.without_known(as_text(result))
-        returned.excerpt = excerpt(result, MAX_RESULT_CHARS)
+        returned.excerpt = excerpt(result, MAX_REFRESH_CHARS if call.is_refresh and call.function else MAX_RESULT_CHARS)
 
 
 def given_arguments(fn: Any, args: Sequence[object]) -> object:

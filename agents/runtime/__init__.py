@@ -18,6 +18,7 @@ from relevo.agents.runtime.briefs import with_prompt
 from relevo.agents.runtime.coordinator import MAX_DEPTH, MAX_REOPENINGS
 from relevo.agents.runtime.fault_targets import check_faults, task_paths
 from relevo.agents.runtime.host import Host
+from relevo.agents.runtime.refresh import Refresh, allow_refresh
 from relevo.agents.runtime.result import build_run
 from relevo.agents.runtime.run import ActiveRun, coordinate, open_run, run_on_real_clock
 from relevo.agents.runtime.scheduler import check_order
@@ -32,9 +33,11 @@ __all__ = [
     "Context",
     "Host",
     "Naming",
+    "Refresh",
     "Session",
     "Task",
     "ToolSpec",
+    "allow_refresh",
     "begin_call",
     "build_run",
     "came_from_a_call",

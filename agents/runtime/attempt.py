@@ -29,6 +29,7 @@ from relevo.agents.runtime.admission import Slots
 from relevo.agents.runtime.api import Context, Task, current_context
 from relevo.agents.runtime.branches import settle
 from relevo.agents.runtime.host import Host
+from relevo.agents.runtime.refresh import Refresh
 from relevo.agents.runtime.scheduler import earliest_start
 from relevo.agents.session import MAX_ANSWER_CHARS, Failure, Lifecycle, conclude, diagnose, oldest_innermost, shortened
 from relevo.agents.state import Call, Ended, Entry, Started, State, TaskState
@@ -197,6 +198,14 @@ class Attempt:
         current_context.set(ctx)
         if self._supervisor.host.may_use_threads:  # A scripted agent makes no requests.
             self.pipeline.watch_requests()
+        return self._refresh_and_run_body(ctx) if ctx._session.replaces else self._run_body(ctx)
+
+    async def _refresh_and_run_body(self, ctx: Context) -> object:
+        await Refresh(ctx).run_functions()
+        return await self._run_body(ctx)
+
+    def _run_body(self, ctx: Context) -> Awaitable[object]:
+        assert self.task.body
         work = self.task.body(ctx)
         if not inspect.isawaitable(work):
             self._supervisor.halt(InputError(f"the body of {self.task_state.path} is not async; use `async def`"))

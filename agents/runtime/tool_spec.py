@@ -1,4 +1,4 @@
-"""What the user says of a tool: which source it reads, and whether it is an effect."""
+"""What the user says of a tool: which source it reads, and whether it is an effect or read-only."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -25,9 +25,15 @@ class ToolSpec:
     effect: bool | Naming = False
     """True for an effect that is known by all of its arguments. Otherwise how its key is made."""
     timeout_s: float | None = None
+    read_only: bool = False
+    """Relevo may repeat its calls by itself. See `refresh.py`."""
 
     def check(self, parameters: Collection[str] | None = None) -> None:
         """Refuses a bad template. `parameters` are the tool's, if they are known."""
+        if not isinstance(self.read_only, bool):
+            raise InputError(f"{self.name}: read_only is {self.read_only!r}; give True or False")
+        if self.read_only and self.effect:
+            raise InputError(f"{self.name}: a tool cannot be both read-only and an effect; leave one out")
         _check_naming(self.name, self.source, parameters)
         if not isinstance(self.effect, bool):
             _check_naming(self.name, self.effect, parameters)

@@ -16,9 +16,10 @@ from typing import Any, ParamSpec, Protocol, TypeVar, overload
 import anyio.to_thread
 
 from relevo.agents.calls import Invocation, enclosing_call
-from relevo.agents.runtime.api import current, is_async
+from relevo.agents.runtime.api import Context, current, is_async
 from relevo.agents.runtime.bridge import invoke
 from relevo.agents.runtime.injected import without_injected
+from relevo.agents.runtime.refresh import allow_refresh, register
 from relevo.agents.runtime.tool_spec import Naming, ToolSpec
 from relevo.agents.state import MODEL
 from relevo.agents.user_code import signature_of
@@ -56,14 +57,16 @@ def tool(  # type: ignore[misc]
     source: Naming | None = None,
     effect: bool | Naming = False,
     timeout: float | str | timedelta | None = None,
+    read_only: bool = False,
 ) -> Any:
     """Makes each use of a function a call of the current task. Outside a task it just runs.
 
     `source` is what it reads or edits, and an `effect` runs at most once. Both may be templates over its arguments, as
     in `"file:{path}"`. `name="model"` marks a model request. A blocking function becomes an async one, run in a thread.
+    Relevo may itself repeat a `read_only` call whose source has changed.
     """
     if fn is None:
-        return partial(tool, name=name, source=source, effect=effect, timeout=timeout)
+        return partial(tool, name=name, source=source, effect=effect, timeout=timeout, read_only=read_only)
     if not callable(fn) or isinstance(fn, type):
         raise InputError(f"tool: found {repr(fn)[:60]}; give a function, and its name as name=")
     function = fn.func if isinstance(fn, partial) else fn
@@ -72,7 +75,7 @@ def tool(  # type: ignore[misc]
         raise InputError(f"{name}: a generator cannot be a tool; wrap it in a function that returns all its items")
     signature = _signature(fn)
     takes_anything = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
-    spec = ToolSpec(name, source, effect or False, None if timeout is None else parse_duration(timeout))
+    spec = ToolSpec(name, source, effect or False, None if timeout is None else parse_duration(timeout), read_only)
     spec.check(None if takes_anything else signature.parameters)
     return _wrap(fn, signature, spec)
 
@@ -87,20 +90,13 @@ def _wrap(fn: Any, signature: inspect.Signature, spec: ToolSpec) -> Any:
     is_blocking = not is_async(fn)
     first = next(iter(signature.parameters), "")
 
-    @wraps(fn)
-    async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        async def run(_identity: object = None) -> Any:
-            result = await _in_thread(partial(fn, *args, **kwargs)) if is_blocking else fn(*args, **kwargs)
-            return await result if inspect.isawaitable(result) else result
+    async def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = await _in_thread(partial(fn, *args, **kwargs)) if is_blocking else fn(*args, **kwargs)
+        return await result if inspect.isawaitable(result) else result
 
-        ctx, outer = current(), enclosing_call.get()
-        if ctx is None:
-            return await run()
-        if outer and outer.already_wrapped is spec:
-            outer.already_wrapped = None
-            return await run()
+    def make_call(ctx: Context, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Invocation:
         arguments = _named(signature, args, kwargs)
-        call = Invocation(spec.name, run)
+        call = Invocation(spec.name, lambda _identity: run(args, kwargs))
         spec.apply(call, arguments)
         is_method = first in ("self", "cls") or (args and getattr(type(args[0]), wrapper.__name__, None) is wrapper)
         call.origin = MethodType(fn, arguments.pop(first)) if is_method else fn
@@ -108,8 +104,22 @@ def _wrap(fn: Any, signature: inspect.Signature, spec: ToolSpec) -> Any:
         call.args = (call.arguments,)
         if spec.name == MODEL:
             call.is_metered, call.check = True, reply_check.get()
-        return await invoke(ctx, call)
+        elif function and not is_method:  # A method's object cannot be stored.
+            allow_refresh(ctx, call, (args, kwargs), function)
+        return call
 
+    @wraps(fn)
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        ctx, outer = current(), enclosing_call.get()
+        if ctx is None:
+            return await run(args, kwargs)
+        if outer and outer.already_wrapped is spec:
+            outer.already_wrapped = None
+            return await run(args, kwargs)
+        return await invoke(ctx, make_call(ctx, args, kwargs))
+
+    # One that is defined inside an attempt may hold what belongs to that attempt.
+    function = register(fn, spec.name, make_call) if spec.read_only and not current() else None
     wrapper.__dict__["__relevo_spec__"] = spec
     if isinstance(fn, partial) or not hasattr(fn, "__name__"):
         wrapper.__name__ = spec.name

@@ -17,10 +17,12 @@ from relevo.agents.session.lifecycle import Lifecycle, set_constraints
 from relevo.agents.session.observations import (
     MAX_ANSWER_CHARS,
     MAX_ARGUMENT_CHARS,
+    MAX_REFRESH_CHARS,
     MAX_RESULT_CHARS,
     as_text,
     excerpt,
     shortened,
+    stale_reads,
 )
 from relevo.agents.session.outcomes import abandon, conclude, has_work, latest_outcome, stale_answers
 from relevo.agents.session.sources import (
@@ -38,6 +40,7 @@ from relevo.agents.session.summary_text import is_summary_line, with_text
 __all__ = [
     "MAX_ANSWER_CHARS",
     "MAX_ARGUMENT_CHARS",
+    "MAX_REFRESH_CHARS",
     "MAX_RESULT_CHARS",
     "Failure",
     "FileVersions",
@@ -76,6 +79,7 @@ __all__ = [
     "shortened",
     "source_name",
     "stale_answers",
+    "stale_reads",
     "standing_claims",
     "summarize_run",
     "summarize_session",

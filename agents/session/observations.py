@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from pydantic_core import to_json
 
-from relevo.agents.state import Call, State, TaskState
+from relevo.agents.state import Call, SessionState, State, TaskState, entries_in
 from relevo.schemas.outcome import Observation
 from relevo.schemas.secrets import scrub_text
 from relevo.schemas.text import encodable
@@ -15,6 +15,7 @@ from relevo.schemas.text import encodable
 MAX_ARGUMENT_CHARS = 500
 MAX_RESULT_CHARS = 2000
 MAX_ANSWER_CHARS = 10_000
+MAX_REFRESH_CHARS = 24_000
 _MAX_IN_OUTCOME = 200
 _MAX_CARRIED = 20
 _MAX_CARRIED_CHARS = 12_000
@@ -67,6 +68,19 @@ def within_budget(state: State, calls: Iterable[Call]) -> list[Call]:
             chosen.append(call)
             room -= size
     return chosen[::-1]
+
+
+def stale_reads(state: State, session: SessionState) -> list[Call]:
+    """The read-only calls that went stale in the context before this one, and were not made here. The latest first."""
+    if session.replaces is None:
+        return []
+    held = (entry for record in session.replaces.log for entry in entries_in(record))
+    latest = {(call.tool, call.source, call.rerun): call for call in held if isinstance(call, Call) and call.rerun}
+    for call in session.log:
+        if isinstance(call, Call) and call.session is session.record:
+            latest.pop((call.tool, call.source, call.rerun), None)
+    stale = [call for call in latest.values() if not state.observations.valid([call])]
+    return sorted(stale, key=attrgetter("id"), reverse=True)
 
 
 def public_observations(state: State, calls: Iterable[Call]) -> list[Observation]:

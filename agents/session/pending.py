@@ -4,7 +4,7 @@ A flag stops at an entry that an earlier flag of its kind has reached. So a stal
 source that changed, and the others are found by walking down its retracted premises.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from operator import attrgetter
 
 from relevo.agents.state import ClaimRecord, Entry, Flag, Group, Ledger, State, TaskState, explain
@@ -16,10 +16,11 @@ _MAX_CAUSES = 5
 
 
 class PendingWork:
-    """Serves one summary, whose valid claims are `held`."""
+    """Serves one summary, whose valid claims are `held`, and which shows the new contents of `refreshed` sources."""
 
-    def __init__(self, state: State, held: Iterable[ClaimRecord]) -> None:
+    def __init__(self, state: State, held: Iterable[ClaimRecord], refreshed: Container[str | None] = ()) -> None:
         self._state = state
+        self._refreshed = refreshed
         self._held = {claim.key for claim in held}
         self._causes: dict[Entry, list[Flag]] = {}
 
@@ -31,7 +32,7 @@ class PendingWork:
                     missing[key] = f"find this out and record it; not yet reached by {member.path}"
             for claim in self._state.tasks.stale_claims(member):
                 if self._is_open(claim.key, member):
-                    missing[claim.key] = _how_to_check(self._causes_of(claim))
+                    missing[claim.key] = _how_to_check(self._causes_of(claim), self._refreshed)
         yield from (Pending(key=key, text=text) for key, text in missing.items())
         if not missing and not task.running and not task.is_complete:
             yield Pending(key=task.path, text=UNFINISHED)
@@ -61,14 +62,16 @@ def _retracted_premises(ledger: Ledger, entry: Entry) -> Iterable[Entry]:
     return ()
 
 
-def _how_to_check(causes: list[Flag]) -> str:
-    changes = [flag for flag in causes if flag.kind == "file_changed"]
+def _how_to_check(causes: list[Flag], refreshed: Container[str | None]) -> str:
+    changes = [flag for flag in causes if flag.kind == "file_changed" and flag.target not in refreshed]
     refuted = [flag for flag in causes if flag.kind != "file_changed"]
     steps = []
     if len(changes) == 1:
         steps.append(f"read {changes[0].target} again, as {explain(changes[0]).replace(changes[0].target, 'it', 1)}")
     elif changes:
         steps.append(f"read {_targets(changes)} again, as they changed")
+    if seen := [flag for flag in causes if flag.target in refreshed]:
+        steps.append(f"use the new contents of {_targets(seen)}, seen below")
     if refuted:
         steps.append(f"work it out without the discarded {_targets(refuted)}")
     return f"check again: {'; '.join(steps)}"

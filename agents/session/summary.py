@@ -57,7 +57,10 @@ def summarize_session(state: State, session: SessionState, tasks: Sequence[TaskS
     error = viewer.outcome.error if viewer and viewer.outcome else None
     related = _with_predecessors(state, tasks)
     held = _standing(state, session.all_claims())
-    work = PendingWork(state, held)
+    # An adapter's refreshes have no `function`. Their results are in its conversation.
+    refreshes = [call for call in session.kept if call.is_refresh and call.function and call not in session.carried]
+    refreshes = state.observations.valid(refreshes)
+    work = PendingWork(state, held, {call.source for call in refreshes})
     # A session without a coordinator has made no attempt, and that does not make it an unfinished task.
     pending = [item for task in related for item in work.of(task) if task.attempts or item.text != UNFINISHED]
     goal = state.session_goals.get(session.name.partition("/")[0], state.goal)
@@ -66,7 +69,8 @@ def summarize_session(state: State, session: SessionState, tasks: Sequence[TaskS
     summary.effects = _public_effects(state, effects)
     summary.failed_calls = state.failures.public(member.path for task in related for member in task.subtree())
     summary.observations = public_observations(state, within_budget(state, session.carried))
-    return with_text(summary, important=_important_keys(state, summary, related, viewer))
+    refreshed = public_observations(state, refreshes)
+    return with_text(summary, important=_important_keys(state, summary, related, viewer), refreshed=refreshed)
 
 
 def standing_claims(state: State, tasks: Sequence[TaskState]) -> list[ClaimRecord]:

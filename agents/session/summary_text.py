@@ -1,6 +1,6 @@
 """A summary as lines of text for a model's prompt.
 
-The goal, the constraints and the last error are always there. If the rest does not fit, it is taken in this order:
+The goal, constraints, last error and refreshes are always there. If the rest does not fit, it is taken in this order:
 
 1. One line of each section, and every effect that is unknown or under way.
 2. Decisions, and the lines of important keys.
@@ -43,11 +43,14 @@ def is_summary_line(line: str) -> bool:
     return line.startswith(_LINE_STARTS)
 
 
-def with_text(summary: Summary, notes: Sequence[str] = (), important: Container[str] = ()) -> Summary:
-    """Fills in `text`. `notes` are lines to go under the goal, and the lines of `important` keys are cut last."""
+def with_text(
+    summary: Summary, notes: Sequence[str] = (), important: Container[str] = (), refreshed: Sequence[Observation] = ()
+) -> Summary:
+    """Fills in `text`. `notes` go under the goal, `important` keys are cut last, and `refreshed` ends the text."""
     top = [f"Goal: {one_line(summary.goal, _MAX_TEXT_CHARS)}"] if summary.goal else []
     top += notes
     bottom = [_error_line(summary.last_error)] if summary.last_error else []
+    bottom += map(_seen_line, refreshed)
     error = summary.last_error
     sections: dict[str, Sequence[Item]] = {
         "confirmed": summary.confirmed,
@@ -77,6 +80,7 @@ def with_text(summary: Summary, notes: Sequence[str] = (), important: Container[
     if cut:
         lines.append(f"Not shown: {', '.join(cut)}")
     summary.text = "\n".join(lines)
+    summary.observations = [*summary.observations, *refreshed]
     return summary
 
 

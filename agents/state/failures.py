@@ -50,7 +50,7 @@ class Failures:
     def end_call(self, returned: Returned) -> None:
         call = returned.call
         key = (call.tool, call.source, returned.arguments, call.inside and call.inside.tool)
-        if returned.message is not None:
+        if returned.message is not None and not call.is_refresh:
             self.by_task.setdefault(call.task, {})[key] = returned
             self._last.setdefault(call.task, []).append(key)
         elif returned.error is None and call.task in self.by_task:

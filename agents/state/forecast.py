@@ -234,6 +234,10 @@ def _spend(track: Track, spent: Spent, prices: Prices) -> None:
     if spent.kind == "summary":
         track.summary_tokens = spent.tokens
         return
+    if spent.kind == "refresh":
+        track.reads.spend(spent)
+        track.attempt.tokens += spent.tokens
+        return
     if spent.is_inner:
         return
     attempt, usage, tokens = track.attempt, spent.usage, spent.tokens

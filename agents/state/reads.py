@@ -22,7 +22,7 @@ class Reads:
         return reads
 
     def spend(self, spent: Spent) -> None:
-        if spent.kind == "step":
+        if spent.kind in ("step", "refresh"):
             self._step_tokens = spent.tokens
         elif self._unsized and spent.tokens:
             for source, call in self._unsized.items():

@@ -84,6 +84,12 @@ class Call(Entry):
     """Why the effect can neither run nor be answered, if so."""
     resembles: str | None = None
     """The key of the earlier effect that a call in doubt may repeat."""
+    rerun: str | None = None
+    """The whole arguments of a read-only call, as JSON, if Relevo may repeat it once it is stale."""
+    function: str | None = None
+    """The `relevo.tool` that would repeat it. None if an adapter or a script would."""
+    is_refresh: bool = False
+    """Relevo made it, or the call that it is inside, to read a stale source again."""
 
 
 @_record
@@ -177,8 +183,8 @@ class Spent(Record):
     """The input and output tokens of the whole request. A store of format 2 has this in place of `usage`."""
     output: int | None = None
     """The tokens that a simulated model wrote, which have a price of their own."""
-    kind: Literal["step", "summary"] | None = None
-    """What a simulated agent adds. A step's tokens come before its call, and a summary goes with the next request."""
+    kind: Literal["step", "summary", "refresh"] | None = None
+    """What a simulated agent adds. A step's tokens come before its call. The others go with the next request."""
     usage: Usage | None = None
     """What the provider reported for the whole request."""
     request: Call | None = None

@@ -56,6 +56,8 @@ class SessionState:
     """Its calls whose results were kept, which a fresh session may be given."""
     carried: Sequence[Call] = ()
     """Those of them that it was given, and so are not in its history."""
+    replaces: "SessionState | None" = None
+    """The context that a fresh summary or a rewind has dropped for this one, until an attempt has ended here."""
     briefings: list[Briefed] = field(default_factory=list)
     history: list[Any] = field(default_factory=list)
     tokens: int = 0
@@ -191,6 +193,7 @@ class Sessions:
         earlier = parent or self.by_name.get(record.name)
         if earlier:
             session.prefix_cached_at = earlier.prefix_cached_at
+            session.replaces = parent.replaces if parent and not record.before else earlier
         self.by_name[record.name] = self.by_record[record] = session
         if parent:
             _inherit(session, parent)
@@ -219,7 +222,7 @@ class Sessions:
         session.log.append(ended)
         if ended.interrupted:
             return
-        session.active_at = ended.t
+        session.active_at, session.replaces = ended.t, None
         if error and error.kind == "overflow" and error.where.task == started.task:
             session.overflowed = True
 
@@ -281,7 +284,7 @@ class Sessions:
         self.tokens += spent.tokens + (spent.apart or 0)
         session.tokens += spent.tokens
         session.active_at = spent.t
-        if not spent.is_inner:
+        if not spent.is_inner and spent.kind != "refresh":
             session.cached_at = max(session.cached_at, spent.sent_at)
             session.holds_prefix |= usage is not None
             if spent.kind != "summary":
@@ -295,6 +298,8 @@ class Sessions:
 
 def _modelled_cost(session: SessionState, spent: Spent) -> float:
     prices, sent_at = session.prices, spent.sent_at
+    if spent.kind == "refresh":  # It takes no request of its own.
+        return spent.tokens * prices.write
     cost = prices.of_context(session.tokens, sent_at - session.cached_at <= prices.lifetime_s)
     if prices.prefix_tokens and spent.kind != "summary" and not session.holds_prefix:
         cost += prices.of_prefix(sent_at - session.prefix_cached_at <= prices.lifetime_s)

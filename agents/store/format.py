@@ -104,7 +104,7 @@ KINDS: dict[str, tuple[type[Record], dict[str, _Codec | None]]] = {
     "note": (records.Noted, _fields("event", fields=_VALUE)),
 }
 ADDED: dict[str, dict[str, _Codec | None]] = {
-    "call": _fields("identity captured doubt resembles", inside=_REF),
+    "call": _fields("identity captured doubt resembles rerun function is_refresh", inside=_REF),
     "constraint": _fields("withdrawn by"),
     "task": _fields("prompt"),
     "session": _fields(carried=_REFS, before=_REF),

@@ -155,7 +155,8 @@ class _Tracer:
         match record:
             case Call():
                 name = "effect.repeated" if record.replayed else "tool.call"
-                return name, {**_naming(record), "source": record.source, "effect": record.effect, **_nesting(record)}
+                marks = _nesting(record) | ({"refresh": True} if record.is_refresh else {})
+                return name, {**_naming(record), "source": record.source, "effect": record.effect, **marks}
             case Returned() if not record.call.replayed:
                 seconds = round(record.t - record.call.t, 6)
                 failure = _pick(record, "message", "arguments") if record.message else {}

@@ -8,10 +8,10 @@ what it decides. With `salvage` off the agent reports nothing until its last ste
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from relevo.agents.calls import strike
+from relevo.agents.calls import Invocation, strike
 from relevo.agents.errors import ToolError
-from relevo.agents.runtime import Context, Task
-from relevo.agents.state import Noted, SessionState, Spent
+from relevo.agents.runtime import Context, Refresh, Task, allow_refresh, invoke
+from relevo.agents.state import Call, Noted, SessionState, Spent
 from relevo.schemas.fault import Fault
 from relevo.schemas.scenario import Script, Step
 from relevo.schemas.world import DEFAULT_MODEL
@@ -19,8 +19,10 @@ from relevo.sim.scenario import walk
 from relevo.sim.world.environment import World
 
 Belief = Literal["true", "discarded"] | None
+_Work = Callable[[], Awaitable[None]]
 
 _NOISE = ("latency", "failures", "reread", "mistakes", "salvage")
+_CHARS_PER_TOKEN = 4
 
 
 class _ScriptedTask(Task):
@@ -64,7 +66,7 @@ class _Unreported(NamedTuple):
 class ScriptedAgent:
     """Follows one script. `origins` has the step that writes each key, or is None if the model has no noise."""
 
-    __slots__ = ("_lost", "_origins", "_script", "_subtasks", "_unreported", "_world")
+    __slots__ = ("_lost", "_origins", "_refreshed", "_script", "_subtasks", "_unreported", "_world")
 
     def __init__(
         self, script: Script, subtasks: Sequence[Task], world: World, origins: Mapping[str, Step] | None
@@ -74,6 +76,7 @@ class ScriptedAgent:
         self._world = world
         self._origins = origins
         self._unreported: dict[str, _Unreported] = {}
+        self._refreshed: dict[tuple[str, str | None], Call] = {}
         self._lost: tuple[str, ...] = ()
         """The keys that earlier attempts worked out, and never reported."""
 
@@ -83,6 +86,9 @@ class ScriptedAgent:
         is_rewound = ctx.action == "fork" and self._world.state.sessions.by_name[ctx.session].record.before
         if ctx.action == "fresh_summary" or is_rewound:
             self._spend(ctx, self._world.model.summary_tokens, "summary")
+        self._refreshed.clear()
+        if ctx.action:
+            await self._refresh(ctx)
         if self._script.score:
             ctx.score(self._script.score)
         blocked = None
@@ -92,7 +98,7 @@ class ScriptedAgent:
                 continue
             unmet = step.needs and self._unmet(ctx, step.needs)
             if not unmet:
-                await self._perform(ctx, step, place)
+                await (self._perform_read_only if step.read_only else self._perform)(ctx, step, place)
                 if key:
                     self._claim(ctx, step, key)
             elif "discarded" in unmet.values():
@@ -109,6 +115,26 @@ class ScriptedAgent:
             await ctx.delegate(self._subtasks)
         if blocked:  # With no key to stay pending, the step would be skipped in silence.
             raise ToolError("incomplete", blocked)
+
+    async def _refresh(self, ctx: Context) -> None:
+        """Repeats the stale read-only steps, whether or not this script will need them."""
+        refresh = Refresh(ctx)
+        for tool, (source, takes, tokens) in refresh.due(lambda _: True):
+            call = Invocation(tool, self._noisy_work(ctx, source, takes, asks_model=False), source=source)
+            allow_refresh(ctx, call, [source, takes, tokens])
+            if await refresh.run(call, size=tokens * _CHARS_PER_TOKEN):
+                self._spend(ctx, tokens, "refresh")
+                self._refreshed[tool, source] = call.record
+
+    async def _perform_read_only(self, ctx: Context, step: Step, place: int) -> None:
+        """After a refresh the result is in the context, but the model must still be asked what follows from it."""
+        world, refresh = self._world, self._refreshed.pop((step.tool, step.source), None)
+        if refresh is None or refresh in world.state.ledger.retractions:
+            await self._perform(ctx, step, place)
+            return
+        await self._maybe_reread_needs(ctx, step)
+        self._spend(ctx, 0, "step", step.output)
+        await world.loop.sleep(world.rng.duration(world.model.latency.model, ctx.task, place, ctx.attempt, "model"))
 
     def _belief(self, ctx: Context, key: str) -> Belief:
         """What the agent makes of a key. It may go on believing a retracted claim that is still in its context."""
@@ -129,31 +155,32 @@ class ScriptedAgent:
     def _perform(self, ctx: Context, step: Step, place: int) -> Awaitable[None]:
         effect = f"{ctx.task}:{step.tool}:{place + 1}" if step.effect is True else step.effect
         if self._origins is not None:
-            return self._perform_with_noise(ctx, step, place, effect, self._origins)
+            return self._perform_with_noise(ctx, step, place, effect)
         self._spend(ctx, step.tokens, "step", step.output)
 
         async def work() -> None:  # It takes no arguments, as a failed call would show them.
             await self._world.loop.sleep(step.takes)
 
-        return ctx.call(step.tool, work, source=step.source, effect=effect, because=step.needs)
+        return _call(ctx, step, work, effect, step.needs)
 
-    def _spend(self, ctx: Context, tokens: int, kind: Literal["step", "summary"], output: int | None = None) -> None:
+    def _spend(
+        self, ctx: Context, tokens: int, kind: Literal["step", "summary", "refresh"], output: int | None = None
+    ) -> None:
         state = self._world.state
         if output is None and kind == "step":
             output = self._world.model.output.tokens
         state.write(Spent(state.sessions.by_name[ctx.session].record, tokens, output=output or None, kind=kind))
 
-    async def _perform_with_noise(
-        self, ctx: Context, step: Step, place: int, effect: str | bool, origins: Mapping[str, Step]
-    ) -> None:
-        for need in step.needs:
-            origin = origins[need]
-            if origin.source and origin.source != step.source:
-                await self._maybe_reread(ctx, need, origin.source, origin.tokens)
+    async def _perform_with_noise(self, ctx: Context, step: Step, place: int, effect: str | bool) -> None:
+        await self._maybe_reread_needs(ctx, step)
         self._spend(ctx, step.tokens, "step", step.output)
-        premises = self._premises(step)
-        work = self._noisy_work(ctx, place, step.takes)
-        await ctx.call(step.tool, work, source=step.source, effect=effect, because=premises)
+        await _call(ctx, step, self._noisy_work(ctx, place, step.takes), effect, self._premises(step))
+
+    async def _maybe_reread_needs(self, ctx: Context, step: Step) -> None:
+        for need in step.needs:
+            origin = self._origins and self._origins[need]
+            if origin and origin.source and origin.source != step.source:
+                await self._maybe_reread(ctx, need, origin.source, origin.tokens)
 
     def _premises(self, step: Step) -> Sequence[str]:
         """What a step needs. A claim that is still unreported gives way to its own premises."""
@@ -178,16 +205,16 @@ class ScriptedAgent:
             raise ToolError("incomplete", f"{source} has changed since {key} was recorded")
         self._note(ctx, "world.repeat", key=key)
 
-    def _noisy_work(self, ctx: Context, step_id: int | str, seconds: float) -> Callable[[], Awaitable[None]]:
+    def _noisy_work(self, ctx: Context, step_id: int | str, seconds: float, *, asks_model: bool = True) -> _Work:
         async def work() -> None:
-            await self._take_time_or_fail(ctx, step_id, seconds)
+            await self._take_time_or_fail(ctx, step_id, seconds, asks_model)
 
         return work
 
-    async def _take_time_or_fail(self, ctx: Context, step_id: int | str, seconds: float) -> None:
+    async def _take_time_or_fail(self, ctx: Context, step_id: int | str, seconds: float, asks_model: bool) -> None:
         world, draw = self._world, (ctx.task, step_id, ctx.attempt)
         rng, latency = world.rng, world.model.latency
-        seconds += rng.duration(latency.model, *draw, "model") + rng.duration(latency.tool, *draw, "tool")
+        seconds += asks_model * rng.duration(latency.model, *draw, "model") + rng.duration(latency.tool, *draw, "tool")
         await world.loop.sleep(seconds)
         call = next(reversed(world.state.tasks.by_path[ctx.task].in_flight))
         if rng.happens(self._failure_rate(ctx, call.number, call.tool), *draw, "failure"):
@@ -233,6 +260,14 @@ class ScriptedAgent:
 
     def _note(self, ctx: Context, event: str, **fields: object) -> None:
         self._world.state.write(Noted(event, {"task": ctx.task, "attempt": ctx.attempt, **fields}))
+
+
+def _call(ctx: Context, step: Step, work: _Work, effect: str | bool, because: Sequence[str]) -> Awaitable[None]:
+    if not step.read_only:
+        return ctx.call(step.tool, work, source=step.source, effect=effect, because=because)
+    call = Invocation(step.tool, work, source=step.source, premises=ctx._premises(because))
+    allow_refresh(ctx, call, [step.source, step.takes, step.tokens])
+    return invoke(ctx, call)
 
 
 def _has_read(session: SessionState | None, source: str) -> bool:
