@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 from relevo.schemas.fault import FaultKind
 from relevo.schemas.run import Violation
-from relevo.schemas.text import count, one_line
+from relevo.schemas.text import count, first_few, one_line
 
 RERUN_ADVICE = "If such a tool changes the world, mark it as an effect. If it only reads, a rerun does no harm."
 Stopped = Literal["interrupted", "stuck", "time_limit", "off_recording"]
@@ -152,7 +152,10 @@ class Cell(BaseModel):
     lasting: bool
     """Whether it was an outage, which also strikes each repeat of the call."""
     outcome: Result
+    """For tasks, what the attempt itself did."""
     broken: list[str]
+    saved_by: Literal["retry", "deadline"] | None = None
+    """What made a task complete all the same, after its attempt had raised or hung."""
 
 
 class Exploration(BaseModel):
@@ -182,12 +185,26 @@ class Exploration(BaseModel):
     """Found only with a recording. They are not failures."""
     agents: list[Agent] = []
     table: list[Cell] = []
-    """For a program, the outcome of each single fault."""
+    """The outcome of each single fault. A scenario has none."""
 
     @property
     def ok(self) -> bool:
         """Whether it ran to its end and found no failure."""
         return not self.failures and not self.stopped
+
+    @property
+    def survival(self) -> list[str]:
+        """For tasks, a line on what the agents survived by themselves, and one on the calls that they went without."""
+        once = [cell for cell in self.table if not cell.lasting]
+        if not once or self.policy == "none":
+            return []
+        own, saved = sum(cell.outcome == "recovered" for cell in once), sum(bool(cell.saved_by) for cell in once)
+        lines = [
+            f"the agents recovered from {own:,} of {count(len(once), 'single fault')}; Relevo saved {saved:,} more"
+        ]
+        if lost := dict.fromkeys(f"{cell.tool} in {cell.agent}" for cell in self.table if cell.outcome == "went_on"):
+            lines.append(f"a task ended complete without the result of {', '.join(first_few(list(lost), 8))}")
+        return lines
 
     def __str__(self) -> str:
         head = f"{count(len(self.failures), 'failure')} in {count(self.runs, 'run')} with seed {self.seed}"
@@ -195,7 +212,7 @@ class Exploration(BaseModel):
             head += f", and then it stopped ({self.stopped})"
         if self.untried:
             head += f"\nnot tried: {self.untried}"
-        parts = [head, *map(str, self.failures), *map(str, self.reruns)]
+        parts = [head, *map(one_line, self.survival), *map(str, self.failures), *map(str, self.reruns)]
         if self.reruns:
             parts.append(RERUN_ADVICE)
         parts += [f"warning: {one_line(warning)}" for warning in self.warnings]

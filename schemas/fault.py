@@ -26,7 +26,7 @@ FailureKind = Literal[
 ]
 """The kinds that Relevo may choose by itself. Only the user knows which wrong result is plausible."""
 PartialKind = Literal["truncated", "cut_stream", "broken_stream"]
-"""The kinds that deliver part of a reply. They exist only on the wire, so only a program takes them."""
+"""The kinds that deliver part of a reply."""
 FaultKind = Literal[FailureKind, PartialKind, "returns"]
 
 _SPEC = re.compile(r"(?P<task>.+?):\s*(?P<kind>[\w-]+)\s*(?:@(?P<at>.+?))?(?P<options>(?:,\s*\w+\s*=[^,]*)*)")

@@ -80,6 +80,9 @@ class Guard(Stage):
         frames = _frames()
         if any(_module(frame).partition(".")[0] == "logging" for frame in frames):
             return True
+        below_the_user = itertools.takewhile(lambda frame: not is_users(frame), frames)
+        if any(_module(frame).startswith("relevo.agents.store.") for frame in below_the_user):
+            return True  # It is the run's own store.
         if event != "shutil.rmtree" and any(frame.f_code.co_name.startswith("_rmtree_safe_fd") for frame in frames):
             return True  # The whole tree has been judged. These paths are relative to its folders.
         if event in ("open", "os.mkdir") and path.is_dir():

@@ -4,27 +4,30 @@ import asyncio
 import contextvars
 import os
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import anyio
 
 from relevo.agents.calls import FaultInjector, StageFactory
-from relevo.agents.recording import Replay
+from relevo.agents.recording import Recording, Replay
 from relevo.agents.runtime import ActiveRun, Host, Task, open_run
 from relevo.agents.session import abandon, ask, names, policy_name, resolve_policy, standing_claims
-from relevo.agents.state import Ended, Entry, Flag, Journal, Noted
+from relevo.agents.state import Call, Ended, Entry, Flag, Journal, Noted
 from relevo.agents.tracing import TraceTarget
+from relevo.agents.wire import Response
 from relevo.schemas.decision import REWOUND, Decision, Move, Policy, Reason, Signals
 from relevo.schemas.errors import InputError
 from relevo.schemas.fault import Fault
 from relevo.schemas.run import Run, Violation
 from relevo.schemas.text import count, encodable
 from relevo.sim.checks import check_invariants, score, unmet
-from relevo.sim.clock import Stuck, VirtualLoop, rarer_collections
+from relevo.sim.clock import OutOfTime, Stuck, VirtualLoop, rarer_collections
+from relevo.sim.clock.blocking import BlockingSleeps
 from relevo.sim.guard import Guard, guarded_by
 from relevo.sim.scenario import Plan, Target, load_plan
 from relevo.sim.world import World, scripted_tasks
@@ -47,14 +50,21 @@ class Options:
     """The action to take for a task's path in a round, whatever the policy says."""
     trace: TraceTarget | None = None
     store: str | os.PathLike[str] | None = None
+    must_stop: Callable[[], bool] | None = None
+    """Asked while the run goes. If it says so, the run is abandoned."""
 
 
-class Simulated(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Simulated:
     """A finished run, with its records and the flags that reached each of them."""
 
     run: Run
     journal: Journal
     retractions: Mapping[Entry, tuple[Flag, ...]]
+    replies: Mapping[Call, Response] = field(default_factory=dict)
+    """In a replay, the calls that got a model's reply on the wire."""
+    is_scripted: bool = False
+    is_out_of_time: bool = False
 
 
 def simulate(
@@ -106,9 +116,25 @@ def simulate(
 def run_plan(plan: Plan, options: Options) -> Simulated:
     def run() -> Simulated:
         guard = Guard(is_replay=plan.recording is not None) if plan.is_guarded else None
-        return _Simulation(plan, options, guard).run()
+        with _as_recorded(plan.recording, options.seed) if plan.recording else nullcontext():
+            return _Simulation(plan, options, guard).run()
 
     return _outside_any_loop(run)
+
+
+@contextmanager
+def _as_recorded(recording: Recording, seed: int) -> Iterator[None]:
+    """In a replay the real clients run. They want a key, and add jitter to their retries with `random`."""
+    missing = {name: value for name, value in recording.environment.items() if name not in os.environ}
+    os.environ.update(missing)
+    state = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(state)
+        for name in missing:
+            os.environ.pop(name, None)
 
 
 class _Simulation:
@@ -120,8 +146,8 @@ class _Simulation:
         self._options = options
         self._loop = VirtualLoop(random.Random(options.seed) if options.shuffle else None)
         self._world = World(self._loop, plan.settings, options.seed)
-        self._injector = FaultInjector(plan.settings.faults)
-        self._replay = Replay(plan.recording, may_run_effects=not guard) if plan.recording else None
+        has_outages = any(fault.outage is not None for fault in plan.settings.faults)
+        self._replay = plan.recording and Replay(plan.recording, may_run_effects=not guard, has_outages=has_outages)
         self._forced = dict(options.forced)
         """The forced decisions that have not been made yet."""
         self._violations: list[Violation] = []
@@ -130,13 +156,20 @@ class _Simulation:
         self._is_scripted = tasks is None
         self._loop.runs_user_code = not self._is_scripted
         self._tasks: Sequence[Task] = scripted_tasks(plan.scripts, self._world) if tasks is None else tasks
+        self._loop.must_stop, self._is_out_of_time = options.must_stop, False
+        self._sleeps = BlockingSleeps(self._loop)
+        self._injector = FaultInjector(plan.settings.faults)
+        if self._replay:
+            self._injector.uses_http = self._replay.shows_requests
+        elif self._is_scripted or guard:
+            self._injector.uses_http = lambda call: False
         self._policy = resolve_policy(options.policy, plan.settings.policy)
 
     def run(self) -> Simulated:
         options = self._options
         stages: list[StageFactory] = [self._injector]
         if self._replay:
-            stages.append(self._replay)
+            stages += [self._replay, lambda state, started: self._sleeps.apply_here()]
         elif self._guard:
             stages.append(lambda state, started: self._guard)
         host = Host(
@@ -159,10 +192,14 @@ class _Simulation:
                 for message in self._warnings(active, stored_rounds):
                     active.state.write(Noted("warning", {"message": message}))
                 run = active.finish(self._judge(active, active.result(stopped)))
-                return Simulated(run, active.state.journal, active.state.ledger.retractions)
+                replies, state = self._replay.replies if self._replay else {}, active.state
+                how = self._is_scripted, self._is_out_of_time
+                return Simulated(run, state.journal, state.ledger.retractions, replies, *how)
         finally:
+            self._loop.must_stop = None
             with guarded_by(self._guard):  # Tasks that are left clean up now.
                 self._loop.close()
+            self._sleeps.close()
 
     def _start_clock(self, stored: "StoredRun | None") -> Callable[[], float]:
         if stored:
@@ -184,6 +221,7 @@ class _Simulation:
         try:
             self._loop.run(self._main(active))
         except Stuck as stuck:
+            self._is_out_of_time = isinstance(stuck, OutOfTime)
             running = [task.path for task in state.tasks.by_path.values() if task.running]
             detail = f"{stuck}; still running: {', '.join(running[:5]) or 'nothing'}"
             self._violations.append(Violation(invariant="terminates", detail=detail))

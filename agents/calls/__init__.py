@@ -2,7 +2,7 @@
 
 from relevo.agents.calls.captures import Capture, capture, digests, first_difference
 from relevo.agents.calls.disk import Disk
-from relevo.agents.calls.faults import FaultInjector, glob, strike
+from relevo.agents.calls.faults import MAX_STRIKES, FaultInjector, glob, strike
 from relevo.agents.calls.fingerprint import bound_arguments, short_hash
 from relevo.agents.calls.idempotency import Idempotency
 from relevo.agents.calls.invocation import Invocation, Stage, StageFactory, enclosing_call
@@ -15,6 +15,7 @@ from relevo.agents.calls.sources import OnVersion, SourceWatcher
 from relevo.agents.calls.tokens import Budget
 
 __all__ = [
+    "MAX_STRIKES",
     "AttemptScope",
     "Budget",
     "Capture",

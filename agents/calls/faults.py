@@ -1,33 +1,59 @@
-"""The stage that makes a call fail in the way that a fault describes."""
+"""The stage that makes a call fail in the way that a fault describes.
+
+A call that makes HTTP requests is struck on the wire: its first request, and the client's repeats of that. So it raises
+what the real client raises. Any other call does not run, and raises one of Python's or Relevo's own exceptions.
+"""
 
 import asyncio
 import json
 import math
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import cast
 
 import anyio
 
+from relevo.agents import wire
+from relevo.agents.calls.fingerprint import Fingerprint
 from relevo.agents.calls.invocation import Invocation, Stage
-from relevo.agents.errors import EarlyReturn, ToolError
-from relevo.agents.state import Journal, Noted, Started, State
+from relevo.agents.errors import EarlyReturn, Halted, ToolError
+from relevo.agents.session import Failure
+from relevo.agents.state import MODEL, Journal, Noted, Started, State
+from relevo.agents.wire import Answer, Chunk, Exchange, Request, Response, WireFault
 from relevo.schemas.fault import Fault
+from relevo.schemas.outcome import ErrorKind
 from relevo.schemas.text import one_line
 
+MAX_STRIKES = 100
+"""An attempt that repeats a call so often, in an outage that never ends, is stopped."""
 _MAX_SHOWN_CHARS = 200
-_MESSAGES = {
-    "rate_limit": "too many requests",
-    "denied": "permission denied",
-    "malformed": "the reply could not be parsed",
-    "overflow": "the context window is full",
+_ERRORS: dict[str, tuple[ErrorKind, str]] = {
+    "rate_limit": ("rate_limit", "too many requests"),
+    "denied": ("denied", "permission denied"),
+    "malformed": ("malformed", "the reply could not be parsed"),
+    "overflow": ("overflow", "the context window is full"),
+    "truncated": ("incomplete", "the reply was cut off at its output limit"),
+    "cut_stream": ("malformed", "the stream ended before the reply did"),
+    "broken_stream": ("crash", "the connection broke in the middle of the reply"),
 }
+_NOT_ON_THE_WIRE = ("cancel", "silent", "malformed", "returns")
+_CHANGE_THE_RESPONSE = ("slow", "lost_reply", "truncated", "cut_stream", "broken_stream")
+
+
+def is_model_call(call: Invocation) -> bool:
+    """With no recording, these are the calls that are expected to make requests."""
+    return call.tool == MODEL and call.fn is not None
 
 
 class FaultInjector:
     """A run's faults. It gives a stage to each attempt that any of them is aimed at."""
 
-    def __init__(self, faults: Sequence[Fault]) -> None:
+    def __init__(self, faults: Sequence[Fault], uses_http: Callable[[Invocation], bool] = is_model_call) -> None:
+        self.uses_http = uses_http
+        self.outages: defaultdict[str, dict[Hashable, tuple[Fault, float]]] = defaultdict(dict)
+        """For each task, by what marks a repeat of the struck call, the fault and its end."""
         self._order = {fault: place for place, fault in enumerate(dict.fromkeys(faults))}
         self._globs = [(fault, glob(fault.task)) for fault in self._order if "*" in fault.task]
         self._by_task: defaultdict[str, list[Fault]] = defaultdict(list)
@@ -39,10 +65,9 @@ class FaultInjector:
             return None
         matched = [fault for fault, pattern in self._globs if pattern.fullmatch(started.task)]
         aimed = dict.fromkeys(self._by_task.get(started.task, []) + matched)
-        due = [fault for fault in aimed if _is_due(fault, started.attempt)]
-        if not due:
-            return None
-        return _Faults(state, sorted(due, key=self._order.__getitem__))
+        due = sorted((fault for fault in aimed if _is_due(fault, started.attempt)), key=self._order.__getitem__)
+        outages = self.outages[started.task]
+        return _Faults(state, due, outages, self.uses_http) if due or outages else None
 
     def warnings(self, journal: Journal) -> Iterator[str]:
         struck = {note.fields["fault"] for note in journal.of(Noted) if note.event == "fault.injected"}
@@ -52,23 +77,35 @@ class FaultInjector:
 
 
 class _Faults(Stage):
-    """The faults of one attempt. Each strikes once, and of several aimed at one call, the first does."""
+    """The faults of one attempt. Each strikes one call, unless it is an outage. The first on a call wins."""
 
-    def __init__(self, state: State, faults: list[Fault]) -> None:
+    def __init__(
+        self,
+        state: State,
+        faults: list[Fault],
+        outages: dict[Hashable, tuple[Fault, float]],
+        uses_http: Callable[[Invocation], bool],
+    ) -> None:
         self._state = state
         self._waiting = faults
-        self._struck: dict[Invocation, Fault] = {}
+        self._outages = outages
+        self._uses_http = uses_http
+        self._aimed: dict[Invocation, Fault] = {}
+        self._noted: set[Invocation] = set()
+        self._requests: dict[Hashable, tuple[Invocation, Fault]] = {}
+        """The requests that have been struck."""
+        self._strikes: Counter[Fault] = Counter()
 
     async def before(self, call: Invocation) -> None:
-        record = call.record
-        fault = next((fault for fault in self._waiting if fault.at in (record.number, record.tool)), None)
+        fault = self._aimed_at(call) or (self._outage_of(_repeat_mark(call)) if self._outages else None)
         if fault is None:
             return
-        self._waiting.remove(fault)
         self._refuse_if_impossible(fault, call)
-        self._struck[call] = fault
-        where = {"task": record.task, "attempt": record.attempt, "call": record.number, "tool": record.tool}
-        self._state.write(Noted("fault.injected", {**where, "kind": fault.kind, "fault": str(fault)}))
+        self._aimed[call] = fault
+        if fault.kind not in _NOT_ON_THE_WIRE and self._uses_http(call):
+            call.is_struck = True
+            return
+        self._note(call, fault)
         await _before_tool(fault, call.tool)
         if fault.value is not None:
             value = json.loads(fault.value)  # Parsed at each strike, as the agent may change what it gets.
@@ -77,8 +114,70 @@ class _Faults(Stage):
                 self._warn(call, f"the effect {call.tool} did not run, but counts as done: {_named(fault)} answered it")
 
     async def after(self, call: Invocation) -> None:
-        if call in self._struck:
-            _after_tool(self._struck.pop(call), call.tool)
+        fault = self._aimed.pop(call, None)
+        if fault and not call.is_struck:
+            _after_tool(fault, call.tool)
+        elif fault and call not in self._noted and (not call.requests or fault.kind in ("slow", "lost_reply")):
+            self._note(call, fault)  # It has used no HTTP after all, or a client whose responses cannot be changed.
+            await strike(fault, call.tool)
+
+    def answer(self, call: Invocation, exchange: Exchange, later_stages: Callable[[], Answer]) -> Answer:
+        request, fault = exchange.request, self._fault_on(call, exchange.request)
+        usual = later_stages()
+        if fault is None:
+            return usual
+
+        def struck(response: Response) -> Response:
+            changed = _on_the_wire(fault, request, response)
+            if changed:
+                exchange.is_struck = True
+                self._requests[_identity(request)] = call, fault
+                self._note(call, fault, request)
+                _raise_if_stopped(fault)
+            return changed or response
+
+        if isinstance(usual, Response):
+            return struck(usual)
+        return struck if fault.kind in _CHANGE_THE_RESPONSE else struck(Response())
+
+    def _fault_on(self, call: Invocation, request: Request) -> Fault | None:
+        first, fault = self._requests.get(_identity(request), (None, None))
+        # Each unmarked request is a call, so only this header of the providers' clients shows a repeat.
+        is_repeat = first is call or (call.is_unmarked and request.headers.get("x-stainless-retry-count", "0") != "0")
+        if fault and is_repeat and fault.outage is None:
+            return fault
+        if call.is_unmarked:
+            return self._aimed_at(call) or self._outage_of(_request_mark(request))
+        if call.is_struck and call not in self._noted and call in self._aimed:
+            return self._aimed[call]
+        return self._outage_of(_request_mark(request))
+
+    def _aimed_at(self, call: Invocation) -> Fault | None:
+        fault = next((fault for fault in self._waiting if fault.at in (call.record.number, call.tool)), None)
+        if fault:
+            self._waiting.remove(fault)
+        return fault
+
+    def _outage_of(self, mark: Hashable) -> Fault | None:
+        fault, end = self._outages.get(mark, (None, 0))
+        return fault if self._state.now() < end else None
+
+    def _note(self, call: Invocation, fault: Fault, request: Request | None = None) -> None:
+        record = call.record
+        if fault.outage is not None:
+            end = math.inf if fault.outage == "ever" else self._state.now() + fault.outage
+            if request:
+                self._outages.setdefault(_request_mark(request), (fault, end))
+            if not (request and call.tool == MODEL) and not call.is_unmarked:
+                self._outages.setdefault(_repeat_mark(call), (fault, end))
+        if call not in self._noted or fault.outage is not None:
+            self._noted.add(call)
+            where = {"task": record.task, "attempt": record.attempt, "call": record.number, "tool": record.tool}
+            self._state.write(Noted("fault.injected", {**where, "kind": fault.kind, "fault": str(fault)}))
+        self._strikes[fault] += 1
+        if self._strikes[fault] >= MAX_STRIKES and fault.outage in ("ever", None):
+            self.failure = Failure("timeout", f"it was stopped after {MAX_STRIKES} tries of {call.tool}", record)
+            raise Halted
 
     def _refuse_if_impossible(self, fault: Fault, call: Invocation) -> None:
         why = call.why_not_fault(fault) if call.why_not_fault else None
@@ -89,6 +188,34 @@ class _Faults(Stage):
 
     def _warn(self, call: Invocation, message: str) -> None:
         self._state.write(Noted("warning", {"task": call.record.task, "message": message}))
+
+
+def _identity(request: Request) -> Hashable:
+    return request.method, request.url, request.body
+
+
+def _repeat_mark(call: Invocation) -> Hashable:
+    return call.tool, call.outer and call.outer.tool, Fingerprint(call.identified_by).digest
+
+
+def _request_mark(request: Request) -> Hashable:
+    """A model request is repeated by one at the same turn of the same conversation, whatever notes a retry adds."""
+    if not (sent := wire.conversation_of(request)):
+        return _identity(request)
+    prompt = sent.turns[0].text.partition("\n\n")[0] if sent.turns else ""
+    return request.url, sent.model, sent.system, prompt, sum(turn.role == "assistant" for turn in sent.turns)
+
+
+def _on_the_wire(fault: Fault, request: Request, usual: Response) -> Response | None:
+    if fault.kind == "timeout":
+        return Response(ending="timed_out")
+    if fault.kind in _NOT_ON_THE_WIRE:  # Only for an unmarked request, which has no other place to fail in.
+        return Response(200, {"content-type": "application/json"}, (Chunk(0, (fault.value or '{"').encode()),))
+    response = wire.strike(cast(WireFault, fault.kind), request, usual, delay=fault.delay)
+    if response and fault.kind == "rate_limit":
+        wait = {} if fault.retry_after is None else {"retry-after": f"{fault.retry_after:.12g}"}
+        return replace(response, headers={"content-type": "application/json", **wait})
+    return response
 
 
 def _named(fault: Fault) -> str:
@@ -103,6 +230,7 @@ async def strike(fault: Fault, tool: str) -> None:
 
 async def _before_tool(fault: Fault, tool: str) -> None:
     await anyio.sleep(fault.delay if fault.kind == "slow" else 0)  # A real failure also yields before it raises.
+    _raise_if_stopped(fault)
     match fault.kind:
         case "hang":
             await anyio.Event().wait()
@@ -110,12 +238,15 @@ async def _before_tool(fault: Fault, tool: str) -> None:
             raise TimeoutError(f"{tool} did not answer")
         case "crash":
             raise RuntimeError(f"{tool} broke unexpectedly")
-        case "cancel":
-            raise asyncio.CancelledError
-        case "silent":
-            raise EarlyReturn
-        case "rate_limit" | "denied" | "malformed" | "overflow":
-            raise ToolError(fault.kind, _MESSAGES[fault.kind], fault.retry_after)
+        case kind if kind in _ERRORS:
+            raise ToolError(*_ERRORS[kind], fault.retry_after)
+
+
+def _raise_if_stopped(fault: Fault) -> None:
+    if fault.kind == "cancel":
+        raise asyncio.CancelledError
+    if fault.kind == "silent":
+        raise EarlyReturn
 
 
 def _after_tool(fault: Fault, tool: str) -> None:

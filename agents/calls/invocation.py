@@ -81,6 +81,8 @@ class Invocation:
     """A stage has supplied the result, so the tool does not run."""
     is_held_back: bool = False
     """It is an effect that may not run: its start is not on disk yet, or a premise has fallen."""
+    is_struck: bool = False
+    """A fault is to strike its first HTTP request."""
     requests: int = 0
     """How many HTTP requests it has made."""
     reply: Reply | None = None

@@ -67,6 +67,8 @@ class Pipeline:
         self.replies = Replies(state, started)
         self.awaiting_requests: list[Invocation] = []
         """An adapter's model calls that have sent nothing themselves. A framework may open a stream in another task."""
+        self.first_request: Call | None = None
+        self._last_request: Call | None = None
         self._interception: Interception | None = None
         self._last_reply: object = None
         self._count = 0
@@ -91,6 +93,13 @@ class Pipeline:
         """Begins the call of an unmarked HTTP request."""
         with self._state.transaction.lock:
             self._open(call, None)
+            self._last_request = call.record
+
+    def blame_last_request(self, raised: BaseException) -> None:
+        """A client raises its own exception for an unmarked request. Of the same kind, it is that call's."""
+        error, call = self.failed_calls[-1] if self.failed_calls else (None, None)
+        if error and call and call is self._last_request and classify(raised).kind == classify(error).kind:
+            self.failed_calls.append((raised, call))
 
     def end_request(self, call: Invocation, error: BaseException | None) -> None:
         with self._state.transaction.lock:
@@ -323,6 +332,8 @@ class Pipeline:
             call.is_refresh or (call.outer is not None and call.outer.record.is_refresh),
         )
         self._state.write(call.record)
+        if call.tool == MODEL and not (self.first_request or call.outer):
+            self.first_request = call.record
 
     def _fail(self, call: Invocation, error: BaseException) -> None:
         kind, scope = classify(error, is_model=call.tool == MODEL).kind, self._scope

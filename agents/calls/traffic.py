@@ -4,6 +4,7 @@ A request belongs to the call that it is inside. One that is inside none is a ca
 to a model, and otherwise by its method and path.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Protocol
 from urllib.parse import urlsplit
@@ -58,7 +59,7 @@ class Traffic:
             call = call.outer
         if call in self._calls.awaiting_requests:
             self._calls.awaiting_requests.remove(call)
-        elif conversation_of(request):
+        elif self._calls.awaiting_requests and conversation_of(request):
             call = next((each for each in self._calls.awaiting_requests if each.outer is call), call)
         if call is None:
             call = _as_call(request)
@@ -101,7 +102,8 @@ def _as_call(request: Request) -> Invocation:
 def _error_in(exchange: Exchange, call: Invocation) -> ToolError | None:
     status, ending = exchange.response.status, exchange.response.ending
     if status is None and ending in ("silence", "timed_out"):
-        has_timed_out = ending == "timed_out" or exchange.response.wait >= (exchange.request.timeout or float("inf"))
+        has_timed_out = exchange.response.wait >= (exchange.request.timeout or math.inf)
+        has_timed_out |= ending == "timed_out" or exchange.has_timed_out
         return ToolError("timeout" if has_timed_out else "cancelled", "the server did not answer")
     if status is None or (ending == "broken" and call.tool == MODEL):
         return ToolError("crash", f"the connection was {ending}")

@@ -1,4 +1,4 @@
-"""A tool's exception, written down and raised again. An agent's `except` clauses must see what they saw before."""
+"""The exception of a tool that does not run in a replay. An agent's `except` clauses must see what they saw before."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,7 +7,7 @@ from typing import Any
 
 from relevo.agents.errors import ToolError, attribute, classify
 from relevo.agents.recording.data import find_class, freeze, is_left_out, portable, thaw
-from relevo.agents.recording.format import Raised
+from relevo.agents.recording.task_file import Raised
 from relevo.agents.user_code import describe
 from relevo.schemas.secrets import scrub_text
 

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -10,7 +11,7 @@ from pathlib import PurePath
 from relevo.agents.calls import Invocation, bound_arguments, short_hash
 from relevo.agents.recording.data import distinct, is_left_out, plain, rewritten
 from relevo.agents.state import MODEL
-from relevo.schemas.secrets import REDACTED, scrub
+from relevo.schemas.secrets import REDACTED, scrub, scrub_text
 
 ANY_VARIANT = "any"
 """The variant of a call whose token came from a recording, and so was scrubbed. Only its turn can tell it apart."""
@@ -22,6 +23,17 @@ def arguments_of(call: Invocation) -> object:
     if isinstance(call.arguments, dict):
         return call.arguments
     return [*bound_arguments(call.fn), *call.args]
+
+
+def caller_of(call: Invocation) -> tuple[str | None, str]:
+    """The tool that a call is inside, and its own name. An unmarked request's name may hold an id, so it has none."""
+    return call.outer and call.outer.tool, "" if call.is_unmarked and call.tool != MODEL else call.tool
+
+
+def source_label(source: str) -> str:
+    """A source with no credential in it. A short checksum keeps apart two sources that differ only in theirs."""
+    scrubbed = scrub_text(source)
+    return source if scrubbed == source else f"{scrubbed} {zlib.crc32(source.encode()) % 2**16:04x}"
 
 
 def digest(source: str | None, arguments: object) -> str:

@@ -35,13 +35,19 @@ class Line(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
+    @property
+    def nulls(self) -> tuple[str, ...]:
+        """The fields that are written even if they have their default."""
+        return ()
+
     def encode(self) -> bytes:
         return json.dumps(self, ensure_ascii=False, default=_as_json).encode(errors="backslashreplace") + b"\n"
 
 
 def _as_json(value: Line | bytes) -> Any:
     if isinstance(value, Line):
-        return {name: part for name, part in value if part != type(value).model_fields[name].default}
+        defaults = type(value).model_fields
+        return {name: part for name, part in value if part != defaults[name].default or name in value.nulls}
     try:
         return value.decode()
     except UnicodeDecodeError:

@@ -1,47 +1,39 @@
-"""The stage that writes each call to a recording as it ends.
+"""The stage that writes each call and each HTTP exchange to a recording as it ends.
 
-It comes after the faults and the effects, so it sees only what a tool really did.
+It comes after the faults and the effects, so it sees only what really happened.
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
-
-from pydantic import BaseModel
 
 from relevo.agents import values
 from relevo.agents.calls import Invocation, Stage, enclosing_call
 from relevo.agents.errors import is_cancellation
-from relevo.agents.recording.conversation import Conversation
 from relevo.agents.recording.data import freeze, plain
 from relevo.agents.recording.exceptions import freeze_error
 from relevo.agents.recording.file import RecordingFile
-from relevo.agents.recording.format import (
-    FORMAT,
-    Header,
-    Recorded,
-    Request,
-    Version,
-    as_ranges,
-    encode,
-    source_label,
-)
-from relevo.agents.recording.identity import arguments_of, variant_of
+from relevo.agents.recording.identity import arguments_of, caller_of, source_label, variant_of
+from relevo.agents.recording.lines import FORMAT
+from relevo.agents.recording.parts import parts_of
+from relevo.agents.recording.scrubbing import ExchangeScrubber
+from relevo.agents.recording.task_file import CallLine, Entry, RequestLine, TasksHeader, VersionLine
 from relevo.agents.state import MODEL, ClaimRecord, Flag, Record, Started, State
+from relevo.agents.wire import Answer, Exchange
 from relevo.schemas.errors import InputError
 from relevo.schemas.file_kinds import FilePath
-from relevo.schemas.secrets import KnownSecrets
+from relevo.schemas.secrets import KnownSecrets, placeholders
 
 
 @dataclass
 class _Running:
     """A call whose tool has begun. Its arguments are read first, as the tool may change them."""
 
-    line: Recorded
-    conversation: Conversation | None
+    line: CallLine
+    entries_before: int
     began_at: float
     has_made_claims: bool = False
 
@@ -68,6 +60,7 @@ class _ClaimWatcher:
 class Recorder(Stage):
     """One run's recording. It is the same stage for every attempt, since a call may be inside another task's."""
 
+    needs_bodies = True
     _state: State
 
     def __init__(self, path: FilePath, store: FilePath | None) -> None:
@@ -77,7 +70,10 @@ class Recorder(Stage):
         self.warnings: dict[str, None] = {}
         self._running: dict[Invocation, _Running] = {}
         self._secrets = KnownSecrets()
-        self._parts: dict[str, int] = {}
+        self._scrubber = ExchangeScrubber(self._secrets)
+        self._under_way: dict[Exchange, int] = {}
+        """With the number of entries that had been written when each began."""
+        self._entries = 0
         self._versions: dict[str, str | None] = {}
 
     def __call__(self, state: State, started: Started) -> Stage:
@@ -91,7 +87,7 @@ class Recorder(Stage):
         succeeded = False
         try:
             state.sinks.append(_ClaimWatcher(self._running))
-            self._write(Header(recording=FORMAT, tasks=list(tasks)))
+            self.file.write(TasksHeader(recording=FORMAT, tasks=list(tasks), environment=placeholders()).encode())
             yield
             succeeded = all(state.tasks.by_path[task].is_complete for task in tasks)
         finally:
@@ -101,7 +97,7 @@ class Recorder(Stage):
     def note_version(self, source: str, version: str | None) -> None:
         if self._versions.get(source) != version:
             self._versions[source] = version
-            self._write(Version(source=source_label(source), version=version))
+            self.file.write(VersionLine(line="version", source=source_label(source), version=version).encode())
 
     async def admit(self, call: Invocation) -> None:
         if call.outer in self._running and not call.outer.effect:  # A replay answers an effect as a whole.
@@ -111,20 +107,24 @@ class Recorder(Stage):
         if call.fn is None:
             self._warn(call.record.task, "its tools run in another process")
             return
-        line = Recorded(
-            task=call.record.task,
-            tool=call.tool,
-            source=self._secrets.scrub(call.source),
-            variant=variant_of(call),
-            seconds=0,
-        )
-        conversation = None
+        line = CallLine(line="call", seconds=0, source=self._secrets.scrub(call.source), variant=variant_of(call))
+        line.effect = bool(call.effect) and not call.is_inside_an_effect
         if call.tool == MODEL:
-            conversation = Conversation(call.request or arguments_of(call))
-            line.inside = call.outer.tool if call.outer else None
+            line.parts = self._secrets.scrub(parts_of(call.request or arguments_of(call)))
         else:
             line.arguments = self._secrets.scrub(plain(arguments_of(call)))
-        self._running[call] = _Running(line, conversation, self._state.now())
+        self._running[call] = _Running(line, self._entries, self._state.now())
+
+    def answer(self, call: Invocation, exchange: Exchange, later_stages: Callable[[], Answer]) -> Answer:
+        self._under_way[exchange] = self._entries
+        return later_stages()
+
+    def ended(self, call: Invocation, exchange: Exchange) -> None:
+        entries_before = self._under_way.pop(exchange, None)
+        if entries_before is not None and not exchange.is_struck:
+            since_start = replace(exchange, started=0, ended=(exchange.ended or 0) - exchange.started)
+            with self._state.transaction.lock:
+                self._write(RequestLine.of(self._scrubber.scrub(since_start)), call, entries_before)
 
     async def after(self, call: Invocation) -> None:
         self._finish(call)
@@ -134,23 +134,26 @@ class Recorder(Stage):
 
     def _finish(self, call: Invocation) -> None:
         running = self._running.pop(call, None)
-        if running is None:
+        if running is None or call.is_struck:
             return
         line = running.line
+        if call.tool == MODEL and call.requests:
+            return  # Its exchanges stand for it.
+        line.requests = call.requests
         line.seconds = round(max(0, self._state.now() - running.began_at), 3)
         if line.variant != variant_of(call):
             line.variant = None  # The tool itself changes those values, and in a replay it does not run.
-        if running.conversation:
-            line.request = self._request(running.conversation)
         if not line.nested:
             self._note_ending(line, call)
-            if line.lost:
+            if line.lost and call.tool == MODEL and isinstance(call.result, Iterator | AsyncIterator):
+                line.nested, line.lost, line.result = True, [], None
+            elif line.lost and (call.effect or not call.requests):
                 self._warn(line.task, f"{call.tool} returned a {line.lost[0]}; have it return data, such as its text")
             if running.has_made_claims:
                 self._warn(line.task, f"{call.tool} records a claim or a flag itself; do that after it has returned")
-        self._write(line)
+        self._write(line, call, running.entries_before)
 
-    def _note_ending(self, line: Recorded, call: Invocation) -> None:
+    def _note_ending(self, line: CallLine, call: Invocation) -> None:
         if call.error is None:
             lost: set[str] = set()
             result = freeze(call.result, lost)
@@ -170,15 +173,13 @@ class Recorder(Stage):
                 self._secrets.learn(arguments)
         return self._secrets.scrub(data)
 
-    def _request(self, conversation: Conversation) -> Request:
-        adds = [part for part in conversation.parts if part not in self._parts]
-        for part in adds:
-            self._parts[part] = len(self._parts)
-        holds = as_ranges(self._parts[part] for part in conversation.parts)
-        return Request(adds=self._secrets.scrub(adds), holds=holds, prompt=conversation.prompt)
-
-    def _write(self, line: BaseModel) -> None:
-        self.file.write(encode(line))
+    def _write(self, line: Entry, call: Invocation, entries_before: int) -> None:
+        line.task, line.attempt = call.record.task, call.record.attempt
+        line.inside, line.tool = caller_of(call)
+        with self._state.transaction.lock:
+            line.overlaps = self._entries - entries_before
+            self._entries += 1
+            self.file.write(line.encode())
 
     def _warn(self, task: str, why: str) -> None:
         self.warnings[f"{task} cannot be replayed in full, as {why}"] = None

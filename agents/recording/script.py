@@ -57,17 +57,17 @@ class StepMatcher:
 
     def exact(self, request: bytes, origin: Origin) -> Step | None:
         """The quick way, for the `identity` of a request whose bytes are as recorded."""
-        return self._take(self._among_equals(request, origin, None))
+        return self.take(self._among_equals(request, origin, None))
 
     def nearest(self, question: Question, origin: Origin) -> Step | None:
         if question.key in self._script.index:
-            return self._take(self._among_equals(question.key, origin, question))
+            return self.take(self._among_equals(question.key, origin, question))
         step = self._changed.get(question.key)
         if step is None or step.place not in self._failed:
             near = self._near(question)
             step = self._explained(question, origin, near) if self._disturbed else None
             step = self._changed[question.key] = step or self._edited(question, near)
-        return self._take(step)
+        return self.take(step)
 
     def closest(self, question: Question) -> Step | None:
         """The step to show beside a request that is off the recording."""
@@ -81,7 +81,7 @@ class StepMatcher:
     def answered(self, step: Step) -> None:
         self._failed.pop(step.place, None)
 
-    def _take(self, step: Step | None) -> Step | None:
+    def take(self, step: Step | None) -> Step | None:
         if step:
             self._asked.add(step.place)
         return step

@@ -21,8 +21,8 @@ _POSITIONS = ("index", "output_index")
 class ExchangeScrubber:
     """Also knows a credential when it comes again under no name: a login's token in a path, or a key in an error."""
 
-    def __init__(self) -> None:
-        self._received = KnownSecrets()
+    def __init__(self, received: KnownSecrets | None = None) -> None:
+        self._received = received or KnownSecrets()
         """A replay gives the program placeholders for these, so they are taken out of its requests as well."""
         self._seen = KnownSecrets()
 

@@ -9,7 +9,17 @@ from functools import cached_property
 from urllib.parse import unquote_plus, urlsplit
 
 from relevo.agents.recording.words import steady, unescaped, words
-from relevo.agents.wire import Exchange, Reply, Request, ToolCall, Turn, conversation_of, is_telemetry, reply_of
+from relevo.agents.wire import (
+    Conversation,
+    Exchange,
+    Reply,
+    Request,
+    ToolCall,
+    Turn,
+    conversation_of,
+    is_telemetry,
+    reply_of,
+)
 
 MODEL = "model"
 _PASSING_ERRORS = (None, 408, 429, *range(500, 600))
@@ -35,8 +45,9 @@ class Question:
     tools: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, request: Request) -> "Question":
-        url, conversation = urlsplit(request.url), conversation_of(request)
+    def of(cls, request: Request, conversation: Conversation | None = None) -> "Question":
+        """`conversation` is read in place of the request's own."""
+        url, conversation = urlsplit(request.url), conversation or conversation_of(request)
         if conversation is None:
             tool = f"{request.method} {unquote_plus(url.path) or '/'}"
             news = "\n".join(filter(None, [*sorted(map(unquote_plus, url.query.split("&"))), _body_text(request)]))

@@ -255,12 +255,22 @@ class Attempt:
         for stage in self._stages:
             if stage.failure:
                 return stage.failure
+        if raised:
+            self.pipeline.blame_last_request(raised)
         failure = diagnose(raised, self.pipeline.failed_calls) if raised else None
         if failure is None:
             return self._overrun() or self.pipeline.replies.unfinished
         if self.scope.cancel_scope.cancel_called and (failure.kind == "cancelled" or self.scope.is_aborted):
             return self._cancellation()
+        is_first_request = failure.call is not None and failure.call is self.pipeline.first_request
+        if failure.kind == "overflow" and is_first_request and self._is_fresh:
+            fix = "no retry can make a fresh context smaller; shorten the prompt, or use a model that takes more"
+            return failure._replace(message=f"{failure.message}; {fix}", is_hopeless=True)
         return failure._replace(call=failure.call or self._oldest_cancelled_call())
+
+    @property
+    def _is_fresh(self) -> bool:
+        return self.started.action in (None, "fresh_summary")
 
     def _overrun(self) -> Failure | None:
         """Work that blocks cannot be cancelled, so it may return long after the deadline, as if all were well."""

@@ -1,21 +1,16 @@
 """Checking that each fault is aimed at a task that may exist."""
 
 from collections.abc import Iterable, Iterator
-from typing import get_args
 
 from relevo.agents.calls import glob
 from relevo.agents.runtime.api import Task
 from relevo.schemas.errors import NestedInputError, unknown
-from relevo.schemas.fault import Fault, PartialKind
+from relevo.schemas.fault import Fault
 
 
 def check_faults(faults: Iterable[Fault], paths: dict[str, bool]) -> None:
     """Refuses a fault that names no task. `paths` says of each known task whether it may have unknown subtasks."""
     for place, fault in enumerate(faults):
-        if fault.outage is not None or fault.kind in get_args(PartialKind):
-            what, instead = ("`for`", "times=always") if fault.outage is not None else (fault.kind, "malformed")
-            problem = f"only a recorded program takes {what}; for a task, use {instead}"
-            raise NestedInputError(f"in fault {str(fault)!r}, {problem}", ("faults", place))
         if fault.task in paths:
             continue
         pattern = glob(fault.task)

@@ -8,7 +8,7 @@ from relevo.agents.wire.providers.conversation import Conversation, Reply, ToolC
 from relevo.agents.wire.providers.reading import conversation_of, history_error, reply_of
 from relevo.agents.wire.providers.services import is_service, is_telemetry
 from relevo.agents.wire.providers.stops import why_unfinished
-from relevo.agents.wire.transfer import Answer, Handler, Interception
+from relevo.agents.wire.transfer import Answer, Handler, Interception, virtual_sleep
 
 __all__ = [
     "WIRE_FAULTS",
@@ -40,5 +40,6 @@ __all__ = [
     "shortened",
     "strike",
     "trace_tasks",
+    "virtual_sleep",
     "why_unfinished",
 ]

@@ -95,6 +95,10 @@ class Exchange:
     ended: float | None = None
     """None while it is under way. `response` is filled in when it ends."""
     response: Response = Response(ending="silence")
+    has_timed_out: bool = False
+    """A played silence was longer than the client accepts."""
+    is_struck: bool = False
+    """A task's fault has changed the response."""
 
 
 def parse_json(text: str | bytes) -> Any:

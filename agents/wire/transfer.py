@@ -17,6 +17,8 @@ from relevo.agents.wire.providers.reading import format_of, reply_of
 is_sending = ContextVar("is_sending", default=False)
 """True while a client really sends a request. A connection that is opened at any other time is not intercepted."""
 
+virtual_sleep: ContextVar[Callable[[float], None] | None] = ContextVar("relevo_virtual_sleep", default=None)
+"""How a thread waits in a simulation of tasks."""
 _MAX_PEEKED_BYTES = 2**16
 
 Answer = Response | Callable[[Response], Response] | None
@@ -82,6 +84,7 @@ class Transfer:
         self.is_raw = False
         """What is noted is all that the connection receives, with the status line, the headers and the framing."""
         self._room = math.inf if active(is_bulky=True) or format_of(self.request) else _MAX_PEEKED_BYTES
+        self._has_ended: threading.Event | None = None
         self._asked: list[Interception] = []
         self.answer: Response | None = None
         self.rewrite: Callable[[Response], Response] | None = None
@@ -130,6 +133,8 @@ class Transfer:
         if response.ending == "silence" and (reply := reply_of(self.request, response)) and reply.stop_reason:
             response = replace(response, ending="clean")  # OpenAI's client closes a stream at its last event.
         self._exchange.response, self._exchange.ended = response, self._now()
+        if self._has_ended:
+            self._has_ended.set()
         for interception in asked:
             interception.handler.ended(self._exchange)
 
@@ -165,6 +170,7 @@ class Transfer:
             yield seconds
         else:
             yield timeout
+            self._exchange.has_timed_out = True
             self.end()
             raise TimeoutError("timed out")
 
@@ -173,12 +179,22 @@ class Transfer:
             for step in steps:
                 if isinstance(step, bytes):
                     yield step
-                elif step == math.inf:
-                    threading.Event().wait()
                 else:
-                    time.sleep(step)
+                    self._block(step)
         finally:
             self.end()
+
+    def _block(self, seconds: float) -> None:
+        if sleep := virtual_sleep.get():
+            sleep(seconds)
+        elif in_context.get():  # Nothing can cancel a thread. So it is woken when its attempt ends.
+            self._has_ended = threading.Event()
+            if self._exchange.ended is not None or self._has_ended.wait(min(seconds, threading.TIMEOUT_MAX)):
+                raise TimeoutError("timed out")
+        elif seconds == math.inf:
+            threading.Event().wait()
+        else:
+            time.sleep(seconds)
 
     async def play_async(self, steps: Iterator[float | bytes]) -> AsyncGenerator[bytes, None]:
         import anyio

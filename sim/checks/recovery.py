@@ -19,8 +19,8 @@ class Recovery:
 
     It must raise no false alarm, so it excuses an unfinished run if anything but the agents could be the cause:
 
-    - lasting damage: a call was denied, an effect is unknown or stale, a claim was refuted, or an agent stopped
-      silently and nothing said what was expected of it;
+    - lasting damage: a call was denied, an effect is unknown or stale, a claim was refuted, a fresh context
+      overflowed, or an agent stopped silently and nothing said what was expected of it;
     - a limit was reached: `max_rounds`, or a task's reopenings;
     - after the last fault or event, an unfinished task had fewer attempts left than it took in the clean run.
     """
@@ -55,6 +55,7 @@ class Recovery:
             or any(effect.status == "unknown" for effect in run.summary.effects)
             or any(outcome.error and outcome.error.kind == "stale_effect" for outcome in outcomes)
             or any(fault["kind"] == "denied" for fault in injected)
+            or any(each.error and each.error.kind == "overflow" and not each.error.retryable for each in outcomes)
             or any(fault["kind"] == "silent" and (fault["task"], fault["attempt"]) in complete for fault in injected)
             or not _refuted(journal) <= self.refuted
             or MAX_REOPENINGS in Counter(record.task for record in journal.of(Reopened)).values()

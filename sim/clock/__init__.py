@@ -1,6 +1,6 @@
 """The virtual clock."""
 
 from relevo.sim.clock.gc import rarer_collections
-from relevo.sim.clock.loop import Stuck, VirtualLoop
+from relevo.sim.clock.loop import OutOfTime, Stuck, VirtualLoop
 
-__all__ = ["Stuck", "VirtualLoop", "rarer_collections"]
+__all__ = ["OutOfTime", "Stuck", "VirtualLoop", "rarer_collections"]

@@ -51,6 +51,10 @@ class Stuck(Exception):
     """The simulation cannot reach its end."""
 
 
+class OutOfTime(Stuck):
+    """Its owner will wait no longer."""
+
+
 if TYPE_CHECKING:
     _EventLoop = Any  # The type stubs leave out the fields that a subclass needs.
 else:
@@ -66,6 +70,7 @@ class VirtualLoop(WithoutIO, _EventLoop):  # type: ignore[misc]
         """Something that grows while the run gets anywhere. Each time it does, the bounds on callbacks start again."""
         self.runs_user_code = True
         """False saves the work that only threads and sets of tasks need."""
+        self.must_stop: Callable[[], bool] | None = None
         self.warnings: list[str] = []
         self._now = 0.0
         self._ready: deque[Any] = deque()
@@ -166,6 +171,7 @@ class VirtualLoop(WithoutIO, _EventLoop):  # type: ignore[misc]
             while steps := self._run_some(is_done):
                 without_progress = without_progress + steps if progress == len(self.progress) else 0
                 at_once = min(at_once + steps, without_progress) if instant == self._now else 0
+                self._check_time()
                 instant, progress = self._now, len(self.progress)
                 extra = _EXTRA_CALLBACKS_PER_TASK * self._tasks.made
                 if at_once and self._hear_from_threads():  # A task may be spinning until a thread is done.
@@ -206,7 +212,14 @@ class VirtualLoop(WithoutIO, _EventLoop):  # type: ignore[misc]
                     self._order_cancellations()
         return 0 if is_done() else steps
 
+    def _check_time(self) -> None:
+        if self.must_stop and self.must_stop():
+            self.must_stop = None  # What is left must still be cleaned up.
+            raise OutOfTime("the time limit has passed")
+
     def _advance(self) -> None:
+        if self.must_stop:
+            self._check_time()
         if self.runs_user_code and self._hear_from_threads():
             return
         while self._timers:

@@ -6,7 +6,7 @@ in an order that does not depend on which was quicker. Only when they have poste
 The threads of a run are its **workers**, which run a job for `anyio.to_thread` or for a future that the loop has
 wrapped, and any other thread that started during the run. A thread has settled if:
 
-- it has ended, or it is idle;
+- it has ended, or it is idle, or it is a library's daemon between two of its ticks;
 - it waits for the loop's reply, as in `anyio.from_thread.run`;
 - it is a worker that waits with no timeout, and no thread in the process is running that could wake it.
 
@@ -19,12 +19,14 @@ import math
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
-from types import SimpleNamespace
+from types import FrameType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
+from relevo.agents.user_code import is_users
 from relevo.sim.clock import ordering
 from relevo.sim.clock.stacks import Wait, is_in_a_pool, job_of, reply_to, threads_spoken_for, wait_of
 
@@ -167,7 +169,9 @@ class Threads:
                 blocked_workers.append(job or thread)
             elif is_worker:
                 unsettled[job or thread] = WORKER_PATIENCE_S
-            elif self._is_started_by_the_run(thread) and not _is_idle(wait):
+            elif self._is_started_by_the_run(thread) and not (
+                _is_idle(wait) or (top and wait and _only_ticks(thread, top))
+            ):
                 unsettled[job or thread] = PATIENCE_S
         if may_wake_others:
             for worker in blocked_workers:
@@ -234,6 +238,12 @@ def _wait_for_handed_jobs() -> None:
             _miscounts.update(spoken_for)
             return
         time.sleep(_POLL_S)
+
+
+def _only_ticks(thread: threading.Thread, top: FrameType) -> bool:
+    """Whether a waiting thread is a library's daemon, which wakes for ever to draw a display or to send telemetry."""
+    is_daemon = thread.daemon and not isinstance(thread, threading.Timer)
+    return is_daemon and not any(is_users(frame) for frame, _ in traceback.walk_stack(top))
 
 
 def _is_idle(wait: Wait | None) -> bool:

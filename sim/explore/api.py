@@ -43,7 +43,7 @@ def explore(
     `settings` and `recording` are as for `simulate`. `runs` is 1,000 for tasks and 200 for a program, unless given.
     Each of `checks` takes a run, and asserts or returns whether all is well. `jobs` is a number of processes, or None
     for one to a core; `scheduler` is a dask cluster's address. `replay` judges just one run, with the `faults`,
-    `events` and `shuffle` that a failure's replay gives. After `time_limit` no run begins, and the result's `untried`
+    `events` and `shuffle` that a failure's replay gives. At `time_limit` the search stops, and the result's `untried`
     says what is left. `ignore` drops a program's findings, each as INVARIANT or INVARIANT:GLOB. Python tasks are
     stopped with `InputError` before their first side effect, unless `fakes` says that it is safe to repeat.
     """
@@ -66,5 +66,5 @@ def explore(
 def searching(request: Request, time_limit: float | str | timedelta | None = None) -> Iterator[Search]:
     """Does the clean run, so bad input fails here."""
     deadline = Deadline.after(time_limit)
-    with closing(ProgramSubject(request) if is_program(request.target) else Tasks(request)) as subject:
+    with closing(ProgramSubject(request) if is_program(request.target) else Tasks(request, deadline)) as subject:
         yield Search(subject, request.seed, deadline)

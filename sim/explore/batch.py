@@ -21,6 +21,7 @@ class BatchResult:
     """The counts and failures of a batch of trials. Results add up to the total of a search."""
 
     runs: int = 0
+    follow_ups: int = 0
     stuck: int = 0
     injected: Counter[tuple[str, str, str]] = field(default_factory=Counter)
     events: Counter[str] = field(default_factory=Counter)
@@ -79,11 +80,16 @@ def try_single_faults(judge: Judge, deadline: Deadline, keep: Keep | None, trial
     stuck = set()
     for trial in trials:
         task = trial.faults[0].task
-        if task not in stuck and (verdict := _try(judge, deadline, trial, result)):
-            if keep:
-                result.kept[trial] = keep(verdict)
-            if verdict.is_stuck:
-                stuck.add(task)
+        if task in stuck or not (verdict := _try(judge, deadline, trial, result)):
+            continue
+        verdicts = {trial: verdict}
+        if verdict.follow_up and (second := _try(judge, deadline, verdict.follow_up, result)):
+            verdicts[verdict.follow_up] = second
+            result.follow_ups += 1
+        if keep:
+            result.kept |= {each: keep(its) for each, its in verdicts.items()}
+        if any(each.is_stuck for each in verdicts.values()):
+            stuck.add(task)
     return result
 
 
@@ -100,5 +106,8 @@ def _try(judge: Judge, deadline: Deadline, trial: Trial, result: BatchResult) ->
     if result.is_out_of_time or result.stuck >= MAX_STUCK:
         return None
     verdict = judge(trial, int(result.runs % _REPEATED_ONE_IN == 0))
+    if verdict.is_out_of_time:
+        result.is_out_of_time = True
+        return None
     result.count(trial, verdict)
     return verdict

@@ -1,11 +1,14 @@
 """The time limit of a search."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from time import time
+from time import monotonic, time
 
 from relevo.schemas.duration import parse_duration
 from relevo.schemas.errors import InputError
+
+_GRACE_S = 1
 
 
 @dataclass(frozen=True)
@@ -25,3 +28,8 @@ class Deadline:
 
     def has_passed(self) -> bool:
         return time() >= self.at
+
+    def for_a_run(self) -> Callable[[], bool] | None:
+        """Says whether a run that begins now must stop. A short one may finish, so that its work is not lost."""
+        began = monotonic()
+        return None if self.at == math.inf else lambda: self.has_passed() and monotonic() - began > _GRACE_S

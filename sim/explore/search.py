@@ -76,7 +76,7 @@ class Search:
                 for result in results:
                     yield result
                     run_here(self._add, result)
-                    advance(result.runs)
+                    advance(result.runs - result.follow_ups)
                     if self._stopped:
                         return
 
@@ -86,7 +86,8 @@ class Search:
             with closing(run_stage(try_singles, self._singles)) as done:
                 for result, trials in zip(done, self._singles, strict=False):
                     self._single_faults += result.runs
-                    self._untried[trials[0].faults[0].kind] -= result.runs // (2 if subject.has_outages else 1)
+                    planned = result.runs - result.follow_ups
+                    self._untried[trials[0].faults[0].kind] -= planned // (2 if subject.has_outages else 1)
             combinations = Combinations(self._total.space, frozenset(self._avoided), self._seed, subject.has_outages)
             numbers = (range(start, min(start + size, runs)) for start in range(0, runs, size))
             work = partial(try_combinations, subject.judge, self._deadline, combinations)
@@ -141,8 +142,9 @@ class Search:
 
     def _judge_clean_run(self, trial: Trial) -> None:
         verdict = self.subject.judge_clean_run(REPEATS)
-        result = BatchResult()
-        result.count(trial, verdict)
+        result = BatchResult(is_out_of_time=verdict.is_out_of_time)
+        if not verdict.is_out_of_time:
+            result.count(trial, verdict)
         self._add(result)
         if verdict.is_stuck:
             self._stopped = "stuck"

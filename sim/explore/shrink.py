@@ -89,9 +89,12 @@ class Groups:
                     return True
             return False
 
+        def is_confirmed() -> bool:
+            return self._must_stop() or still_fails(trial) or self._must_stop()
+
         if trial.size:
             trial = shrink(trial, lambda each: not self._must_stop() and still_fails(each), self._seed, max_tries)
-        if invariant in _UNCONFIRMED or all(self._must_stop() or still_fails(trial) for _ in range(confirmations)):
+        if invariant in _UNCONFIRMED or all(is_confirmed() for _ in range(confirmations)):
             return Group(found[trial], trial)
         return Group(finding, first, is_repeatable=False)
 

@@ -1,7 +1,8 @@
 """Tasks and scenarios as a subject: a trial is one simulated run, with added faults and events."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, get_args
 
@@ -9,10 +10,11 @@ from relevo.agents.runtime import check_faults
 from relevo.agents.session import policy_name
 from relevo.agents.state import Call, ClaimRecord, Declared, Journal, Noted, Returned, RoundBegan
 from relevo.agents.user_code import describe
+from relevo.agents.wire import Response
 from relevo.schemas.decision import Policy
 from relevo.schemas.errors import InputError, NestedInputError
 from relevo.schemas.exploration import Agent, Finding
-from relevo.schemas.fault import FailureKind, FaultKind
+from relevo.schemas.fault import FailureKind, FaultKind, PartialKind
 from relevo.schemas.outcome import Outcome
 from relevo.schemas.run import Run, Violation
 from relevo.schemas.settings import Event, Expect
@@ -20,7 +22,9 @@ from relevo.sim.checks import failed_without_fault
 from relevo.sim.checks.determinism import first_divergence, reworded_claim
 from relevo.sim.checks.recovery import Recovery, why_not_judged
 from relevo.sim.checks.reruns import Work
+from relevo.sim.checks.survival import Survival
 from relevo.sim.checks.user_checks import Check, failed_checks, load_checks
+from relevo.sim.explore.deadline import Deadline
 from relevo.sim.explore.repro import Request
 from relevo.sim.explore.trial import FaultSpace, Site, Trial, Verdict, is_parseable, kind_of
 from relevo.sim.guard import SideEffectError
@@ -30,36 +34,42 @@ from relevo.sim.scenario import Plan, load_plan
 
 _CALLS_PER_BATCH = 2000
 _MAX_BATCH = 50
+_KINDS: Sequence[FaultKind] = get_args(FailureKind)
 _MAX_CALL_NUMBER = 100  # A fault may cause a long loop, whose calls would swamp the fault space.
 
 
 class Tasks:
     """The subject. Its clean run is the baseline for `recovers`, if that run is repeatable."""
 
-    kinds: Sequence[FaultKind] = get_args(FailureKind)
     has_outages = False
+    """An outage is tried only where an agent has shown that it repeats a failed call."""
     default_runs = 1000
     worst_first: Sequence[str] = ()
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, deadline: Deadline) -> None:
         if request.ignore:
             raise InputError("ignore: only a program's findings can be ignored; leave it out")
         self._request = request
         plan = load_plan(request.target).with_settings(request.settings).with_recording(request.recording)
         self._plan = plan.guarded(unless=request.fakes)
         checks = [anchored(check) if isinstance(check, str) else check for check in request.checks]
-        self.judge = TrialRunner(portable_plan(self._plan, request.target), portable_policy(request.policy), checks)
+        portable = portable_plan(self._plan, request.target)
+        self.judge = TrialRunner(portable, portable_policy(request.policy), checks, deadline=deadline)
         self.checked = ["repeatable", *load_checks(request.checks)]
         self._clean = self._run_clean()
         if request.recording is not None:
             self.judge = replace(self.judge, clean_work=Work.of(self._clean.journal))
         self.name, self.policy = self._plan.settings.name, policy_name(request.policy)
-        self.space = _fault_space(self._clean.journal)
+        self.space = _fault_space(self._clean)
+        self.kinds: Sequence[FaultKind] = max(self.space.sites.values(), key=len, default=_KINDS)
         self.batch_size = max(1, min(_MAX_BATCH, _CALLS_PER_BATCH // (len(self.space.sites) + 1)))
-        self.agents: list[Agent] = []
+        calls = Counter(site.task for site in self.space.sites if not self._clean.is_scripted)
+        self.agents = [Agent(name=task, system="", prompt="", calls=each, tried=each) for task, each in calls.items()]
         self.warnings: list[str] = []
 
     def judge_clean_run(self, repeats: int) -> Verdict:
+        if self._clean.is_out_of_time:
+            return Verdict(is_out_of_time=True)
         unmet = [Finding(invariant="expect", detail=detail) for detail in self._clean.run.unmet[:1]]
         verdict, _ = self._judge_beside_clean_run(Trial(self._request.seed), repeats)
         if any(finding.invariant == "repeatable" for finding in verdict.findings):
@@ -82,13 +92,15 @@ class Tasks:
         return trial, verdict, simulated.run.model_copy(update=update) if simulated else None
 
     def command(self, trial: Trial, invariant: str | None = None) -> str:
-        return self._request.replay(trial, is_plain=invariant not in ("raises", "clean_run", *self.checked))
+        only_here = ["raises", "clean_run", *self.checked, *([] if self._clean.is_scripted else ["terminates"])]
+        return self._request.replay(trial, is_plain=invariant not in only_here)
 
     def close(self) -> None:
         """A simulation holds nothing open."""
 
     def _run_clean(self) -> Simulated:
-        return run_here(partial(run_plan, self._plan), Options(self._request.seed, self._request.policy))
+        options = Options(self._request.seed, self._request.policy, must_stop=self.judge.deadline.for_a_run())
+        return run_here(partial(run_plan, self._plan), options)
 
     def _judge_beside_clean_run(self, trial: Trial, repeats: int) -> tuple[Verdict, Simulated | None]:
         divergence = self._compare_clean_runs()
@@ -99,10 +111,13 @@ class Tasks:
 
     def _compare_clean_runs(self) -> str | None:
         """Repeats the clean run, and returns how it differs. If it does not, it becomes the liveness baseline."""
-        run, journal, _ = self._clean
+        run, journal = self._clean.run, self._clean.journal
         if run.stopped == "stuck":
             return None
-        again = self._run_clean().journal
+        second = self._run_clean()
+        if second.is_out_of_time:
+            return None
+        again = second.journal
         if divergence := first_divergence(journal, again):
             return divergence
         if key := reworded_claim(journal, again):
@@ -125,6 +140,7 @@ class TrialRunner:
     recovery: Recovery | None = None
     clean_work: Work | None = None
     """What the clean run did, if it is the replay of a recording."""
+    deadline: Deadline = field(default_factory=Deadline)
 
     @cached_property
     def checks(self) -> dict[str, Check]:
@@ -132,14 +148,14 @@ class TrialRunner:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Leaves out the loaded checks: a worker loads them again from their files.
-        return TrialRunner, (self.plan, self.policy, self.given_checks, self.recovery, self.clean_work)
+        return TrialRunner, (self.plan, self.policy, self.given_checks, self.recovery, self.clean_work, self.deadline)
 
     def simulate(self, trial: Trial) -> Simulated:
         """Keeps the scenario's own faults and events. Drops its `expect`, which holds only with nothing added."""
         own = self.plan.settings
         added = {"faults": own.faults + trial.faults, "events": own.events + trial.events, "expect": Expect()}
         plan = replace(self.plan, settings=own.model_copy(update=added))
-        return run_plan(plan, Options(trial.seed, self.policy, trial.shuffle))
+        return run_plan(plan, Options(trial.seed, self.policy, trial.shuffle, must_stop=self.deadline.for_a_run()))
 
     def __call__(self, trial: Trial, repeats: int) -> Verdict:
         return self.run(trial, repeats)[0]
@@ -151,27 +167,36 @@ class TrialRunner:
             raise
         except Exception as error:
             return Verdict([_raised(error)]), None
+        if simulated.is_out_of_time:
+            return Verdict(is_out_of_time=True), None
         journal, found = simulated.journal, list(simulated.run.violations)
         off_recording = _off_recording(journal)
+        is_single = trial.size == len(trial.faults) == 1 and not simulated.is_scripted
+        survival = Survival.of(simulated.run, journal, trial.faults[0]) if is_single else None
         if not off_recording:
-            found = self._violations(trial, simulated, repeats)
+            found = self._violations(trial, simulated, repeats, survival)
         elif not trial.size:
             detail = f"the run left the recording with no fault added; {off_recording}"
             found.append(Violation(invariant="clean_run", detail=detail))
         broken: dict[str, str] = {}
         for violation in found:
             broken.setdefault(violation.invariant, violation.detail)
-        is_stuck = "terminates" in broken
+        is_stuck = simulated.run.stopped == "stuck"
+        follow_up = None
+        if survival and not (broken or off_recording or trial.faults[0].outage) and survival.is_tried_again():
+            follow_up = replace(trial, faults=(trial.faults[0].model_copy(update={"outage": "ever"}),))
         injected, events = self._what_happened(trial, journal)
         verdict = Verdict(
             findings=[Finding(invariant=name, detail=detail) for name, detail in broken.items()],
-            space=_fault_space(journal, _MAX_CALL_NUMBER) if trial.size == 1 and not is_stuck else None,
+            space=_fault_space(simulated, _MAX_CALL_NUMBER) if trial.size == 1 and not is_stuck else None,
             injected=injected,
             events=events,
             off_recording=off_recording,
             reruns=Work.of(journal).reruns(self.clean_work) if self.clean_work and not trial.events else (),
             is_stuck=is_stuck,
             run=simulated,
+            cell=survival.cell(list(broken), is_off_recording=bool(off_recording)) if survival else None,
+            follow_up=follow_up,
         )
         return verdict, simulated
 
@@ -187,10 +212,12 @@ class TrialRunner:
                 happened.append(kind_of(event))
         return injected, happened
 
-    def _violations(self, trial: Trial, simulated: Simulated, repeats: int) -> list[Violation]:
+    def _violations(
+        self, trial: Trial, simulated: Simulated, repeats: int, survival: Survival | None
+    ) -> list[Violation]:
         """Of the invariants and all other properties. A run that left the recording would break those unfairly."""
-        run, journal, _ = simulated
-        found = list(run.violations)
+        run, journal = simulated.run, simulated.journal
+        found = [*run.violations, *(survival.violations() if survival else ())]
         if not trial.size:
             found += map(_as_violation, failed_without_fault(journal, self.plan.settings))
         if self.recovery and not found:
@@ -206,7 +233,9 @@ class TrialRunner:
         """Runs the trial again until a run differs from `first`, and describes how."""
         try:
             for _ in range(repeats):
-                if divergence := first_divergence(first.journal, self.simulate(trial).journal):
+                if self.deadline.has_passed() or (again := self.simulate(trial)).is_out_of_time:
+                    return None
+                if divergence := first_divergence(first.journal, again.journal):
                     return divergence
         except SideEffectError:
             raise
@@ -215,7 +244,8 @@ class TrialRunner:
         return None
 
 
-def _fault_space(journal: Journal, max_call_number: float = float("inf")) -> FaultSpace:
+def _fault_space(simulated: Simulated, max_call_number: float = float("inf")) -> FaultSpace:
+    journal = simulated.journal
     space = FaultSpace(rounds=max(1, len(journal.of(RoundBegan))))
     for call in journal.of(Call):
         if not call.replayed:
@@ -223,7 +253,7 @@ def _fault_space(journal: Journal, max_call_number: float = float("inf")) -> Fau
             if site in space.sites or not is_parseable("task", call.tool):
                 site = site._replace(at=call.number)
             if isinstance(site.at, str) or site.at <= max_call_number:
-                space.sites[site] = Tasks.kinds
+                space.sites[site] = _kinds_for(simulated.replies.get(call))
         if call.source:
             space.targets["change", call.source] = None
     for claim in journal.of(ClaimRecord):
@@ -232,6 +262,13 @@ def _fault_space(journal: Journal, max_call_number: float = float("inf")) -> Fau
             space.targets[kind, claim.key] = None
     space.moments = dict.fromkeys([0.0, *(round(returned.t, 3) for returned in journal.of(Returned))])
     return space
+
+
+def _kinds_for(reply: Response | None) -> Sequence[FaultKind]:
+    """Only a model's reply on the wire can be cut short."""
+    if reply is None:
+        return _KINDS
+    return (*_KINDS, *get_args(PartialKind)) if reply.is_event_stream else (*_KINDS, "truncated")
 
 
 def _off_recording(journal: Journal) -> str | None:

@@ -90,6 +90,10 @@ class Verdict(NamedTuple):
     """The run never ended, and this process has lost memory to it."""
     run: object = None
     """The subject's own record of the run, for a report. It never leaves the process that made it."""
+    is_out_of_time: bool = False
+    """The search's time limit stopped the run, so it shows nothing."""
+    follow_up: Trial | None = None
+    """A trial that this one has shown to be worth making."""
 
 
 Judge = Callable[[Trial, int], Verdict]

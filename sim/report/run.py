@@ -34,7 +34,7 @@ _MAX_IN_DECLARED_ORDER = 8
 
 def write_run_report(path: str | os.PathLike[str], plan: Plan, options: Options, simulated: Simulated) -> None:
     """Writes the page for what `run_plan(plan, options)` returned. A scenario is run again to price other choices."""
-    run, journal, retractions = simulated
+    run, journal, retractions = simulated.run, simulated.journal, simulated.retractions
     values = _describe(run, journal, retractions)
     write_page(
         path,

@@ -147,7 +147,7 @@ def test_a_replay_from_python_is_a_line_of_python():
     tasks = [calling("fetch", timeout=None)]
     retried, stuck = relevo.explore(tasks, runs=0, checks=[no_retry]).failures
     names = {"relevo": relevo, "tasks": tasks, "no_retry": no_retry}
-    assert eval(stuck.replay, names).violations[0].invariant == "terminates"
+    assert eval(stuck.replay, names).failures[0].invariant == "terminates"
     assert [failure.invariant for failure in eval(retried.replay, names).failures] == ["no_retry"]
 
 

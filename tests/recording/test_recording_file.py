@@ -51,7 +51,7 @@ def test_format_1_replays_however_an_editor_saved_it(replay, saved):
     [
         ('"recording": 1', '"recording": 3', "rec.jsonl:1: format 3 is newer"),
         ('"recording": 1, ', "", "not a recording"),
-        ('"seconds": 2.5', '"seconds": -1', r"rec.jsonl:3: the recording is damaged \(seconds"),
+        ('"seconds": 2.5', '"seconds": -1', r"rec.jsonl:3: the recording is damaged \(call.seconds"),
         ('"seconds": 2.5', '"sec', "rec.jsonl:3: the recording is damaged"),
         ('"holds": "0"', '"holds": "0-999999999"', "an earlier request is missing"),
         ('["t"]', '["other"]', r"made by other tasks \(other\)"),

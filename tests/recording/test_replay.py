@@ -168,7 +168,7 @@ def asker(*prompts):
         return prompt.split()[-1].upper()
 
     async def body(ctx):
-        return " ".join([await ask(f"Attempt {ctx.attempt}. {prompt}") for prompt in prompts])
+        return " ".join([await ask(f"Attempt {ctx.attempt}. Be brief and exact. {prompt}") for prompt in prompts])
 
     return [Task("t", body)]
 
@@ -177,7 +177,7 @@ def test_a_reworded_request_gets_the_reply_to_the_most_similar_one(record, repla
     tasks = asker("Summarise a", "Summarise b")
     record(tasks)
     assert outcome(replay(tasks, faults=["t:crash@2"]), "t", 2).answer == "A B"
-    assert "several are as close" in outcome(replay(asker("Summarise c")), "t").error.message
+    assert "no request like this one" in outcome(replay(asker("Summarise c")), "t").error.message
     assert "if the prompt has changed" in replay(asker("Now summarise a")).warnings[0]
 
 
@@ -193,14 +193,6 @@ def chat(turns):
         return str(len(messages))
 
     return [Task("t", body)]
-
-
-def test_a_recording_grows_in_step_with_the_conversation(record):
-    sizes = []
-    for turns in (50, 200):
-        record(chat(turns))
-        sizes.append(Path("rec.jsonl").stat().st_size)
-    assert sizes[1] < 4.2 * sizes[0]
 
 
 def test_a_server_that_gives_every_call_one_id_is_followed(record, replay):

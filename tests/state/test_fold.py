@@ -19,7 +19,8 @@ def test_applying_the_records_again_gives_the_same_state_and_changes_none(name, 
     as_written, apply = [], State.apply
     with monkeypatch.context() as patch:
         patch.setattr(State, "apply", lambda state, record: (as_written.append(facts(record)), apply(state, record)))
-        run, journal, retractions = run_plan(load_plan(name), Options())
+        simulated = run_plan(load_plan(name), Options())
+        run, journal, retractions = simulated.run, simulated.journal, simulated.retractions
     state = State(lambda: run.metrics.seconds)
     for record in journal.records:
         state.restore(record, record.t)

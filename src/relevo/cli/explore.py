@@ -128,5 +128,5 @@ def _show(result: Exploration, as_json: bool) -> None:
     from relevo.cli.render.program import show_program_exploration
     from relevo.cli.render.terminal import print_result, warn
 
-    print_result(result, show_program_exploration if result.agents else show_exploration, as_json)
+    print_result(result, show_program_exploration if result.policy == "none" else show_exploration, as_json)
     warn(result.warnings)

@@ -1,5 +1,6 @@
 """Prints an exploration: what it covered, and then what broke."""
 
+from relevo.cli.render.table import show_table
 from relevo.cli.render.terminal import Span, echo, say
 from relevo.schemas.exploration import RERUN_ADVICE, Coverage, Exploration, Failure, Rerun
 from relevo.schemas.text import count, first_few, one_line
@@ -24,6 +25,11 @@ def show_exploration(result: Exploration) -> None:
         say((str(result.untried), "yellow"), prefix=("Untried  ", "bold"))
     _show_coverage(result.coverage)
     say(", ".join(["the invariants", *result.checked]), prefix=("Checked  ", "bold"))
+    for place, line in enumerate(result.survival):
+        say(one_line(line), prefix=(" " * 9 if place else "Survived ", "bold"))
+    if result.table:
+        echo()
+        show_table(result)
     for rerun in result.reruns:
         echo()
         _show_rerun(rerun)

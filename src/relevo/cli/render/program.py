@@ -3,25 +3,14 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from relevo.cli.render.explore import STOPPED
+from relevo.cli.render.table import show_table
 from relevo.cli.render.terminal import Span, echo, say, show_omitted
 from relevo.schemas.duration import format_duration
-from relevo.schemas.exploration import Cell, Exploration, Finding
+from relevo.schemas.exploration import Exploration, Finding
 from relevo.schemas.program import ProgramRun, SentRequest
 from relevo.schemas.text import count, one_line
 
-_LETTERS = {"recovered": ".", "off_recording": "?", "went_on": "w", "raised": "r", "hung": "h"}
-"""From the mildest outcome to the gravest."""
-_HEADINGS = {"overflow": "over\nflow", "truncated": "trun\ncated"}
-_LEGEND = (
-    "once/outage, at each agent's worst call; ! marks a finding",
-    ". recovered   w went on without it   r raised   h hung   ? left the recording",
-)
-_MAX_ROWS = 30
 _MAX_REQUESTS = 60
 _MAX_OUTPUT_LINES = 20
 _MAX_DETAIL_CHARS = 600
@@ -37,7 +26,7 @@ def show_program_exploration(result: Exploration) -> None:
         echo(f"  replay {one_line(failure.replay)}")  # Unwrapped, so that it can be pasted.
     if result.table:
         echo()
-        _show_table(result)
+        show_table(result)
     echo()
     tried = f"the clean run, {count(result.single_faults, 'single fault')}, {count(result.seeded_runs, 'seeded run')}"
     calls, sampled = sum(agent.calls for agent in result.agents), sum(agent.tried for agent in result.agents)
@@ -80,38 +69,6 @@ def _show_finding(finding: Finding, note: str = "") -> None:
     for label, text in (("told", finding.told), ("lost", finding.lost), ("fix", finding.fix)):
         if text:
             say(one_line(text, _MAX_DETAIL_CHARS), prefix=(f"  {label:<7}", "dim"))
-
-
-def _show_table(result: Exploration) -> None:
-    cells: dict[str, dict[tuple[str, bool], list[Cell]]] = {agent.name: {} for agent in result.agents}
-    for cell in result.table:
-        cells[cell.agent].setdefault((cell.kind, cell.lasting), []).append(cell)
-    cells = {agent: own for agent, own in cells.items() if own}
-    kinds = [kind for kind, struck in result.coverage.faults.items() if struck]
-    table = Table(box=None, padding=(0, 1, 0, 0), header_style="dim")
-    table.add_column("agent", overflow="fold", min_width=12)
-    for kind in kinds:
-        table.add_column(_HEADINGS.get(kind, kind.replace("_", "\n")), no_wrap=True)
-    broken = {cell.agent for cell in result.table if cell.broken}
-    shown = set(sorted(cells, key=lambda agent: agent not in broken)[:_MAX_ROWS])
-    for agent, own in cells.items():
-        if agent in shown:
-            pairs = [[_mark(own.get((kind, lasting), [])) for lasting in (False, True)] for kind in kinds]
-            table.add_row(Text(one_line(agent)), *(Text("/").join(filter(None, pair)) for pair in pairs))
-    console = Console(highlight=False)
-    with console.capture() as capture:
-        console.print(table)
-    echo("\n".join(line.rstrip() for line in capture.get().splitlines()))
-    show_omitted(len(cells), _MAX_ROWS)
-    for line in _LEGEND:
-        say((line, "dim"))
-
-
-def _mark(cells: Sequence[Cell]) -> Text:
-    worst = max(cells, key=lambda cell: (bool(cell.broken), list(_LETTERS).index(cell.outcome)), default=None)
-    if worst is None:
-        return Text()
-    return Text(_LETTERS[worst.outcome] + "!", "bold red") if worst.broken else Text(_LETTERS[worst.outcome])
 
 
 def _show_requests(requests: Sequence[SentRequest]) -> None:

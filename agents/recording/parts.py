@@ -1,4 +1,4 @@
-"""A model request as a set of parts, whatever its provider or framework.
+"""The call of a model that uses no HTTP, as a set of parts, whatever its provider or framework.
 
 | Part           | Stands for                                                       |
 |----------------|------------------------------------------------------------------|
@@ -7,50 +7,56 @@
 | `result: ID`   | a tool call has its result. What the result was does not count   |
 | `error: ID`    | a tool call failed, or was cut off                               |
 
-All but `text` show how far the conversation has got. Times, message ids and the lines of a summary are left out, as
-they differ from one run to the next.
+All but `text` show how far the conversation has got. Times and message ids are left out.
 """
 
 import json
-import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from typing import Any
 
 from relevo.agents.calls import short_hash
 from relevo.agents.errors import attribute
 from relevo.agents.recording.data import distinct, is_left_out, plain
-from relevo.agents.session import is_summary_line
+from relevo.agents.recording.retries import AGAIN, CUT_OFF, first_id
 from relevo.schemas.secrets import scrub_text
 
-CUT_OFF = "This call was cut off before it returned. It may or may not have run."
-"""For an adapter to put in place of a result, where its provider has no way to mark an error."""
-
-GO_ON = "Go on with the work that you were given above."
-"""For an adapter to send in place of a prompt that the conversation has. That prompt still counts as its last."""
-
 TEXT = "text: "
-SAID = "said: "
-AGAIN = "_again"
-"""Follows the id of a tool call that a replayed model asks for a second time, with a number."""
-
 _MAX_PART_CHARS = 500
 _MAX_DEPTH = 20
 _MODEL_ROLES = ("assistant", "ai", "AIMessageChunk", "model", "response", "function_call", "reasoning")
-_USER_ROLES = ("user", "human", "user-prompt")
 _CONTENTS = ("instructions", "messages", "content", "parts", "text")
+_IDS = ("id", "call_id", "tool_call_id")
+_MODELS_OWN_DATA = ("args", "arguments", "input", "parsed", "parsed_output", "structured_response")
+_PROVIDERS = ("anthropic.", "langchain_core.", "openai.", "pydantic_ai.")
 
 
-class Conversation:
-    """The parts of one request, which is given as its arguments."""
+def parts_of(arguments: object) -> list[str]:
+    return list(_Reader(arguments).parts)
 
+
+def with_new_call_ids(data: Any, number: int, known: Container[str], *, is_providers: bool = False) -> Any:
+    """A recorded result, to be given again. Frameworks merge or drop what has an id that they have seen before."""
+    if isinstance(data, list):
+        return [with_new_call_ids(part, number, known) for part in data]
+    if not isinstance(data, dict):
+        return data
+    if data.get("$") == "object" and "is" in data:
+        is_providers = str(data.get("class")).startswith(_PROVIDERS)
+        return data | {"is": with_new_call_ids(data["is"], number, known, is_providers=is_providers)}
+    renamed = {}
+    for name, part in data.items():
+        if name in _IDS and isinstance(part, str) and (is_providers or f"result: {part}" in known):
+            renamed[name] = f"{part}{AGAIN}{number}"
+        else:
+            renamed[name] = part if name in _MODELS_OWN_DATA else with_new_call_ids(part, number, known)
+    return renamed
+
+
+class _Reader:
     def __init__(self, arguments: object) -> None:
         self.parts: dict[str, None] = {}
-        self.prompt: str | None = None
-        """A digest of the first line of its last prompt."""
-        self.last_result: str | None = None
-        """The id of its last tool result, unless a prompt follows that."""
         self._counts: Counter[str] = Counter()
-        self._is_prompt_beginning = False
         named = arguments if isinstance(arguments, Mapping) else {"": arguments}
         sent = [value for name, value in named.items() if not is_left_out(name, value) and name != "timeout"]
         for value in distinct(sent):
@@ -67,26 +73,16 @@ class Conversation:
         elif _role(item) in _MODEL_ROLES:
             said = "".join(_texts(item, depth))
             if said:
-                self._add_step(SAID + short_hash(scrub_text(said)))
+                self._add_step(f"said: {short_hash(scrub_text(said))}")
         elif id := _answered_call(item):
-            self.last_result = re.sub(rf"{AGAIN}\d+$", "", id)
-            self._is_prompt_beginning = False
-            self._add_step(f"{'error' if _is_error(item) else 'result'}: {self.last_result}")
+            self._add_step(f"{'error' if _is_error(item) else 'result'}: {first_id(id)}")
         elif contents := _contents(item):
-            if _role(item) in _USER_ROLES:
-                self._is_prompt_beginning = True
             self._read(contents, depth)
         else:
             self._add_text(json.dumps(plain(item), ensure_ascii=False, sort_keys=True))
 
     def _add_text(self, text: str) -> None:
-        for line in map(str.strip, scrub_text(text).split("\n")):
-            if not line or is_summary_line(line):
-                continue
-            if self._is_prompt_beginning:
-                self.last_result, self._is_prompt_beginning = None, False
-                if line != GO_ON:
-                    self.prompt = short_hash(line)
+        for line in filter(None, map(str.strip, scrub_text(text).split("\n"))):
             if len(line) > _MAX_PART_CHARS:
                 line = f"{line[:_MAX_PART_CHARS]}... {short_hash(line)}"
             self.parts[TEXT + line] = None
