@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import anyio
 
 from relevo.agents.calls import FaultInjector, StageFactory
-from relevo.agents.recording import Recording, Replay
+from relevo.agents.recording import Recording, TaskReplay
 from relevo.agents.runtime import ActiveRun, Host, Task, open_run
 from relevo.agents.session import abandon, ask, names, policy_name, resolve_policy, standing_claims
 from relevo.agents.state import Call, Ended, Entry, Flag, Journal, Noted
@@ -147,7 +147,7 @@ class _Simulation:
         self._loop = VirtualLoop(random.Random(options.seed) if options.shuffle else None)
         self._world = World(self._loop, plan.settings, options.seed)
         has_outages = any(fault.outage is not None for fault in plan.settings.faults)
-        self._replay = plan.recording and Replay(plan.recording, may_run_effects=not guard, has_outages=has_outages)
+        self._replay = plan.recording and TaskReplay(plan.recording, may_run_effects=not guard, has_outages=has_outages)
         self._forced = dict(options.forced)
         """The forced decisions that have not been made yet."""
         self._violations: list[Violation] = []

@@ -26,7 +26,7 @@ from relevo.agents.calls.returned import shown_result, write_returned
 from relevo.agents.calls.scope import AttemptScope
 from relevo.agents.calls.sources import SourceWatcher
 from relevo.agents.calls.tokens import reply_from
-from relevo.agents.calls.traffic import Traffic
+from relevo.agents.calls.traffic import RequestHandler
 from relevo.agents.errors import ToolError, classify, is_cancellation, is_pause, leaves
 from relevo.agents.session import as_text, message_of
 from relevo.agents.state import MODEL, NEVER_RAN, Call, Started, State
@@ -80,7 +80,7 @@ class Pipeline:
     def watch_requests(self) -> None:
         """From here on, the HTTP requests of the current context go through this pipeline."""
         needs_bodies = any(stage.needs_bodies for stage in self._stages)
-        self._interception = intercept_here(Traffic(self, self._stages), needs_bodies=needs_bodies)
+        self._interception = intercept_here(RequestHandler(self, self._stages), needs_bodies=needs_bodies)
 
     @property
     def is_over(self) -> bool:

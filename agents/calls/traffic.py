@@ -38,7 +38,7 @@ class Calls(Protocol):
     def end_request(self, call: Invocation, error: BaseException | None) -> None: ...
 
 
-class Traffic:
+class RequestHandler:
     """The wire's handler inside one attempt. It is called in whatever thread makes the request."""
 
     __slots__ = ("_calls", "_owners", "_stages")

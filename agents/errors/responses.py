@@ -19,7 +19,7 @@ _STATUS_ATTRIBUTES = {
 _STREAM_ERRORS = {"anthropic.APIStatusError", "openai.APIError", "botocore.ClientError", "pydantic_ai.ModelAPIError"}
 
 
-class Response(NamedTuple):
+class ErrorResponse(NamedTuple):
     """A server's report of an error."""
 
     status: int
@@ -30,7 +30,7 @@ class Response(NamedTuple):
     """The exception's message and the body, to search for codes and words."""
 
 
-def find_response(error: BaseException) -> Response | None:
+def find_response(error: BaseException) -> ErrorResponse | None:
     """None if the exception does not come from a server's report of an error."""
     names = class_names(error)
     response = attribute(error, "response")
@@ -55,7 +55,7 @@ def find_response(error: BaseException) -> Response | None:
     text = "\n".join(_text(part) for part in (error, *bodies) if part is not None)
     if status is None or (status == 400 and "botocore.ClientError" in names):
         status = status_of_code(text) or status or 500
-    return Response(status, _merge(headers), text)
+    return ErrorResponse(status, _merge(headers), text)
 
 
 def _is_stream_error(error: BaseException, names: list[str]) -> bool:

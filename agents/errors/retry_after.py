@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-from relevo.agents.errors.responses import Response
+from relevo.agents.errors.responses import ErrorResponse
 from relevo.schemas.duration import parse_duration
 from relevo.schemas.errors import InputError
 
@@ -14,7 +14,7 @@ _RETRY_DELAY = re.compile(r"retryDelay\W{1,8}([\d.]+s)")
 _IN_WORDS = re.compile(r"(?:try again|retry) (?:in|after) ((?:\d[\d.]{0,20} ?[a-z]+){1,3})", re.IGNORECASE)
 
 
-def requested_wait(response: Response) -> float | None:
+def requested_wait(response: ErrorResponse) -> float | None:
     """Seconds, from the most exact form that holds a sensible value."""
     headers = response.headers
     forms = [

@@ -3,7 +3,7 @@
 from relevo.agents.recording.program import ProgramRecording, recording_path
 from relevo.agents.recording.program_file import load_program
 from relevo.agents.recording.recorder import Recorder
-from relevo.agents.recording.replay import Replay
+from relevo.agents.recording.replay import TaskReplay
 from relevo.agents.recording.retries import CUT_OFF, GO_ON
 from relevo.agents.recording.scrubbing import scrub_request
 from relevo.agents.recording.subprocess_replay import replayed_subprocesses
@@ -15,7 +15,7 @@ __all__ = [
     "ProgramRecording",
     "Recorder",
     "Recording",
-    "Replay",
+    "TaskReplay",
     "load_program",
     "load_recording",
     "recording_path",

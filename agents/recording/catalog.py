@@ -8,11 +8,11 @@ from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from relevo.agents.recording.identity import digest
+from relevo.agents.recording.matcher import StepIndex
 from relevo.agents.recording.parts import TEXT
 from relevo.agents.recording.retries import first_id, without_notes
-from relevo.agents.recording.script import Script
 from relevo.agents.recording.shortcut import Shortcut
-from relevo.agents.recording.steps import Question, Step, said_in
+from relevo.agents.recording.steps import Question, RecordedStep, said_in
 from relevo.agents.recording.task_file import CallLine, Entry, Recording, RequestLine
 from relevo.agents.state import MODEL
 from relevo.agents.wire import Chunk, Conversation, Exchange, Origin, Request, Response, Turn, conversation_of
@@ -38,10 +38,10 @@ class Catalog:
 
     def __init__(self, entries: dict[int, Entry]) -> None:
         self.places, self.entries = list(entries), list(entries.values())
-        self.steps: list[Step] = []
+        self.steps: list[RecordedStep] = []
         self.texts: list[str] = []
         """What each step asked, with Relevo's notes still in it."""
-        self.index: defaultdict[Hashable, list[Step]] = defaultdict(list)
+        self.index: defaultdict[Hashable, list[RecordedStep]] = defaultdict(list)
         self.results: defaultdict[str, set[str]] = defaultdict(set)
         """What the model was told of each tool call, by its id."""
         self.progress: defaultdict[str | None, set[frozenset[str]]] = defaultdict(set)
@@ -49,23 +49,23 @@ class Catalog:
         self.on_the_wire = {
             each.inside for each in self.entries if isinstance(each, RequestLine) and each.tool == MODEL
         }
-        self.known_requests: dict[Hashable, list[Step]] = {}
+        self.known_requests: dict[Hashable, list[RecordedStep]] = {}
         """The steps that a request's very bytes were found to be, in an earlier replay."""
         self.shortcuts: dict[Hashable, Shortcut] = {}
         for entry in self.entries:
             self._add(entry)
 
     @cached_property
-    def script(self) -> Script:
-        return Script(self.steps)
+    def script(self) -> StepIndex:
+        return StepIndex(self.steps)
 
     def _add(self, entry: Entry) -> None:
         if isinstance(entry, RequestLine):
-            step = Step(len(self.steps), replace(entry.exchange(), origin=Origin()))
+            step = RecordedStep(len(self.steps), replace(entry.exchange(), origin=Origin()))
             conversation = conversation_of(step.exchange.request)
         else:
             said = Response(200, chunks=(Chunk(0, json.dumps(entry.result).encode()),))
-            step = Step(len(self.steps), Exchange(NO_HTTP, response=said))
+            step = RecordedStep(len(self.steps), Exchange(NO_HTTP, response=said))
             conversation = None if entry.parts is None else conversation_in(entry.parts)
         request, caller = step.exchange.request, f"{entry.inside} {entry.tool}"
         asked = question_of(request, caller, conversation)

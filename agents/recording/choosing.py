@@ -19,11 +19,11 @@ from relevo.agents.recording.catalog import (
 )
 from relevo.agents.recording.data import plain
 from relevo.agents.recording.identity import ANY_VARIANT, arguments_of, digest, variant_of
+from relevo.agents.recording.matcher import StepMatcher
 from relevo.agents.recording.parts import TEXT, parts_of
 from relevo.agents.recording.retries import without_failed_turns, without_notes
-from relevo.agents.recording.script import StepMatcher
 from relevo.agents.recording.scrubbing import scrub_request
-from relevo.agents.recording.steps import Step, identity, said_in
+from relevo.agents.recording.steps import RecordedStep, identity, said_in
 from relevo.agents.recording.task_file import CallLine
 from relevo.agents.recording.words import likeness
 from relevo.agents.wire import Conversation, Frame, Origin, Reply, Request, conversation_of
@@ -43,7 +43,7 @@ class Chooser:
 
     def __init__(self, catalog: Catalog, missing_effect: Callable[[int], str | None]) -> None:
         self.catalog = catalog
-        self.given: Counter[Step] = Counter()
+        self.given: Counter[RecordedStep] = Counter()
         self.was_edited = False
         """A request was answered though its prompt is not as recorded."""
         self._missing_effect = missing_effect
@@ -56,14 +56,14 @@ class Chooser:
         self._is_fresh = is_fresh
         self._asked = dict.fromkeys((step for step in self.given if not self._has_a_reply(step)), True)
         """The steps of this attempt, and whether each has got through."""
-        self._near_matches: Counter[Step] = Counter()
+        self._near_matches: Counter[RecordedStep] = Counter()
         self.note_failure()
 
     def note_failure(self) -> None:
         """The tool calls that the model has asked for may not get their results."""
         self._in_doubt |= self._open_ids
 
-    def note_reply(self, step: Step, reply: Reply | None, *, is_whole: bool) -> None:
+    def note_reply(self, step: RecordedStep, reply: Reply | None, *, is_whole: bool) -> None:
         self._open_ids |= {call.id for call in reply.calls} if reply else set()
         if not is_whole:
             self.give_back(step)
@@ -72,23 +72,23 @@ class Chooser:
                 {said_in(reply).strip(), reply.text.strip()} - {said_in(step.reply or reply)} if reply else set()
             )
 
-    def take(self, step: Step) -> Step:
+    def take(self, step: RecordedStep) -> RecordedStep:
         self.given[step] += 1
         self._asked[step] = True
         return step
 
-    def give_back(self, step: Step) -> None:
+    def give_back(self, step: RecordedStep) -> None:
         """It never reached the agent, so it is still the next one."""
         self.given -= Counter([step])
         self._asked[step] = False
 
-    def tool_call(self, call: Invocation) -> Step:
+    def tool_call(self, call: Invocation) -> RecordedStep:
         steps = self.catalog.index.get((call.tool, digest(call.source, plain(arguments_of(call)))))
         if not steps:
             raise NoMatchError("it has no such call")
         return self._next(self._of_variant(steps, variant_of(call)))
 
-    def model_call(self, call: Invocation, inside: str | None) -> Step:
+    def model_call(self, call: Invocation, inside: str | None) -> RecordedStep:
         """Of a model that uses no HTTP. One whose tool call has failed is put back to the last point that it holds."""
         parts, points = parts_of(call.request or arguments_of(call)), self.catalog.progress[inside]
         caller, marks = f"{inside} {call.tool}", set(marks_in(parts))
@@ -103,7 +103,7 @@ class Chooser:
         conversation = conversation_in([*reached, *(part for part in parts if part.startswith(TEXT))])
         return self._changed(NO_HTTP, caller, conversation)
 
-    def request(self, request: Request, caller: str) -> Step:
+    def request(self, request: Request, caller: str) -> RecordedStep:
         catalog, key = self.catalog, (caller, identity(request))
         if key not in catalog.known_requests:
             request = scrub_request(request)
@@ -118,7 +118,7 @@ class Chooser:
         self._open_ids -= {turn.answers for turn in step.question.turns}
         return step
 
-    def _changed(self, request: Request, caller: str, conversation: Conversation | None) -> Step:
+    def _changed(self, request: Request, caller: str, conversation: Conversation | None) -> RecordedStep:
         question = question_of(request, caller, conversation and without_notes(conversation))
         steps = self._alike(request, caller, conversation) if conversation else None
         if steps:
@@ -133,7 +133,7 @@ class Chooser:
             raise NoMatchError("the agent keeps asking for something that no recorded reply gives it")
         return step
 
-    def _alike(self, request: Request, caller: str, conversation: Conversation) -> Sequence[Step]:
+    def _alike(self, request: Request, caller: str, conversation: Conversation) -> Sequence[RecordedStep]:
         """The steps that differ only in Relevo's notes and in tools' results. Format 1 has no goal among its notes."""
         index, steps = self.catalog.index, None
         for keeps_goal in (True, False):
@@ -155,7 +155,7 @@ class Chooser:
                 matcher.failed(step, _ELSEWHERE)
         return matcher
 
-    def _next(self, steps: Sequence[Step]) -> Step:
+    def _next(self, steps: Sequence[RecordedStep]) -> RecordedStep:
         ready = None
         for step in steps:
             if effect := self._missing_effect(self.catalog.places[step.place]):
@@ -168,13 +168,13 @@ class Chooser:
         assert ready
         return ready
 
-    def _has_a_reply(self, step: Step) -> bool:
+    def _has_a_reply(self, step: RecordedStep) -> bool:
         entry = self.catalog.entries[step.place]
         if isinstance(entry, CallLine):
             return not (entry.error or entry.cancelled)
         return step.reply.finished if step.reply else (step.exchange.response.status or 500) < 400
 
-    def _of_variant(self, steps: Sequence[Step], variant: str | None) -> Sequence[Step]:
+    def _of_variant(self, steps: Sequence[RecordedStep], variant: str | None) -> Sequence[RecordedStep]:
         variants = {step: getattr(self.catalog.entries[step.place], "variant", None) for step in steps}
         if variant != ANY_VARIANT and len(set(map(_strict, variants.values()))) > 1:
             steps = [step for step in steps if _strict(variants[step]) in (_strict(variant), "")]

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import takewhile
 
-from relevo.agents.recording.steps import MODEL, Step, mark_of
+from relevo.agents.recording.steps import MODEL, RecordedStep, mark_of
 from relevo.agents.recording.words import is_small_edit, steady, words
 
 _MAIN = "main"
@@ -19,7 +19,7 @@ _ADDRESS = re.compile(r"^\W*you(\s+are|'re)?\s+(an?\s+|the\s+)?", re.IGNORECASE)
 """Nearly every system prompt starts like this, so it would tell no agent apart."""
 
 
-def assign_agents(steps: Sequence[Step]) -> dict[str, list[Step]]:
+def assign_agents(steps: Sequence[RecordedStep]) -> dict[str, list[RecordedStep]]:
     """Gives each step its agent and number. Returns the steps of each agent, in the order of their first."""
     conversations = _conversations(steps)
     models = [each for each in conversations if each[0].question.tool == MODEL]
@@ -31,12 +31,12 @@ def assign_agents(steps: Sequence[Step]) -> dict[str, list[Step]]:
     return agents
 
 
-def _conversations(steps: Sequence[Step]) -> list[list[Step]]:
-    owners: dict[Step, list[Step]] = {}
-    main: list[Step] = []
-    ends: defaultdict[Hashable, list[Step]] = defaultdict(list)
+def _conversations(steps: Sequence[RecordedStep]) -> list[list[RecordedStep]]:
+    owners: dict[RecordedStep, list[RecordedStep]] = {}
+    main: list[RecordedStep] = []
+    ends: defaultdict[Hashable, list[RecordedStep]] = defaultdict(list)
     """The latest request of each conversation, under each thing that its next one may be known by."""
-    continued: dict[Step, Step] = {}
+    continued: dict[RecordedStep, RecordedStep] = {}
     for step in steps:
         if step.question.tool == MODEL:
             before = _step_before(step, ends, continued)
@@ -45,7 +45,7 @@ def _conversations(steps: Sequence[Step]) -> list[list[Step]]:
             for key in _ends(step):
                 ends[key].append(step)
             owners[step] = owners[before] if before else []
-    waiting: dict[Step, None] = {}
+    waiting: dict[RecordedStep, None] = {}
     for step in steps:
         waiting = {each: None for each in waiting if continued.get(each, step).place >= step.place}
         if step.question.tool != MODEL:
@@ -57,13 +57,15 @@ def _conversations(steps: Sequence[Step]) -> list[list[Step]]:
     return list({id(owners[step]): owners[step] for step in steps}.values())
 
 
-def _ends(step: Step) -> list[Hashable]:
+def _ends(step: RecordedStep) -> list[Hashable]:
     """Some frameworks rewrite a reply before they send it back. Then only the turns before it show the link."""
     reply = step.reply
     return [mark_of(reply.text, reply.calls), reply.id, step.question.turns] if reply else []
 
 
-def _step_before(step: Step, ends: dict[Hashable, list[Step]], continued: dict[Step, Step]) -> Step | None:
+def _step_before(
+    step: RecordedStep, ends: dict[Hashable, list[RecordedStep]], continued: dict[RecordedStep, RecordedStep]
+) -> RecordedStep | None:
     question = step.question
     if not question.follows and not question.turn:
         return None
@@ -75,11 +77,11 @@ def _step_before(step: Step, ends: dict[Hashable, list[Step]], continued: dict[S
     return None
 
 
-def _cause(step: Step, waiting: list[Step]) -> Step | None:
+def _cause(step: RecordedStep, waiting: list[RecordedStep]) -> RecordedStep | None:
     """Of the replies with open tool calls, the one nearest in tasks and threads, then in words, then in time."""
     lineage, asked = step.exchange.origin.lineage, set(words(step.question.tool + " " + step.question.news))
 
-    def nearness(each: Step) -> tuple[int, int, int]:
+    def nearness(each: RecordedStep) -> tuple[int, int, int]:
         shared = _shared_start([each.exchange.origin.lineage, lineage])
         return shared, len(asked.intersection(words(each.said))), each.place
 
@@ -87,9 +89,9 @@ def _cause(step: Step, waiting: list[Step]) -> Step | None:
     return max(answered, key=nearness, default=None)
 
 
-def _names(firsts: Sequence[Step]) -> list[str]:
+def _names(firsts: Sequence[RecordedStep]) -> list[str]:
     """The start of the system prompt. Agents that share it get the first words that tell them apart, or a number."""
-    alike: defaultdict[str, dict[Step, list[str]]] = defaultdict(dict)
+    alike: defaultdict[str, dict[RecordedStep, list[str]]] = defaultdict(dict)
     for step in firsts:
         opening = _ADDRESS.sub("", steady(step.question.text))
         sentence = re.split(r"[.!?:]\s|\n", opening.strip(), maxsplit=1)[0]

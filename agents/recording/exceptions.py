@@ -7,17 +7,17 @@ from typing import Any
 
 from relevo.agents.errors import ToolError, attribute, classify
 from relevo.agents.recording.data import find_class, freeze, is_left_out, portable, thaw
-from relevo.agents.recording.task_file import Raised
+from relevo.agents.recording.task_file import RecordedError
 from relevo.agents.user_code import describe
 from relevo.schemas.secrets import scrub_text
 
 _MAX_BODY_CHARS = 10_000
 
 
-def freeze_error(error: BaseException, scrub: Callable[[Any], Any]) -> Raised:
+def freeze_error(error: BaseException, scrub: Callable[[Any], Any]) -> RecordedError:
     diagnosis = classify(error)
     message = scrub(error.message if isinstance(error, ToolError) else describe(error))
-    raised = Raised(kind=diagnosis.kind, message=message, retry_after=diagnosis.retry_after)
+    raised = RecordedError(kind=diagnosis.kind, message=message, retry_after=diagnosis.retry_after)
     if type(error) is ToolError or not isinstance(error, Exception) or isinstance(error, ExceptionGroup):
         return raised
     bases = [base for base in type(error).__mro__ if issubclass(base, Exception)]
@@ -32,7 +32,7 @@ def freeze_error(error: BaseException, scrub: Callable[[Any], Any]) -> Raised:
     return raised
 
 
-def thaw_error(raised: Raised) -> Exception:
+def thaw_error(raised: RecordedError) -> Exception:
     """An exception of the recorded class if that is loaded, and always of the recorded kind."""
     stand_in = ToolError(raised.kind, raised.message, raised.retry_after)
     for name in raised.classes:
@@ -45,7 +45,7 @@ def thaw_error(raised: Raised) -> Exception:
     return stand_in
 
 
-def _rebuilt(kind: Any, raised: Raised) -> Exception:
+def _rebuilt(kind: Any, raised: RecordedError) -> Exception:
     """No constructor runs but Python's own."""
     builtin = next(base for base in kind.__mro__ if base.__module__ == "builtins")
     if not issubclass(builtin, Exception):

@@ -27,7 +27,7 @@ from relevo.agents.recording.identity import arguments_of, caller_of, digest, so
 from relevo.agents.recording.parts import with_new_call_ids
 from relevo.agents.recording.retries import with_new_ids
 from relevo.agents.recording.shortcut import Shortcut, shortcut_key
-from relevo.agents.recording.steps import Step, identity
+from relevo.agents.recording.steps import RecordedStep, identity
 from relevo.agents.recording.task_file import CallLine, Recording
 from relevo.agents.session import Failure
 from relevo.agents.state import MODEL, Call, Noted, Started, State
@@ -35,7 +35,7 @@ from relevo.agents.wire import Answer, Exchange, Request, Response, reply_of
 from relevo.schemas.text import one_line
 
 
-class Replay:
+class TaskReplay:
     """One run's replay. It gives a stage to each attempt."""
 
     def __init__(self, recording: Recording, *, may_run_effects: bool, has_outages: bool) -> None:
@@ -110,17 +110,17 @@ class _Answers(Stage):
 
     needs_bodies = is_offline = True
 
-    def __init__(self, replay: Replay, state: State, started: Started) -> None:
+    def __init__(self, replay: TaskReplay, state: State, started: Started) -> None:
         self._replay = replay
         self._state = state
         self._started = started
         self._chooser = replay.chooser(started.task)
         self._catalog = self._chooser.catalog
-        self._steps: dict[Invocation, Step] = {}
+        self._steps: dict[Invocation, RecordedStep] = {}
         self._running: set[Invocation] = set()
         """The calls whose function runs."""
-        self._to_learn: dict[Invocation, tuple[Hashable, list[tuple[Request, Step]]]] = {}
-        self._under_way: dict[Exchange, tuple[Step, Response]] = {}
+        self._to_learn: dict[Invocation, tuple[Hashable, list[tuple[Request, RecordedStep]]]] = {}
+        self._under_way: dict[Exchange, tuple[RecordedStep, Response]] = {}
 
     async def before(self, call: Invocation) -> None:
         try:
@@ -202,7 +202,7 @@ class _Answers(Stage):
             if is_whole and call.is_unmarked and exchange.request.method in ("POST", "PATCH") and not reply:
                 self._note("replay.finished", call, arguments=str(step.place), is_effect=False)
 
-    def _find(self, call: Invocation) -> Step | None:
+    def _find(self, call: Invocation) -> RecordedStep | None:
         """None for a model whose requests are to be answered on the wire."""
         if call.tool != MODEL:
             return self._chooser.tool_call(call)
@@ -227,7 +227,7 @@ class _Answers(Stage):
         elif len(self._catalog.shortcuts) < 4 * len(self._catalog.steps):  # Each run may make new clients.
             self._to_learn[call] = key, []
 
-    def _entry(self, step: Step) -> CallLine:
+    def _entry(self, step: RecordedStep) -> CallLine:
         entry = self._catalog.entries[step.place]
         assert isinstance(entry, CallLine)
         return entry
@@ -239,7 +239,7 @@ class _Answers(Stage):
         needs_its_client = call.is_struck or recorded.error or recorded.lost
         return recorded.nested or bool(may_run and recorded.requests and needs_its_client)
 
-    def _result(self, step: Step, recorded: CallLine) -> Any:
+    def _result(self, step: RecordedStep, recorded: CallLine) -> Any:
         if recorded.lost:
             raise NoMatchError(f"its result held a {recorded.lost[0]}, which a recording cannot keep")
         data, times = recorded.result, self._replay.played[self._catalog.places[step.place]]
@@ -261,7 +261,7 @@ class _Answers(Stage):
             what = "sent its model a prompt that is not as recorded, and got the recorded reply"
             self._replay.warnings[f"{self._started.task} {what}; if the prompt has changed, record again"] = None
 
-    def _note_finished(self, call: Invocation, step: Step) -> None:
+    def _note_finished(self, call: Invocation, step: RecordedStep) -> None:
         self._replay.note_played(self._catalog.places[step.place])
         if (recorded := self._entry(step)).parts is None:
             arguments = digest(recorded.source, [recorded.arguments, recorded.variant])

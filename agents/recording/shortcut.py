@@ -13,7 +13,7 @@ import anyio
 from pydantic import BaseModel
 
 from relevo.agents.calls import Invocation
-from relevo.agents.recording.steps import Step
+from relevo.agents.recording.steps import RecordedStep
 from relevo.agents.wire import Exchange, Request, Response
 from relevo.agents.wire.transfer import in_context
 
@@ -22,7 +22,7 @@ _CLIENTS = ("anthropic.resources.", "openai.resources.")
 
 class Shortcut(NamedTuple):
     request: Request
-    step: Step
+    step: RecordedStep
     result: BaseModel
 
     async def take(self) -> BaseModel:

@@ -93,7 +93,7 @@ class Question:
 
 
 @dataclass(eq=False)
-class Step:
+class RecordedStep:
     """One call: a request, and the response that a replay gives it."""
 
     place: int
@@ -120,7 +120,7 @@ class Step:
         return f"call {self.number} of {self.agent}{tool}"
 
 
-def steps_of(exchanges: Iterable[Exchange]) -> list[Step]:
+def steps_of(exchanges: Iterable[Exchange]) -> list[RecordedStep]:
     """Leaves out telemetry, and each passing error that a retry got over: the clean run is to be free of faults."""
     kept: list[Exchange] = []
     answered = set()
@@ -131,7 +131,7 @@ def steps_of(exchanges: Iterable[Exchange]) -> list[Step]:
             answered.add(identity(request))
         if not (is_telemetry(request) or (has_failed and identity(request) in answered)):
             kept.append(exchange)
-    return [Step(place, exchange) for place, exchange in enumerate(reversed(kept))]
+    return [RecordedStep(place, exchange) for place, exchange in enumerate(reversed(kept))]
 
 
 def identity(request: Request) -> bytes:

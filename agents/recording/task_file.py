@@ -34,7 +34,7 @@ class VersionLine(Line):
     version: str | None
 
 
-class Raised(Line):
+class RecordedError(Line):
     """A tool's exception, and how it was classified."""
 
     kind: ErrorKind
@@ -76,7 +76,7 @@ class CallLine(_OfATask):
     nested: bool = False
     """A replay runs its function. It had calls inside it, or is a model's stream that starts when it is read."""
     cancelled: bool = False
-    error: Raised | None = None
+    error: RecordedError | None = None
     lost: list[str] = Field([])
     """The types in its result that could not be kept."""
     result: Any = None

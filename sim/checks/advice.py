@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from relevo.agents.recording.steps import Step
+from relevo.agents.recording.steps import RecordedStep
 from relevo.agents.recording.words import steady, words
 from relevo.schemas.exploration import Finding
 from relevo.schemas.text import count, first_few, listed, one_line
@@ -26,14 +26,14 @@ _HAPPENED = {
 }
 
 
-def struck(step: Step | None, sent: Sent | None) -> str:
+def struck(step: RecordedStep | None, sent: Sent | None) -> str:
     """As in `Call 2 of writer was denied`."""
     if not (step and sent and sent.fault):
         return "A request failed"
     return f"C{step.label[1:]} {_HAPPENED[sent.fault.kind]}"
 
 
-def address(step: Step) -> str:
+def address(step: RecordedStep) -> str:
     return step.exchange.request.url.partition("?")[0]
 
 
@@ -69,7 +69,7 @@ def _capital(name: str) -> str:
     return name[0].upper() + name[1:] if " " in name.partition(",")[0].partition(" and ")[0] else name
 
 
-def repeated_effect(what: str, step: Step, times: int, where: str) -> Finding:
+def repeated_effect(what: str, step: RecordedStep, times: int, where: str) -> Finding:
     return Finding(
         invariant="effects_once",
         detail=f"{what}, and {step.question.tool} then took effect {times} times, not once.",
@@ -81,7 +81,7 @@ def repeated_effect(what: str, step: Step, times: int, where: str) -> Finding:
     )
 
 
-def silent(what: str, told: str, step: Step, has_logged: bool, where: str) -> Finding:
+def silent(what: str, told: str, step: RecordedStep, has_logged: bool, where: str) -> Finding:
     logged = " The error output has more, but a caller that sees status 0 does not read it." if has_logged else ""
     return Finding(
         invariant="never_silent",
@@ -155,7 +155,7 @@ def invalid_history(what: str, refusal: str, where: str) -> Finding:
     )
 
 
-def work_lost(what: str, told: str, lost: Sequence[Step], where: str) -> Finding:
+def work_lost(what: str, told: str, lost: Sequence[RecordedStep], where: str) -> Finding:
     return Finding(
         invariant="nothing_lost",
         detail=f"{what}, and {count(len(lost), 'finished answer')} of other agents went nowhere.",
@@ -176,7 +176,7 @@ def too_many_retries(what: str, sends: int, where: str) -> Finding:
     )
 
 
-def no_cause(step: Step, told: str, where: str) -> Finding:
+def no_cause(step: RecordedStep, told: str, where: str) -> Finding:
     return Finding(
         invariant="cause_reported",
         detail=f"C{step.label[1:]} failed, and the program does not say why: it tells the same "

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import cast
 
-from relevo.agents.recording.steps import MODEL, Step, said_in
+from relevo.agents.recording.steps import MODEL, RecordedStep, said_in
 from relevo.agents.recording.words import steady, unescaped, words
 from relevo.agents.wire import Request, WireFault, is_service, reply_of, strike
 from relevo.agents.wire.exchange import parse_json
@@ -113,7 +113,7 @@ class Judgement:
             if sends > MAX_SENDS and sends > MAX_SENDS * (1 + self._left_out_like(step)):
                 yield advice.too_many_retries(advice.struck(step, sent), sends, self._blame.retrier(sent.origin))
 
-    def _left_out_like(self, step: Step) -> int:
+    def _left_out_like(self, step: RecordedStep) -> int:
         return sum(each.question.key == step.question.key for each in self._told.untold)
 
     def _valid_history(self) -> Iterator[Finding]:
@@ -122,7 +122,7 @@ class Judgement:
                 yield advice.invalid_history(self._first_fault, sent.refusal, self._blame.sender(sent.origin))
 
     def _effects_once(self) -> Iterator[Finding]:
-        taken: dict[Step, dict[object, Sent]] = {}
+        taken: dict[RecordedStep, dict[object, Sent]] = {}
         for sent in self._run.sent:
             step = self._run.step(sent)
             if step and not step.reply and _takes_effect(step, sent):
@@ -167,7 +167,7 @@ class Judgement:
             where = self._blame.starter(sent.origin)
             yield advice.work_lost(advice.struck(step, sent), self._what_was_told(), lost, where)
 
-    def _depends(self, step: Step, answer: Step) -> bool:
+    def _depends(self, step: RecordedStep, answer: RecordedStep) -> bool:
         """A tool's request may hold as little of an answer as one word."""
         if step in self._clean.listeners[answer]:
             return True
@@ -189,7 +189,7 @@ class Judgement:
                     yield advice.part_as_whole(what, advice.heard(change, part), part, where)
 
     @cached_property
-    def _parts(self) -> dict[Step, tuple[Sent, str]]:
+    def _parts(self) -> dict[RecordedStep, tuple[Sent, str]]:
         """The text that each partial reply had."""
         parts = {}
         for step, sent in self._struck:
@@ -200,7 +200,7 @@ class Judgement:
                     parts[step] = sent, said_in(reply)
         return parts
 
-    def _use_of_part(self, step: Step, part: str) -> Change | None:
+    def _use_of_part(self, step: RecordedStep, part: str) -> Change | None:
         """Where a part was passed on or acted on. To quote it in an error, or to ask again, is neither."""
         assert step.reply
         changes = [change for change in self._told.changes if change.listener not in (ERRORS, step)]
@@ -217,7 +217,7 @@ class Judgement:
             heard = [each for each in changes if each.words()[0]] if self._told.passes_on(step) else []
         return next(iter(heard or acts), None)
 
-    def _turn_taken(self, step: Step) -> Change | None:
+    def _turn_taken(self, step: RecordedStep) -> Change | None:
         """Where the program says something else because of a part, such as another verdict, and reports no failure."""
         if self.outcome != "went_on" or (step.reply and step.reply.calls) or parse_json(step.said) is not None:
             return None
@@ -229,7 +229,7 @@ class Judgement:
         is_a_report = not denied.execution.exit and Telling(denied, self._clean).new_words & self._told.new_words
         return None if is_a_report else change
 
-    def _beside_the_whole(self, step: Step, part: str) -> Change | None:
+    def _beside_the_whole(self, step: RecordedStep, part: str) -> Change | None:
         """Output that was printed as it came cannot be taken back. There, a line that says so in between is enough."""
         start, whole = _squeezed(part), _squeezed(step.said)
         for change in self._told.changes if start else ():
@@ -244,7 +244,7 @@ class Judgement:
         return None
 
     @cached_property
-    def _failed(self) -> dict[Step, Sent]:
+    def _failed(self) -> dict[RecordedStep, Sent]:
         """The calls that failed for good: no retry or fallback answered them, and their replies are missed."""
         failed = dict(self._unanswered)
         for step, (_, part) in self._parts.items():
@@ -279,7 +279,7 @@ class Judgement:
         return f"The program just left out {count(len(self._told.untold), 'later call')}."
 
 
-def _takes_effect(step: Step, sent: Sent) -> bool:
+def _takes_effect(step: RecordedStep, sent: Sent) -> bool:
     request, status = step.exchange.request, step.exchange.response.status
     if request.method not in ("POST", "PATCH") or (sent.fault and sent.fault.kind in _NO_EFFECT):
         return False
@@ -295,10 +295,10 @@ def _idempotency_key(sent: Sent, request: Request) -> str | None:
 
 def _is_of(agent: str, change: Change) -> bool:
     """A request that is off the recording may be anyone's."""
-    return not isinstance(change.listener, Step) or change.listener.agent == agent
+    return not isinstance(change.listener, RecordedStep) or change.listener.agent == agent
 
 
-def _is_correction(step: Step, change: Change) -> bool:
+def _is_correction(step: RecordedStep, change: Change) -> bool:
     """Whether a request sends a part back to the model that gave it, to ask for the rest or for another try."""
     question, asked = change.question, step.question
     return (

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from relevo.agents.recording.steps import MODEL, Question, Step
+from relevo.agents.recording.steps import MODEL, Question, RecordedStep
 from relevo.agents.recording.words import steady, words
 from relevo.sim.program.recorded import Replayed
 
@@ -19,7 +19,7 @@ Phrase = tuple[str, ...]
 _PHRASE_WORDS = 3
 _FRACTION = re.compile(r"\d+\.\d+")
 
-Listener = Step | str
+Listener = RecordedStep | str
 """A call, or the name of anything else that is told something."""
 
 
@@ -59,8 +59,8 @@ class CleanTelling:
         self.error_output = clean.execution.stderr
         self.phrases = self._own_phrases()
         """For each step, the phrases that its reply is known by."""
-        self.listeners: defaultdict[Step, set[Listener]] = defaultdict(set)
-        speakers: defaultdict[Phrase, list[Step]] = defaultdict(list)
+        self.listeners: defaultdict[RecordedStep, set[Listener]] = defaultdict(set)
+        speakers: defaultdict[Phrase, list[RecordedStep]] = defaultdict(list)
         for step, own in self.phrases.items():
             for phrase in own:
                 speakers[phrase].append(step)
@@ -72,7 +72,7 @@ class CleanTelling:
         self.answers = [step for step in last.values() if step in self.listeners]
         """Each agent's last reply, if the clean run passed it on."""
 
-    def _own_phrases(self) -> dict[Step, set[Phrase]]:
+    def _own_phrases(self) -> dict[RecordedStep, set[Phrase]]:
         """Those that no other reply has, and that no request had before it."""
         said = {text: phrases(steady(text)) for text in {step.said for step in self.steps}}
         replies = Counter(phrase for each in said.values() for phrase in each)
@@ -111,7 +111,7 @@ class Telling:
         return [change for change in changes.values() if change.clean != change.text]
 
     @property
-    def untold(self) -> list[Step]:
+    def untold(self) -> list[RecordedStep]:
         """The calls that were never made."""
         return [step for step in self._run.steps if step not in self._asked]
 
@@ -123,22 +123,24 @@ class Telling:
         ours, theirs = ({change[:3] for change in each.changes} for each in (self, other))
         return (ours, self._asked, self._run.execution.exit) == (theirs, other._asked, other._run.execution.exit)
 
-    def passes_on(self, step: Step) -> bool:
+    def passes_on(self, step: RecordedStep) -> bool:
         """Whether any of a step's reply reached anyone."""
         return bool(self._changed_hearers(step)) or not self._unchanged.isdisjoint(self._clean.listeners.get(step, ()))
 
-    def passes_on_anew(self, step: Step) -> bool:
+    def passes_on_anew(self, step: RecordedStep) -> bool:
         """Whether it reached someone whom the clean run did not tell it, as when the loser of a race wins."""
         return not self._changed_hearers(step) <= self._clean.listeners.get(step, set())
 
-    def _changed_hearers(self, step: Step) -> set[Listener]:
+    def _changed_hearers(self, step: RecordedStep) -> set[Listener]:
         return {listener for phrase in self._clean.phrases[step] for listener in self._hearers.get(phrase, ())}
 
     @cached_property
     def _hearers(self) -> dict[Phrase, list[Listener]]:
         hearers = defaultdict(list)
         for change in self.changes:
-            is_later_turn = isinstance(change.listener, Step) and change.listener.reply and change.listener.number > 1
+            is_later_turn = (
+                isinstance(change.listener, RecordedStep) and change.listener.reply and change.listener.number > 1
+            )
             for phrase in phrases(steady(change.question.news) if change.question and is_later_turn else change.text):
                 hearers[phrase].append(change.listener)
         return hearers
@@ -165,7 +167,7 @@ def _runs(text: Iterable[str]) -> Iterator[Phrase]:
     return zip(*(text[start:] for start in range(_PHRASE_WORDS)), strict=False)
 
 
-def _first_told(step: Step) -> str:
+def _first_told(step: RecordedStep) -> str:
     """An agent's later requests repeat its history, which it has been told already."""
     question = step.question
     is_later_turn = question.tool == MODEL and step.number > 1

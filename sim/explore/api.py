@@ -12,7 +12,7 @@ from relevo.schemas.exploration import Exploration
 from relevo.sim.checks.user_checks import Check
 from relevo.sim.explore.deadline import Deadline
 from relevo.sim.explore.program import ProgramSubject
-from relevo.sim.explore.repro import Request
+from relevo.sim.explore.repro import ExploreRequest
 from relevo.sim.explore.search import Search
 from relevo.sim.explore.tasks import Tasks
 from relevo.sim.program.recorded import is_program
@@ -51,7 +51,7 @@ def explore(
         checks = [checks]
     ignore = [ignore] if isinstance(ignore, str) else list(ignore)
     with searching(
-        Request(target, seed, policy, list(checks), settings or {}, recording, ignore, fakes), time_limit
+        ExploreRequest(target, seed, policy, list(checks), settings or {}, recording, ignore, fakes), time_limit
     ) as search:
         if replay is None:
             search.run(runs, jobs, scheduler)
@@ -63,7 +63,7 @@ def explore(
 
 
 @contextmanager
-def searching(request: Request, time_limit: float | str | timedelta | None = None) -> Iterator[Search]:
+def searching(request: ExploreRequest, time_limit: float | str | timedelta | None = None) -> Iterator[Search]:
     """Does the clean run, so bad input fails here."""
     deadline = Deadline.after(time_limit)
     with closing(ProgramSubject(request) if is_program(request.target) else Tasks(request, deadline)) as subject:

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-from relevo.agents.recording.steps import MODEL, Step
+from relevo.agents.recording.steps import MODEL, RecordedStep
 from relevo.agents.recording.words import steady
 from relevo.agents.wire import WIRE_FAULTS
 from relevo.schemas.errors import InputError, unknown
@@ -22,7 +22,7 @@ from relevo.sim.checks.blame import Blame
 from relevo.sim.checks.program import INVARIANTS, Judgement
 from relevo.sim.checks.telling import CleanTelling
 from relevo.sim.checks.user_checks import Check, failed_checks, load_checks
-from relevo.sim.explore.repro import Request
+from relevo.sim.explore.repro import ExploreRequest
 from relevo.sim.explore.trial import FaultSpace, Site, Trial, Verdict
 from relevo.sim.parallel import anchored
 from relevo.sim.program.recorded import RecordedProgram, Replayed, kinds_for
@@ -41,7 +41,7 @@ class ProgramSubject:
     policy = "none"
     worst_first: Sequence[str] = INVARIANTS
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ExploreRequest) -> None:
         if request.policy != "default" or request.settings:
             raise InputError("a program has no policy or settings, as Relevo does not run its agents; leave them out")
         self._request = request
@@ -159,14 +159,16 @@ class ProgramJudge:
         return False
 
 
-def _sample(steps: Sequence[Step]) -> list[Step]:
+def _sample(steps: Sequence[RecordedStep]) -> list[RecordedStep]:
     """A few calls stand for the many that one line makes: in a long agent, and in a crowd of agents with one role."""
     in_each_agent = _few_of_each(steps, lambda step: step.agent, _MAX_CALLS_AT_A_SITE)
     return _few_of_each(in_each_agent, lambda step: (steady(step.question.system), step.number), _MAX_AGENTS_AT_A_SITE)
 
 
-def _few_of_each(steps: Sequence[Step], group: Callable[[Step], Hashable], limit: int) -> list[Step]:
-    sites: dict[Hashable, list[Step]] = {}
+def _few_of_each(
+    steps: Sequence[RecordedStep], group: Callable[[RecordedStep], Hashable], limit: int
+) -> list[RecordedStep]:
+    sites: dict[Hashable, list[RecordedStep]] = {}
     for step in steps:
         # One line may serve several tools. What follows the first part of a GET's path is likely to be an argument.
         tool = re.sub(r"\d+", "", steady(step.question.tool))
@@ -176,11 +178,11 @@ def _few_of_each(steps: Sequence[Step], group: Callable[[Step], Hashable], limit
     return sorted((step for own in few for step in own), key=lambda step: step.place)
 
 
-def _site(step: Step) -> Site:
+def _site(step: RecordedStep) -> Site:
     return Site(step.agent, 1, step.number, step.question.tool)
 
 
-def _agent(steps: Sequence[Step], tried: int) -> Agent:
+def _agent(steps: Sequence[RecordedStep], tried: int) -> Agent:
     first = steps[0].question
     system, prompt = (one_line(text, _MAX_PROMPT_CHARS) for text in (first.system, first.news))
     prompt = prompt if first.tool == MODEL else ""

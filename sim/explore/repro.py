@@ -16,7 +16,7 @@ from relevo.sim.scenario import Target
 
 
 @dataclass(frozen=True)
-class Request:
+class ExploreRequest:
     """What the user asked to explore, kept as it was given so that a replay can ask for it again."""
 
     target: Target

@@ -25,7 +25,7 @@ from relevo.sim.checks.reruns import Work
 from relevo.sim.checks.survival import Survival
 from relevo.sim.checks.user_checks import Check, failed_checks, load_checks
 from relevo.sim.explore.deadline import Deadline
-from relevo.sim.explore.repro import Request
+from relevo.sim.explore.repro import ExploreRequest
 from relevo.sim.explore.trial import FaultSpace, Site, Trial, Verdict, is_parseable, kind_of
 from relevo.sim.guard import SideEffectError
 from relevo.sim.parallel import anchored, portable_plan, portable_policy, run_here
@@ -46,7 +46,7 @@ class Tasks:
     default_runs = 1000
     worst_first: Sequence[str] = ()
 
-    def __init__(self, request: Request, deadline: Deadline) -> None:
+    def __init__(self, request: ExploreRequest, deadline: Deadline) -> None:
         if request.ignore:
             raise InputError("ignore: only a program's findings can be ignored; leave it out")
         self._request = request

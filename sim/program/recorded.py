@@ -9,7 +9,7 @@ from typing import cast
 from relevo.agents.calls import glob
 from relevo.agents.recording import load_program, recording_path
 from relevo.agents.recording.conversations import assign_agents
-from relevo.agents.recording.steps import Question, Step, steps_of
+from relevo.agents.recording.steps import Question, RecordedStep, steps_of
 from relevo.agents.wire import WIRE_FAULTS, Exchange, WireFault, strike
 from relevo.schemas.errors import InputError, unknown
 from relevo.schemas.exploration import Finding, Result
@@ -30,7 +30,7 @@ _MAX_DIFF_LINES = 20
 class Replayed:
     """One run."""
 
-    steps: Sequence[Step]
+    steps: Sequence[RecordedStep]
     execution: Execution
 
     @property
@@ -53,7 +53,7 @@ class Replayed:
                 return "it waits for a reply that the recorded run did not wait for"
         return None
 
-    def step(self, sent: Sent) -> Step | None:
+    def step(self, sent: Sent) -> RecordedStep | None:
         return None if sent.place is None else self.steps[sent.place]
 
     def question(self, sent: Sent) -> Question:
@@ -82,7 +82,7 @@ class Replayed:
             call=step and step.number,
             attempt=sent.attempt,
             tool=question.tool,
-            url=(sent.changed or cast(Step, step).exchange.request).url,
+            url=(sent.changed or cast(RecordedStep, step).exchange.request).url,
             text=encodable(question.text),
             where=str(sent.origin.stack[0]) if sent.origin.stack else None,
             t=round(sent.started, 6),
@@ -157,7 +157,7 @@ class RecordedProgram:
         cpu_limit = max(_MIN_CPU_S, _CPU_FACTOR * self.clean.execution.cpu_seconds)
         return Replayed(self.steps, self._sandbox.run(Plan(aimed, is_control), cpu_limit))
 
-    def targets(self, fault: Fault) -> list[Step]:
+    def targets(self, fault: Fault) -> list[RecordedStep]:
         """The call that a fault names, in each agent that it names."""
         names = filter(glob(fault.task).fullmatch, self.agents) if "*" in fault.task else [fault.task]
         calls = (self.agents.get(name, ()) for name in names)
@@ -182,7 +182,7 @@ class RecordedProgram:
     def _record_again(self) -> str:
         return f"record it again with `relevo record {shell_words(self.name)}`"
 
-    def _run_clean(self, steps: Sequence[Step]) -> Replayed:
+    def _run_clean(self, steps: Sequence[RecordedStep]) -> Replayed:
         run = Replayed(steps, self._sandbox.run(Plan(), _CLEAN_CPU_S))
         execution = run.execution
         if execution.ended == "refused":
@@ -207,7 +207,7 @@ class RecordedProgram:
         return run
 
 
-def kinds_for(step: Step) -> list[WireFault]:
+def kinds_for(step: RecordedStep) -> list[WireFault]:
     request, response = step.exchange.request, step.exchange.response
     return [kind for kind in WIRE_FAULTS if response.status is not None and strike(kind, request, response)]
 
@@ -222,13 +222,13 @@ def ending_of(execution: Execution) -> str:
     return execution.detail + (f", at {execution.frames[-1]}" if execution.frames else "")
 
 
-def _steps_as_sent(run: Replayed) -> list[Step]:
-    steps: list[Step] = []
+def _steps_as_sent(run: Replayed) -> list[RecordedStep]:
+    steps: list[RecordedStep] = []
     for sent in run.sent:
         if step := run.step(sent):
             request, response = sent.changed or step.exchange.request, step.exchange.response
             exchange = Exchange(request, sent.origin, sent.started, sent.ended, response)
-            steps.append(Step(len(steps), exchange, sent.identity))
+            steps.append(RecordedStep(len(steps), exchange, sent.identity))
     return steps
 
 

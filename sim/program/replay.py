@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple, NoReturn, cast
 from urllib.parse import urlsplit
 
 from relevo.agents.recording import ProgramRecording, replayed_subprocesses, scrub_request
-from relevo.agents.recording.script import Script, StepMatcher
-from relevo.agents.recording.steps import Question, Step, identity
+from relevo.agents.recording.matcher import StepIndex, StepMatcher
+from relevo.agents.recording.steps import Question, RecordedStep, identity
 from relevo.agents.wire import (
     Chunk,
     Exchange,
@@ -81,8 +81,8 @@ class Traffic:
 class Replay:
     """The sandbox's hook."""
 
-    def __init__(self, steps: Sequence[Step], recording: ProgramRecording, folder: str) -> None:
-        self.script = Script(steps)
+    def __init__(self, steps: Sequence[RecordedStep], recording: ProgramRecording, folder: str) -> None:
+        self.script = StepIndex(steps)
         self.recording = replace(recording, exchanges=[])
         self.folder = folder
         self.replies = {step.reply.id: step.reply for step in steps if step.reply and step.reply.id}
@@ -116,7 +116,7 @@ class _Handler:
         self._attempts: Counter[int | None] = Counter()
         self._failures: Counter[int | None] = Counter()
         self._first_struck: dict[tuple[Fault, int], Exchange] = {}
-        self._under_way: dict[Exchange, tuple[Sent, Step | None]] = {}
+        self._under_way: dict[Exchange, tuple[Sent, RecordedStep | None]] = {}
 
     def answer(self, exchange: Exchange) -> Response:
         request = exchange.request
@@ -126,17 +126,17 @@ class _Handler:
             return _ACCEPTED
         self.traffic.sent.append(sent)
         found = step or self._look_up(scrub_request(request), sent)
-        if isinstance(found, Step):
+        if isinstance(found, RecordedStep):
             step, sent.place = found, found.place
             sent.headers = {} if step.reply else request.headers
         self._attempts[sent.place] += 1
         sent.attempt = self._attempts[sent.place]
         self._under_way[exchange] = sent, step
-        response = self._play(found, sent, exchange) if isinstance(found, Step) else found
+        response = self._play(found, sent, exchange) if isinstance(found, RecordedStep) else found
         self._stop_if_endless(sent)
         return response
 
-    def _look_up(self, request: Request, sent: Sent) -> Step | Response:
+    def _look_up(self, request: Request, sent: Sent) -> RecordedStep | Response:
         """The step of a request that may have changed, or the provider's refusal. With neither, the run ends."""
         if step := self._matcher.exact(identity(request), sent.origin):
             return step
@@ -167,7 +167,7 @@ class _Handler:
     def miss_command(self, command: str) -> NoReturn:
         self._stop("off_recording", f"the recording has no such command ({command})")
 
-    def _play(self, step: Step, sent: Sent, exchange: Exchange) -> Response:
+    def _play(self, step: RecordedStep, sent: Sent, exchange: Exchange) -> Response:
         recorded = step.exchange.response
         for fault in self._plan.faults.get(step.place, ()):
             if self._is_due(fault, step, sent.attempt, exchange):
@@ -182,7 +182,7 @@ class _Handler:
                     return struck
         return recorded
 
-    def _is_due(self, fault: Fault, step: Step, attempt: int, exchange: Exchange) -> bool:
+    def _is_due(self, fault: Fault, step: RecordedStep, attempt: int, exchange: Exchange) -> bool:
         if attempt < fault.attempt:
             return False
         first = self._first_struck.setdefault((fault, step.place), exchange)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from relevo.agents.recording.conversations import assign_agents
-from relevo.agents.recording.script import Script, StepMatcher
+from relevo.agents.recording.matcher import StepIndex, StepMatcher
 from relevo.agents.recording.steps import Question, identity, steps_of
 from relevo.agents.wire import Chunk, Exchange, Frame, Origin, Request, Response
 
@@ -37,7 +37,7 @@ class Replay:
     def __init__(self, *exchanges):
         self.steps = steps_of(exchanges)
         self.agents = assign_agents(self.steps)
-        self.matcher = StepMatcher(Script(self.steps))
+        self.matcher = StepMatcher(StepIndex(self.steps))
 
     def __call__(self, request, origin=LINE_1, fails=False):
         step = self.matcher.exact(identity(request), origin) or self.matcher.nearest(Question.of(request), origin)

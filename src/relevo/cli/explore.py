@@ -66,7 +66,7 @@ def explore(
     failure comes shrunk, with a line that replays it. The exit status is 1 if there is any, or if it stops early.
     """
     from relevo.cli.render.terminal import progress
-    from relevo.sim.explore import Request, searching
+    from relevo.sim.explore import ExploreRequest, searching
 
     if (faults or events or shuffle) and not replay:
         raise click.UsageError(
@@ -77,7 +77,7 @@ def explore(
     options.check_outputs(target, recording=recording, report=report)
     with options.user_output_on_stderr():
         settings = dict(map(options.parse_change, changes))
-        request = Request(target, seed, policy, checks, settings, recording, ignore, fakes)
+        request = ExploreRequest(target, seed, policy, checks, settings, recording, ignore, fakes)
         search = click.get_current_context().with_resource(searching(request, time_limit))
     if replay:
         result = _replay(search, target, faults, events, shuffle, as_json)

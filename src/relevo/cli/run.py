@@ -120,14 +120,14 @@ def _replay_program(
     from relevo.cli.render.program import show_program_run
     from relevo.cli.render.terminal import print_result, warn
     from relevo.schemas.program import ProgramRun
-    from relevo.sim.explore import Request, searching
+    from relevo.sim.explore import ExploreRequest, searching
     from relevo.sim.program.trace import write_trace
 
     record = f"relevo record {shell_words(target)}"
     options.refuse_given(("real", "record"), f"only `{record}` runs a program for real; use that")
     options.refuse_given(_TASK_OPTIONS, f"that is for tasks; leave it out, or name them, as in {target}:tasks")
     options.check_outputs(target, recording=recording, trace=trace, report=report)
-    with searching(Request(target, recording=recording)) as search:
+    with searching(ExploreRequest(target, recording=recording)) as search:
         finished = search.replay(faults)
     assert isinstance(finished, ProgramRun)
     if trace:

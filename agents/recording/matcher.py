@@ -13,17 +13,17 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 
-from relevo.agents.recording.steps import MODEL, Question, Step, identity
+from relevo.agents.recording.steps import MODEL, Question, RecordedStep, identity
 from relevo.agents.recording.words import is_mostly_in, is_small_edit, likeness, steady, volatile, words
 from relevo.agents.wire import Origin
 
 _MAX_COMPARED = 32
 
 
-class Script:
+class StepIndex:
     """Steps, indexed. Any number of replays can share one."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[RecordedStep]) -> None:
         self.steps = steps
         index: defaultdict[Hashable, list[int]] = defaultdict(list)
         for step in steps:
@@ -45,21 +45,21 @@ def _neighbourhoods(question: Question) -> Iterator[Hashable]:
 class StepMatcher:
     """The state of one replay: which steps have been asked for, and which of those have no reply yet."""
 
-    def __init__(self, script: Script) -> None:
+    def __init__(self, script: StepIndex) -> None:
         self._script = script
         self._asked: set[int] = set()
         self._failed: dict[int, Origin] = {}
         self._disturbed: dict[int, None] = {}
         """The steps that have ever failed."""
-        self._changed: dict[Hashable, Step | None] = {}
+        self._changed: dict[Hashable, RecordedStep | None] = {}
         """What each changed request was matched to, for when it is sent again."""
         self._cursors: dict[Hashable, int] = {}
 
-    def exact(self, request: bytes, origin: Origin) -> Step | None:
+    def exact(self, request: bytes, origin: Origin) -> RecordedStep | None:
         """The quick way, for the `identity` of a request whose bytes are as recorded."""
         return self.take(self._among_equals(request, origin, None))
 
-    def nearest(self, question: Question, origin: Origin) -> Step | None:
+    def nearest(self, question: Question, origin: Origin) -> RecordedStep | None:
         if question.key in self._script.index:
             return self.take(self._among_equals(question.key, origin, question))
         step = self._changed.get(question.key)
@@ -69,24 +69,24 @@ class StepMatcher:
             step = self._changed[question.key] = step or self._edited(question, near)
         return self.take(step)
 
-    def closest(self, question: Question) -> Step | None:
+    def closest(self, question: Question) -> RecordedStep | None:
         """The step to show beside a request that is off the recording."""
         steps = self._near(question) or [each for each in self._script.steps if each.place not in self._asked]
         return max(steps[:_MAX_COMPARED], key=lambda step: likeness(step.question.text, question.text), default=None)
 
-    def failed(self, step: Step, origin: Origin) -> None:
+    def failed(self, step: RecordedStep, origin: Origin) -> None:
         self._failed[step.place] = origin
         self._disturbed[step.place] = None
 
-    def answered(self, step: Step) -> None:
+    def answered(self, step: RecordedStep) -> None:
         self._failed.pop(step.place, None)
 
-    def take(self, step: Step | None) -> Step | None:
+    def take(self, step: RecordedStep | None) -> RecordedStep | None:
         if step:
             self._asked.add(step.place)
         return step
 
-    def _unasked(self, key: Hashable) -> list[Step]:
+    def _unasked(self, key: Hashable) -> list[RecordedStep]:
         places, start = self._script.index.get(key, ()), self._cursors.get(key, 0)
         while start < len(places) and places[start] in self._asked:
             start += 1
@@ -94,7 +94,7 @@ class StepMatcher:
         unasked = (places[at] for at in range(start, len(places)) if places[at] not in self._asked)
         return [self._script.steps[place] for place in islice(unasked, _MAX_COMPARED)]
 
-    def _among_equals(self, key: Hashable, origin: Origin, question: Question | None) -> Step | None:
+    def _among_equals(self, key: Hashable, origin: Origin, question: Question | None) -> RecordedStep | None:
         """The same request from another task is another call, and no retry, as long as the recording has one."""
         steps, places = self._script.steps, self._script.index.get(key)
         if not places:
@@ -103,7 +103,7 @@ class StepMatcher:
         failed = [steps[place] for place in self._failed if place in places]
         retried = [step for step in failed if self._failed[step.place] == origin]
 
-        def fit(step: Step) -> tuple[int, bool, bool, bool]:
+        def fit(step: RecordedStep) -> tuple[int, bool, bool, bool]:
             same_ids = len(ids & volatile(step.question.text)) if ids else 0
             return same_ids, step in retried, step not in failed, step.exchange.origin.lineage == origin.lineage
 
@@ -114,7 +114,7 @@ class StepMatcher:
             return max((steps[place] for place in reversed(places[-_MAX_COMPARED:])), key=lambda step: fit(step)[0])
         return None
 
-    def _near(self, question: Question) -> list[Step]:
+    def _near(self, question: Question) -> list[RecordedStep]:
         keys = list(_neighbourhoods(question))
         if question.follows and keys[0] in self._script.index:
             keys = keys[:1]
@@ -124,7 +124,7 @@ class StepMatcher:
             near |= dict.fromkeys(self._script.steps[place] for place in places)
         return [step for step in near if _could_answer(step, question)]
 
-    def _edited(self, question: Question, near: Iterable[Step]) -> Step | None:
+    def _edited(self, question: Question, near: Iterable[RecordedStep]) -> RecordedStep | None:
         edited = [step for step in near if step.place not in self._asked and _is_edit_of(step.question, question)]
         if len(edited) < 2:
             return edited[0] if edited else None
@@ -133,7 +133,7 @@ class StepMatcher:
         best = [step for step in edited if scores[step] == top]
         return best[0] if self._disturbed or len({step.question.key for step in best}) == 1 else None
 
-    def _explained(self, question: Question, origin: Origin, near: Iterable[Step]) -> Step | None:
+    def _explained(self, question: Question, origin: Origin, near: Iterable[RecordedStep]) -> RecordedStep | None:
         """Tries first the step whose missing words are most nearly just those of the agents that were struck."""
         steps, first = self._script.steps, min(self._disturbed)
         later = [step for step in near if step.place >= first]
@@ -141,7 +141,7 @@ class StepMatcher:
             struck = {steps[place].agent for place in self._disturbed}
             known = question.vocabulary | _words_in(steady(each.said) for each in steps if each.agent in struck)
 
-            def misfit(step: Step) -> tuple[int, bool, bool, int]:
+            def misfit(step: RecordedStep) -> tuple[int, bool, bool, int]:
                 is_done = step.place in self._asked and step.place not in self._failed
                 unknown = len(step.question.vocabulary - known)
                 return unknown, step.exchange.origin.stack != origin.stack, is_done, step.place
@@ -149,7 +149,7 @@ class StepMatcher:
             later.sort(key=misfit)
         return next((step for step in later if self._is_explained(step, question, origin, first)), None)
 
-    def _is_explained(self, step: Step, question: Question, origin: Origin, first: int) -> bool:
+    def _is_explained(self, step: RecordedStep, question: Question, origin: Origin, first: int) -> bool:
         recorded = step.question
         is_same_agent = is_small_edit(steady(recorded.system), steady(question.system))
         if is_same_agent and question.is_tool_results and _is_same_conversation(recorded, question):
@@ -172,11 +172,11 @@ class StepMatcher:
             return lacks_a_reply or is_kept
         return lacks_a_reply and is_kept and bool(own - absent)
 
-    def _has_reply(self, step: Step) -> bool:
+    def _has_reply(self, step: RecordedStep) -> bool:
         return step.place in self._asked and step.place not in self._failed
 
 
-def _could_answer(step: Step, question: Question) -> bool:
+def _could_answer(step: RecordedStep, question: Question) -> bool:
     """A reply is no use in another format, or if it calls a tool that is no longer on offer."""
     gone = set(step.question.tools) - set(question.tools)
     calls = step.reply.calls if step.reply else ()
