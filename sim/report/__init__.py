@@ -1,15 +1,13 @@
-"""Reports: one offline HTML file for a run, or for a comparison. They hold no script and fetch nothing."""
+"""Reports: one offline HTML file for a run, a comparison or an exploration. They hold no script and fetch nothing."""
 
 from relevo.sim.report.comparison import write_comparison_report
-from relevo.sim.report.program import write_exploration_report, write_program_report
-from relevo.sim.report.run import write_real_report, write_run_report
-from relevo.sim.report.stored import write_store_report
+from relevo.sim.report.exploration import ExplorationPage, write_replay_report
+from relevo.sim.report.run import write_run_report, write_store_report
 
 __all__ = [
+    "ExplorationPage",
     "write_comparison_report",
-    "write_exploration_report",
-    "write_program_report",
-    "write_real_report",
+    "write_replay_report",
     "write_run_report",
     "write_store_report",
 ]

@@ -7,16 +7,23 @@ from relevo.schemas.decision import Move
 from relevo.schemas.outcome import Outcome
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class CallView:
-    """A call and how it ended. One that never returned lasts until the end of the run."""
+    """A task's call or a program's request, and how it ended. One that never did lasts until the end of the run."""
 
-    call: Call
+    t: float
     end: float
-    error: str | None = None
+    number: int | None
+    tool: str
+    arguments: str = ""
+    notes: list[str] = field(default_factory=list)
+    """Such as `retry 2`, or the key of an effect."""
+    result: str = "no result"
+    detail: str = ""
+    """The error's message, or the start of the result."""
+    has_failed: bool = False
     fault: str | None = None
     """The kind of fault that was injected into it."""
-    has_ended: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -46,11 +53,6 @@ class AttemptView:
             return "rewind"
         return self.started.action
 
-    @property
-    def is_routine(self) -> bool:
-        """True if it completed, and was either a first attempt or a resume."""
-        return self.status == "complete" and self.started.action in (None, "resume")
-
 
 def attempts_in(journal: Journal) -> list[AttemptView]:
     """Every attempt, in the order begun.
@@ -67,13 +69,16 @@ def attempts_in(journal: Journal) -> list[AttemptView]:
         match record:
             case Call(replayed=False):
                 if record.task not in latest or latest[record.task].outcome:
-                    latest[record.task] = AttemptView(_implied_start(record), round_number, end, is_implied=True)
+                    started = Started(record.task, record.attempt + 1, record.session)
+                    started.id, started.t = record.id, record.t
+                    latest[record.task] = AttemptView(started, round_number, end, is_implied=True)
                     attempts.append(latest[record.task])
-                calls[record] = CallView(record, end)
+                calls[record] = _begun(record, latest[record.task].started.attempt, end)
                 latest[record.task].calls.append(calls[record])
             case Returned() if record.call in calls:
                 view = calls.pop(record.call)
-                view.end, view.error, view.has_ended = record.t, record.error, True
+                view.end, view.result, view.has_failed = record.t, record.error or "ok", bool(record.error)
+                view.arguments, view.detail = record.arguments or "", record.message or record.excerpt or ""
             case Started() if record.task in latest and latest[record.task].is_implied and not record.action:
                 latest[record.task].is_implied = False
             case Started():
@@ -96,7 +101,12 @@ def attempts_in(journal: Journal) -> list[AttemptView]:
     return attempts
 
 
-def _implied_start(call: Call) -> Started:
-    started = Started(call.task, call.attempt + 1, call.session)
-    started.id, started.t = call.id, call.t
-    return started
+def _begun(call: Call, attempt: int, end: float) -> CallView:
+    notes = [
+        attempt > 1 and f"attempt {attempt}",
+        call.source and f"source {call.source}",
+        call.effect and f"effect {call.effect}",
+        call.inside and f"inside {call.inside.tool}",
+        call.doubt,
+    ]
+    return CallView(call.t, end, call.number, call.tool, notes=[note for note in notes if note])

@@ -10,25 +10,35 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, groupby, pairwise
 from typing import NamedTuple
 
-from relevo.schemas.comparison import METRICS, Comparison, Interval, Point, Sweep
+from relevo.schemas.comparison import METRICS, Comparison, Interval, Point, Standings, Sweep
 from relevo.schemas.duration import format_duration
+from relevo.schemas.text import one_line
+from relevo.sim.report.axis import spaced
 from relevo.sim.report.page import write_page
 
 _MAX_SWEEPS = 50
 _CLOSEST_POINTS = 0.04
 _BY_IMPORTANCE = tuple(dict.fromkeys(["correct", "cost", "seconds", "wasted_calls", "repeated_calls", *METRICS]))
 _MAX_STEPS = 5
+_MAX_LABEL_CHARS = 14
+_CHARS_ACROSS_A_PLOT = 27
+"""On a phone."""
 _CLOCK_UNITS_S = (86400, 3600, 60)
 
 
-def write_comparison_report(path: str | os.PathLike[str], comparison: Comparison) -> None:
+def write_comparison_report(
+    path: str | os.PathLike[str], comparison: Comparison, changes: Sequence[str] = (), faults: Sequence[str] = ()
+) -> None:
+    """`changes` are the settings that were given, as KEY=VALUE, and `faults` all that were injected."""
     write_page(
         path,
         "comparison.html",
         comparison=comparison,
+        changes=changes,
+        faults=faults,
+        winners=_winners(comparison),
         policies=list(comparison.policies),
-        metrics=METRICS,
-        charted=[name for name in _BY_IMPORTANCE if not _is_alike(comparison, name)],
+        metrics={name: METRICS[name] for name in _BY_IMPORTANCE},
         sweeps=[_draw_curves(sweep) for sweep in comparison.sweeps[:_MAX_SWEEPS]],
         Scale=Scale,
         ends=ends,
@@ -36,10 +46,18 @@ def write_comparison_report(path: str | os.PathLike[str], comparison: Comparison
     )
 
 
-def _is_alike(comparison: Comparison, metric: str) -> bool:
-    """Whether a chart would only show one mark several times. Correctness and cost are charted in any case."""
-    means = {figures[metric].mean for figures in comparison.policies.values()}
-    return metric not in ("correct", "cost") and len(comparison.policies) > 1 and len(means) == 1
+def _winners(comparison: Comparison) -> dict[tuple[str, ...], list[str]]:
+    """The settings under which each group of policies does best. Empty if one policy is among the best under all."""
+    settings: dict[str, Standings] = {
+        " and ".join(f"{key}={value}" for key, value in {sweep.key: point.value, **sweep.given}.items()): point
+        for sweep in comparison.sweeps
+        for point in sweep.points
+    }
+    winners: dict[tuple[str, ...], list[str]] = {}
+    for name, standings in (settings | {"the settings before the sweep": comparison}).items():
+        if any(figures["correct"].mean for figures in standings.policies.values()):
+            winners.setdefault(tuple(sorted(standings.best)), []).append(name)
+    return {} if set(comparison.policies).intersection(*winners) else winners
 
 
 class Scale:
@@ -95,6 +113,12 @@ class Curves(NamedTuple):
 
     def series(self, policy: str, metric: str) -> list[Interval]:
         return [point.policies[policy][metric] for point in self.points]
+
+    def labels(self) -> dict[float, str]:
+        """The values that have room under the x axis, by their places. The two ends come first."""
+        labels = [(x, one_line(p.value, _MAX_LABEL_CHARS)) for x, p in zip(self.places, self.points, strict=True)]
+        room = (max((len(label) for _, label in labels), default=0) + 1) / _CHARS_ACROSS_A_PLOT
+        return dict(sorted(spaced(labels[-1:] + labels, room).items()))
 
     def by_verdict(self) -> list[list[Point]]:
         """The points, with neighbours that come to the same conclusion together."""

@@ -5,7 +5,7 @@ after it is due to that decision. A replay whose earlier decisions differ is ref
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, get_args
+from typing import get_args
 
 from relevo.agents.state import Decided, RunBegan
 from relevo.schemas.decision import Move
@@ -17,44 +17,26 @@ from relevo.sim.scenario import Plan
 
 _MAX_REPLAYED_RECORDS = 200_000
 _MAX_REPLAYED_DECISIONS = 60
-_ACTIONS: tuple[Move, ...] = get_args(Move)
 
 
-class Choice:
-    """What a whole run came to, given one action at one decision. `broken` names the violated invariants."""
-
-    def __init__(self, action: Move, run: Run) -> None:
-        self.action, self.status, self.metrics = action, run.status, run.metrics
-        self.broken = list(dict.fromkeys(violation.invariant for violation in run.violations))
-
-
-class Counterfactuals(NamedTuple):
-    """The result of every action at each decision that was replayed, and why any others were not."""
-
-    choices: dict[AttemptView, list[Choice]]
-    why_not_all: str
-
-
-def replay_choices(plan: Plan, options: Options, actual: Simulated, decided: Sequence[AttemptView]) -> Counterfactuals:
-    """Tries the other actions at each decision, in the order given, for as long as that is safe and quick."""
+def replay_choices(
+    plan: Plan, options: Options, actual: Simulated, decided: Sequence[AttemptView]
+) -> tuple[dict[AttemptView, dict[Move, Run]], str]:
+    """The run that each action gives at each decision, for as long as that is safe and quick, and why it stopped."""
     if plan.make_tasks is not None:
-        return Counterfactuals({}, "these tasks are Python, and running them again would really run their tools")
+        return {}, "these tasks are Python, and running them again would really run their tools"
     if len(actual.journal.of(RunBegan)) > 1:
-        return Counterfactuals({}, "this run was taken up from a store, and its earlier parts cannot be played again")
-    choices: dict[AttemptView, list[Choice]] = {}
+        return {}, "this run was taken up from a store, and its earlier parts cannot be played again"
+    choices: dict[AttemptView, dict[Move, Run]] = {}
     records_each = len(actual.journal.records) * 2
     for attempt in decided[: min(_MAX_REPLAYED_DECISIONS, _MAX_REPLAYED_RECORDS // records_each)]:
+        can_rewind = attempt.decided and attempt.decided.signals.rewind_tokens is not None
+        actions = [action for action in get_args(Move) if action != "rewind" or can_rewind]
         try:
-            runs = {action: _run_with(action, attempt, plan, options, actual) for action in _open_to(attempt)}
+            choices[attempt] = {action: _run_with(action, attempt, plan, options, actual) for action in actions}
         except InputError as error:
-            return Counterfactuals(choices, f"playing the run again failed: {error}")
-        choices[attempt] = [Choice(action, run) for action, run in runs.items()]
-    return Counterfactuals(choices, "each takes two or three more runs, and a report does a bounded amount of work")
-
-
-def _open_to(attempt: AttemptView) -> list[Move]:
-    can_rewind = attempt.decided and attempt.decided.signals.rewind_tokens is not None
-    return [action for action in _ACTIONS if action != "rewind" or can_rewind]
+            return choices, f"playing the run again failed: {error}"
+    return choices, "each takes two or three more runs, which would take too long"
 
 
 def _run_with(action: Move, attempt: AttemptView, plan: Plan, options: Options, actual: Simulated) -> Run:

@@ -30,12 +30,6 @@ class Incident:
     sessions: list[str] = field(default_factory=list)
     """The names of the sessions that it poisoned."""
 
-    @property
-    def raiser(self) -> str | None:
-        """No task's path starts with a slash, so a store marks the flags from outside its run with one."""
-        by = self.flag.by if self.flag else None
-        return "relevo session flag" if by and by.startswith("/") else by
-
 
 def incidents_in(journal: Journal, retractions: Mapping[Entry, tuple[Flag, ...]]) -> list[Incident]:
     """In the order that they happened."""

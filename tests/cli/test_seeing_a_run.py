@@ -119,7 +119,7 @@ def test_sessions_and_a_flag_from_outside():
         session.confirm("ttl", "it is 30")
     cli("session", "flag", "--refuted", "ttl", "--why", "it is 60", "--store", "run.db")
     html = page()
-    assert all(words in html for words in ("Sessions: 0 confirmed", "too slow", "it is 60", "made 1 attempt."))
+    assert all(words in html for words in ("Sessions: 0 claims", "too slow", "it is 60", "fork"))
 
 
 @pytest.mark.parametrize("output", ["run.db", "run.db-wal", "link.db"])

@@ -77,7 +77,7 @@ def report(tmp_path_factory, read_page):
     def make(target, settings=None, **options):
         plan, chosen = load_plan(target).with_settings(settings or {}), Options(**options)
         path = tmp_path_factory.mktemp("report") / "run.html"
-        write_run_report(path, plan, chosen, run_plan(plan, chosen))
+        write_run_report(path, run_plan(plan, chosen), (plan, chosen))
         return read_page(path)
 
     return make

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from relevo.schemas.comparison import Interval
+from relevo.sim.report.axis import TimeAxis
 from relevo.sim.report.comparison import Scale, figure
-from relevo.sim.report.timeline import TimeAxis
 
 
 def test_a_nights_pause_leaves_one_second_calls_readable():

@@ -29,8 +29,8 @@ def test_a_bundled_scenario_gives_the_same_bytes_each_time(report, name):
     [
         ("lost-morning", {}, "Complete and correct"),
         ("lost-morning", {"policy": "always-resume"}, "Complete and correct, but with 1 broken invariant"),
-        ("lost-charge", {}, "Partial: 1 confirmed, 2 pending"),
-        ({"tasks": [task("a", "x")], "faults": ["a:denied"]}, {}, "Failed: nothing was confirmed"),
+        ("lost-charge", {}, "Partial: the task did not complete"),
+        ({"tasks": [task("a", "x")], "faults": ["a:denied"]}, {}, "Failed: the task did not complete"),
     ],
 )
 def test_the_verdict_says_how_the_run_ended(report, target, options, headline):
@@ -81,8 +81,8 @@ def test_a_stale_claim_says_when_it_was_made_again(report):
 
 
 def test_the_outcome_tree_names_the_call_that_hung(report):
-    lead = report("middle-timeout").all("outcome")[0]
-    assert len(lead.all("outcome")) == 3
+    lead, *subtasks = report("middle-timeout").all("outcome")[:4]
+    assert [each.attributes["style"] for each in subtasks] == ["--depth:1"] * 3
     assert lead.all("reason")[0].text.startswith("timeout while calling explain in lead/db")
 
 
@@ -142,9 +142,9 @@ def test_a_large_run_counts_all_that_it_leaves_out(report, monkeypatch):
     monkeypatch.setattr(run_page, "_MAX_OUTCOMES", 10)
     page = report({"tasks": [task(f"w{n}", f"k{n}") for n in range(30)], "faults": ["w29:denied", "w*:crash"]})
     notes = " ".join(note.text for note in page.all("note"))
-    for admission in ("10 more subagents", "only 2 of 29 decisions", "19 more decisions", "25 more outcomes"):
+    for admission in ("10 more tasks", "only 2 of 29 decisions", "19 more decisions", "49 more outcomes"):
         assert admission in notes
-    assert "18 calls and attempts in these lanes are not drawn" in notes
+    assert "1 more did not fit" in notes
     assert "w29" in page.all("chart")[0].text
 
 

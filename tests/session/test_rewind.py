@@ -89,7 +89,7 @@ def test_the_story_and_the_report_show_it():
     told = CliRunner().invoke(main, ["run", "s.json", "--force", "study@2=rewind"]).stdout
     assert "study rewinds" in told
     CliRunner().invoke(main, ["run", "s.json", "--report", "r.html"])
-    assert Path("r.html").read_text().count('href="#i-rewind"') == 2  # The legend, and one of the choices.
+    assert Path("r.html").read_text().count('href="#i-rewind"') == 1  # One of the choices.
 
 
 def test_explore_finds_nothing_against_it():

@@ -12,6 +12,7 @@ from relevo.cli import options
 if TYPE_CHECKING:
     from relevo.schemas.exploration import Exploration
     from relevo.sim.explore import Search
+    from relevo.sim.report import ExplorationPage
 
 
 @click.command()
@@ -79,23 +80,29 @@ def explore(
         settings = dict(map(options.parse_change, changes))
         request = ExploreRequest(target, seed, policy, checks, settings, recording, ignore, fakes)
         search = click.get_current_context().with_resource(searching(request, time_limit))
+        page = _page_of(search) if report else None
     if replay:
         result = _replay(search, target, faults, events, shuffle, as_json)
     else:
         label = f"Exploring for up to {time_limit}" if time_limit else "Exploring"
         try:
             with progress(search.size(runs), label) as advance, options.user_output_on_stderr():
-                search.run(runs, jobs, scheduler, advance)
+                search.run(runs, jobs, scheduler, advance, page.keep if page else None)
         except KeyboardInterrupt:
             _show(search.result(), as_json)
             raise
         result = search.result()
         _show(result, as_json)
-    if report:
-        from relevo.sim.report import write_exploration_report
-
-        write_exploration_report(report, result)
+    if report and page:
+        with options.user_output_on_stderr():
+            page.write(report)
     sys.exit(0 if result.ok else 1)
+
+
+def _page_of(search: Search) -> ExplorationPage:
+    from relevo.sim.report import ExplorationPage
+
+    return ExplorationPage(search)
 
 
 def _replay(

@@ -93,7 +93,7 @@ def run(
             if report:
                 from relevo.sim.report import write_run_report
 
-                write_run_report(report, plan, chosen, result)
+                write_run_report(report, result, (plan, chosen))
     if as_json:
         print_json(finished)
         if failed:
@@ -128,14 +128,14 @@ def _replay_program(
     options.refuse_given(_TASK_OPTIONS, f"that is for tasks; leave it out, or name them, as in {target}:tasks")
     options.check_outputs(target, recording=recording, trace=trace, report=report)
     with searching(ExploreRequest(target, recording=recording)) as search:
-        finished = search.replay(faults)
+        _, verdict, finished = search.subject.replay(0, faults, (), False)
     assert isinstance(finished, ProgramRun)
     if trace:
         warn(write_trace(trace, finished))
     if report:
-        from relevo.sim.report import write_program_report
+        from relevo.sim.report import write_replay_report
 
-        write_program_report(report, finished)
+        write_replay_report(report, finished, verdict)
     print_result(finished, show_program_run, as_json)
     sys.exit(0 if finished.ok else 1)
 
@@ -152,7 +152,8 @@ def _run_for_real(
         raise InputError("--real: a scenario's steps are scripted, and call nothing; give Python tasks as file.py:name")
     finished, state = anyio.run(run_on_real_clock, tasks, plan.settings, policy, trace, store, record)
     if report:
-        from relevo.sim.report import write_real_report
+        from relevo.sim.report import write_run_report
+        from relevo.sim.run import Simulated
 
-        write_real_report(report, finished, state.journal, state.ledger.retractions)
+        write_run_report(report, Simulated(finished, state.journal, state.ledger.retractions))
     return finished
