@@ -48,6 +48,8 @@ class Invocation:
     """It is one HTTP request that was inside no call."""
     request: Any = None
     """For an adapter's model request, the instructions and messages that it sends."""
+    agent: str | None = None
+    """The name of the framework's agent that it is for."""
     origin: object = None
     """The user's own function, if `fn` only wraps it."""
     already_wrapped: object = None

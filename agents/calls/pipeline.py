@@ -133,14 +133,14 @@ class Pipeline:
         """Ends a call that `begin` began, with its result or its error."""
         if call not in self._driven:
             return
+        call.result = result
+        self._read_reply(call)
         if error is not None:
             try:
                 await self._look_after_edit(call)
             finally:
                 self._fail(call, error)
             return
-        call.result = result
-        self._read_reply(call)
         with self._scope.child_scope():
             try:
                 await self._look_after_edit(call)
@@ -293,7 +293,9 @@ class Pipeline:
         if call.effect and call.record.is_refresh and not call.is_repeat:
             call.is_held_back = True
             raise ToolError("denied", f"{call.tool} is an effect, so a refresh may not run it")
-        if call.effect and (why := self.replies.unfinished) and not (call.is_repeat or call.is_inside_an_effect):
+        # An adapter runs no tool of an unfinished reply. So for its tools, that reply is some other agent's.
+        why = self.replies.unfinished if call.effect and call.offered is None else None
+        if why and not (call.is_repeat or call.is_inside_an_effect):
             call.is_held_back = True
             await anyio.lowlevel.checkpoint()
             raise ToolError(why.kind, f"{call.tool} was not run, as {why.message}")
@@ -330,6 +332,7 @@ class Pipeline:
             call.rerun,
             call.function,
             call.is_refresh or (call.outer is not None and call.outer.record.is_refresh),
+            agent=call.agent,
         )
         self._state.write(call.record)
         if call.tool == MODEL and not (self.first_request or call.outer):

@@ -3,8 +3,8 @@
 from relevo.agents.calls.invocation import Invocation
 from relevo.agents.calls.tokens import Meter
 from relevo.agents.errors import ToolError
-from relevo.agents.session import Failure
-from relevo.agents.state import Started, State
+from relevo.agents.session import MAX_ANSWER_CHARS, Failure
+from relevo.agents.state import MODEL, Started, State
 from relevo.agents.wire import Exchange, Reply, why_unfinished
 
 
@@ -16,11 +16,15 @@ def error_in(reply: Reply | None) -> ToolError | None:
 class Replies:
     """An unfinished reply stands until the agent has asked again, and has got a finished one."""
 
-    __slots__ = ("_asked_since", "_meter", "_started", "_state", "_uncounted", "last", "unfinished")
+    __slots__ = ("_asked_since", "_meter", "_started", "_state", "_uncounted", "failed", "last", "said", "unfinished")
 
     def __init__(self, state: State, started: Started) -> None:
         self.last: Reply | None = None
         self.unfinished: Failure | None = None
+        self.said = ""
+        """The text of all the replies, but for those of inner agents."""
+        self.failed: tuple[object, int] = None, 0
+        """The body of the last model request, if it failed, and how many times in a row it did."""
         self._state = state
         self._started = started
         self._meter: Meter | None = None
@@ -32,10 +36,18 @@ class Replies:
         if self.unfinished:
             self._asked_since.add(exchange)
 
+    def note_failure(self, exchange: Exchange) -> None:
+        body, (earlier, count) = exchange.request.body, self.failed
+        self.failed = body, count + 1 if body == earlier else 1
+
     def note(self, call: Invocation, reply: Reply, exchange: Exchange | None = None) -> None:
         """A stream's reply may come after its call has ended."""
         with self._state.transaction.lock:
             self.last = call.reply = reply
+            self.failed = None, 0
+            outer = call.record.inside
+            if reply.text and call.tool == MODEL and not (outer and outer.task == call.record.task):
+                self.said = f"{self.said[-MAX_ANSWER_CHARS:]}\n{reply.text}" if self.said else reply.text
             if reply.finished and (exchange is None or exchange in self._asked_since):
                 self.unfinished = None
             elif (error := error_in(reply)) and not (exchange and _is_left_by_choice(exchange, reply)):

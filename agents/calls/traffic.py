@@ -87,6 +87,8 @@ class RequestHandler:
             stage.ended(call, exchange)
         if reply := reply_of(exchange.request, exchange.response):
             self._calls.replies.note(call, reply, exchange)
+        elif conversation_of(exchange.request):
+            self._calls.replies.note_failure(exchange)
         if call.is_unmarked:
             self._calls.end_request(call, _error_in(exchange, call))
 

@@ -2,9 +2,10 @@
 
 from relevo.agents.errors.diagnosis import classify
 from relevo.agents.errors.exceptions import EarlyReturn, Halted, ToolError, attribute, is_cancellation, is_pause, leaves
-from relevo.agents.errors.statuses import kind_of_status, kind_of_text
+from relevo.agents.errors.statuses import HOPELESS_STATUSES, kind_of_status, kind_of_text, refuses_history
 
 __all__ = [
+    "HOPELESS_STATUSES",
     "EarlyReturn",
     "Halted",
     "ToolError",
@@ -15,4 +16,5 @@ __all__ = [
     "kind_of_status",
     "kind_of_text",
     "leaves",
+    "refuses_history",
 ]

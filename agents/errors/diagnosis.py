@@ -129,7 +129,7 @@ def _classify(error: BaseException) -> Diagnosis:
 
 def _with_causes(error: BaseException, depth: int) -> Diagnosis:
     if isinstance(error, ToolError):
-        return Diagnosis(error.kind, error.retry_after)
+        return Diagnosis(error.kind, error.retry_after, error._is_hopeless)
     if isinstance(error, BaseExceptionGroup):
         # A leaf's cause may be its own group, so here the causes are not followed.
         return _combine(error, [_with_causes(leaf, 0) for leaf in leaves(error)])

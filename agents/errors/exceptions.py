@@ -14,6 +14,9 @@ _CANCELLATIONS = {("asyncio.exceptions", "CancelledError"), ("trio", "Cancelled"
 class ToolError(Exception):
     """Raised by a tool, or by an agent, to say what kind of failure it met and how long to wait."""
 
+    _is_hopeless = False
+    """See `Diagnosis.is_hopeless`."""
+
     def __init__(self, kind: ErrorKind, message: str = "", retry_after: float | str | timedelta | None = None) -> None:
         if kind not in get_args(ErrorKind):
             raise InputError(unknown("error kind", kind, get_args(ErrorKind)))

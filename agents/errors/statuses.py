@@ -60,6 +60,13 @@ _FULL_CONTEXT = _any_of(
     r"range of input length should be",  # Qwen
 )
 
+_BAD_REQUEST = _any_of(r"\b(400|422)\b|invalid_request|ValidationException")
+_BAD_HISTORY = _any_of(
+    r"\b(messages|input|contents)(\.\d|\.?\[\d)",  # The place of one message.
+    r"tool_?(use|result|call_id)|'tool_calls'|no tool (output|call) found|function (call|response) (turn|parts)",
+    r"(thinking|reasoning)\W{0,3}(block|item)|of type .reasoning|thought.signature",
+)
+
 # An error in a stream has a code but no status, and AWS throttles with a 400. The first match decides.
 _CODES = {
     429: _any_of(r"rate_limit_(error|exceeded)|too_?many_?requests|resource_exhausted|throttl(ing|ed)|RequestLimitExc"),
@@ -109,6 +116,11 @@ def kind_of_status(status: object, message: str) -> ErrorKind | None:
     if _REFUSED.search(message):
         return "denied"
     return None
+
+
+def refuses_history(text: str) -> bool:
+    """Whether a provider's error blames the messages, as it does for a tool call that has no result."""
+    return bool(_BAD_REQUEST.search(text) and _BAD_HISTORY.search(text))
 
 
 def kind_of_text(text: str) -> ErrorKind | None:

@@ -105,6 +105,7 @@ class RunningAttempt(Protocol):
     scope: AttemptScope
     pipeline: Pipeline
     answer: str | None
+    awaits_answer: bool
     known_keys: dict[str, None]
 
     @property

@@ -24,7 +24,7 @@ from relevo.agents.calls import (
     SourceWatcher,
     enclosing_call,
 )
-from relevo.agents.errors import Halted, leaves
+from relevo.agents.errors import Halted, leaves, refuses_history
 from relevo.agents.runtime.admission import Slots
 from relevo.agents.runtime.api import Context, Task, current_context
 from relevo.agents.runtime.branches import settle
@@ -32,7 +32,7 @@ from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.refresh import Refresh
 from relevo.agents.runtime.scheduler import earliest_start
 from relevo.agents.session import MAX_ANSWER_CHARS, Failure, Lifecycle, conclude, diagnose, oldest_innermost, shortened
-from relevo.agents.state import Call, Ended, Entry, Started, State, TaskState
+from relevo.agents.state import Call, Ended, Entry, Noted, Started, State, TaskState
 from relevo.schemas.duration import format_duration
 from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import Outcome
@@ -71,6 +71,7 @@ class Attempt:
         "_stages",
         "_supervisor",
         "answer",
+        "awaits_answer",
         "children",
         "handed_down",
         "known_keys",
@@ -102,6 +103,7 @@ class Attempt:
         self.children: dict[TaskState, bool] = {}
         """The subtasks that it has delegated to, and whether it is waiting for each."""
         self.answer: str | None = None
+        self.awaits_answer = False
         self.known_keys: dict[str, None] = {}
         """The keys that the agent has asked about and found that it knows, so that it may skip their steps."""
         self._supervisor = supervisor
@@ -225,11 +227,38 @@ class Attempt:
         self.pipeline.cancel_driven_calls()
         with state.transaction:
             outcome = self._outcome(raised)
-            outcome.answer = self.answer
-            state.write(Ended(outcome, interrupted=self._was_interrupted(outcome)))
+            outcome.answer = self.answer or self._last_words(outcome)
+            self._warn_of_multiplied_retries(outcome)
+            is_refused, awaits_answer = self._is_history_refused(outcome), bool(outcome.error and self.awaits_answer)
+            if outcome.error and is_refused:
+                outcome.error.retryable = not outcome.error.unknown_effects
+            state.write(Ended(outcome, self._was_interrupted(outcome), is_refused, awaits_answer))
         if self.parent and scope.is_aborted:
             self.parent.pipeline.cancelled_calls += self.pipeline.cancelled_calls
         self.pipeline.failed_calls.clear()
+
+    def _last_words(self, outcome: Outcome) -> str | None:
+        """What the model of a failed attempt had said. After `denied`, that may be just what a guardrail stopped."""
+        replies = self.pipeline.replies
+        if not (outcome.error and replies.said) or (outcome.error.kind == "denied" and not replies.unfinished):
+            return None
+        said = self._supervisor.state.secrets.scrub(replies.said)
+        return said if len(said) <= MAX_ANSWER_CHARS else f"...{said[3 - MAX_ANSWER_CHARS :]}"
+
+    def _is_history_refused(self, outcome: Outcome) -> bool:
+        """Whether a fresh summary may cure the error. If the session began empty, it would only come again."""
+        error = outcome.error
+        if not error or self.started.action not in ("resume", "fork") or error.where.task != outcome.task:
+            return False
+        return error.kind == "crash" and refuses_history(error.message)
+
+    def _warn_of_multiplied_retries(self, outcome: Outcome) -> None:
+        tries, attempts = self.pipeline.replies.failed[1], self.task.max_attempts
+        if outcome.error and outcome.error.retryable and min(tries, attempts) > 1 and not self.task_state.failures:
+            problem = f"{outcome.task} sent one model request {tries} times, and has {attempts} attempts"
+            fix = "set the client's retries to 0, or max_attempts to 1"
+            message = f"{problem}, so it may send {tries * attempts}; {fix}"
+            self._supervisor.state.write(Noted("warning", {"task": outcome.task, "message": message}))
 
     def _was_interrupted(self, outcome: Outcome) -> bool:
         """Whether the run stopped the attempt, which then does not count against `max_attempts`."""

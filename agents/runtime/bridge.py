@@ -6,10 +6,10 @@ from typing import Any
 import anyio
 
 from relevo.agents.calls import Invocation
-from relevo.agents.errors import is_cancellation
+from relevo.agents.errors import ToolError, is_cancellation
 from relevo.agents.runtime.api import Context
 from relevo.agents.session import MAX_ANSWER_CHARS, MAX_ARGUMENT_CHARS, excerpt, shortened, source_name
-from relevo.agents.state import Call, Remembered, SessionOpened
+from relevo.agents.state import MODEL, Call, Remembered, SessionOpened
 from relevo.schemas.outcome import ClaimKind
 from relevo.schemas.secrets import scrub
 
@@ -64,9 +64,20 @@ def warn(ctx: Context, what: str) -> None:
     ctx._warn(what)
 
 
-def came_from_a_call(ctx: Context, error: BaseException) -> bool:
-    """Whether a call of this attempt has failed with that very exception."""
-    return any(error is earlier for earlier, _ in ctx._attempt.pipeline.failed_calls)
+def stop_for_answer(ctx: Context, question: str, how: str) -> ToolError:
+    """The error for an agent that has stopped to ask a person. Its session is kept, however long that takes."""
+    ctx._attempt.awaits_answer = True
+    return ToolError("denied", f"the agent waits for {question}; run `relevo session retry {ctx.task}`, and {how}")
+
+
+def note_client_retries(ctx: Context, tries: int) -> None:
+    """How often a model request has failed in a row, for a client that runs in another process."""
+    ctx._attempt.pipeline.replies.failed = None, tries
+
+
+def came_from_a_model(ctx: Context, error: BaseException) -> bool:
+    """Whether a model request of this attempt has failed with that very exception."""
+    return any(error is earlier and call.tool == MODEL for earlier, call in ctx._attempt.pipeline.failed_calls)
 
 
 def has_made_calls(ctx: Context) -> bool:

@@ -30,8 +30,8 @@ from relevo.schemas.text import encodable
 P = ParamSpec("P")
 T = TypeVar("T")
 
-reply_check: ContextVar[Callable[[Any], None] | None] = ContextVar("relevo_reply_check", default=None)
-"""An adapter's way to raise for a model's reply that is no success, for requests that the user has marked."""
+on_model_call: ContextVar[Callable[[Invocation], None] | None] = ContextVar("relevo_on_model_call", default=None)
+"""An adapter's way to read and check the replies to the model requests that the user has marked."""
 
 
 class _Decorator(Protocol):
@@ -103,7 +103,9 @@ def _wrap(fn: Any, signature: inspect.Signature, spec: ToolSpec) -> Any:
         call.arguments = without_injected(fn, signature, arguments)
         call.args = (call.arguments,)
         if spec.name == MODEL:
-            call.is_metered, call.check = True, reply_check.get()
+            call.is_metered = True
+            if prepare := on_model_call.get():
+                prepare(call)
         elif function and not is_method:  # A method's object cannot be stored.
             allow_refresh(ctx, call, (args, kwargs), function)
         return call

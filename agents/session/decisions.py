@@ -56,10 +56,16 @@ def policy_name(policy: str | Policy) -> str:
 
 
 def as_possible(answer: Decision, signals: Signals, session: SessionState | None) -> Decision:
-    """A policy may ask for a history that is lost, or for a rewind that the session has no need of, or no point for."""
+    """A policy's answer, changed if it cannot work. For example, it resumes a history that the provider refuses."""
     if answer.action != "fresh_summary" and session and session.has_lost_history:
         why = Reason(code="history_lost", detail="the store could not keep all of its history")
         return Decision(action="fresh_summary", reasons=[why])
+    if answer.action != "fresh_summary" and session and session.history_refused:
+        why = Reason(code="history_refused", detail="the model's provider has refused its history")
+        return Decision(action="fresh_summary", reasons=[why])
+    if session and session.awaits_answer and [reason.code for reason in answer.reasons] == ["too_old"]:
+        why = Reason(code="awaits_answer", detail="it is old only because it has waited for a person's answer")
+        return Decision(action="resume", reasons=[why])
     if answer.move != "rewind" or signals.rewind_tokens is not None:
         return answer
     reasons = [reason for reason in answer.reasons if reason.code != REWOUND]

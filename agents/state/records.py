@@ -90,6 +90,8 @@ class Call(Entry):
     """The `relevo.tool` that would repeat it. None if an adapter or a script would."""
     is_refresh: bool = False
     """Relevo made it, or the call that it is inside, to read a stale source again."""
+    agent: str | None = None
+    """The name of the framework's agent that it is for."""
 
 
 @_record
@@ -281,6 +283,10 @@ class Ended(Record):
 
     outcome: Outcome
     interrupted: bool = False
+    history_refused: bool = False
+    """The provider refused the history that it began with. It does not count either, and a fresh summary follows."""
+    awaits_answer: bool = False
+    """Its agent stopped to ask a person, and the answer will need this conversation."""
 
 
 @_record

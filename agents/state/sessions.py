@@ -64,6 +64,9 @@ class SessionState:
     holds_prefix: bool = False
     """Whether `tokens` includes the system prompt and tools, as a provider's count does."""
     overflowed: bool = False
+    history_refused: bool = False
+    awaits_answer: bool = False
+    """These two are as in its last `Ended`."""
     cached_at: float = 0.0
     prefix_cached_at: float = -math.inf
     """When the system prompt and tools were last sent, by it or by a session that it came from."""
@@ -223,6 +226,7 @@ class Sessions:
         if ended.interrupted:
             return
         session.active_at, session.replaces = ended.t, None
+        session.history_refused, session.awaits_answer = ended.history_refused, ended.awaits_answer
         if error and error.kind == "overflow" and error.where.task == started.task:
             session.overflowed = True
 
@@ -321,7 +325,7 @@ def _inherit(session: SessionState, parent: SessionState) -> None:
         session.observations = parent.observations.copy()
         session.caught_up = parent.caught_up.copy()
         session.tokens = parent.tokens
-        session.overflowed = parent.overflowed
+        session.overflowed, session.history_refused = parent.overflowed, parent.history_refused
         return
     session.log = [record for record in parent.log if record.id < before.id]
     session.tokens = _tokens_in(session.log)

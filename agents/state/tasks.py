@@ -175,7 +175,7 @@ class Tasks:
         assert started
         task.outcome = ended.outcome
         task.ended_in = ended.id
-        if error and not ended.interrupted:
+        if error and not (ended.interrupted or ended.history_refused):
             task.last_failure = LastFailure(ended.t, error.retry_after, task.failures)
             task.failures += 1
         return started

@@ -104,8 +104,9 @@ KINDS: dict[str, tuple[type[Record], dict[str, _Codec | None]]] = {
     "note": (records.Noted, _fields("event", fields=_VALUE)),
 }
 ADDED: dict[str, dict[str, _Codec | None]] = {
-    "call": _fields("identity captured doubt resembles rerun function is_refresh", inside=_REF),
+    "call": _fields("identity captured doubt resembles rerun function is_refresh agent", inside=_REF),
     "constraint": _fields("withdrawn by"),
+    "end": _fields("history_refused awaits_answer"),
     "task": _fields("prompt"),
     "session": _fields(carried=_REFS, before=_REF),
     "tokens": _fields("apart used output kind", usage=_USAGE, request=_REF),

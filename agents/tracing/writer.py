@@ -207,10 +207,10 @@ def _naming(call: Call) -> dict[str, object]:
 
 def _nesting(call: Call) -> dict[str, object]:
     """A call's number means something only within its own attempt."""
-    outer = call.inside
+    outer, agent = call.inside, {"agent": call.agent} if call.agent else {}
     if outer and (outer.task, outer.attempt) == (call.task, call.attempt):
-        return {"inside": outer.number}
-    return {}
+        return {"inside": outer.number, **agent}
+    return {**agent}
 
 
 class _TraceFile:

@@ -9,6 +9,7 @@ import random
 from dataclasses import dataclass
 
 import relevo
+from relevo.adapters._shared.history import ConversationKey
 from relevo.adapters._shared.prompt import opening
 
 Message = dict[str, str]
@@ -117,7 +118,8 @@ def _second_attempt(case: Case, policy: str) -> tuple[list[Message], str]:
 
     async def agent(ctx: relevo.Context) -> None:
         history = [item for item in ctx.history if "role" in item]
-        text = opening(ctx, _WORK, [item["content"] for item in history[:1]])  # The rest stand for tool calls.
+        told = [item["content"] for item in history[:1]]  # The rest stand for tool calls.
+        text = opening(ctx, ConversationKey(ctx, "bench", None, _WORK), _WORK, told)
         starts.append((history, text))
         if len(starts) == 1:
             for message in _exchange(text, "OK"):

@@ -81,15 +81,10 @@ def with_subagent(claude, *turns, background):
 
 @pytest.mark.parametrize("background", [False, True])
 @pytest.mark.parametrize(("ending", "kind"), [(fail(429), "rate_limit"), (confirm("b"), "incomplete")])
-def test_a_subagent_that_dies_is_not_a_success_and_its_findings_are_kept(claude, background, ending, kind):
+def test_a_subagent_that_dies_is_a_failed_call_and_its_findings_are_kept(claude, background, ending, kind):
     result = first_outcome(claude, with_subagent(claude, confirm("a"), ending, background=background))
-    assert (result.status, result.error.kind) == ("partial", kind)
-    assert "a" in keys(result.confirmed) and "'dig' did not finish" in result.error.message
-
-
-def test_a_subagent_that_dies_does_not_matter_once_all_that_is_expected_is_held(claude):
-    agent = with_subagent(claude, confirm("a"), fail(429), background=False)
-    assert first_outcome(claude, agent, expects=["a"]).status == "complete"
+    assert (result.status, [(call.tool, call.kind) for call in result.failed_calls]) == ("complete", [("Agent", kind)])
+    assert "a" in keys(result.confirmed)
 
 
 def test_the_built_in_read_is_an_observation_and_the_agents_own_edits_do_not_make_it_stale(claude, tmp_path):

@@ -10,8 +10,8 @@ from kit import ROOT, keys, outcome
 
 import relevo
 from relevo import Task
-from relevo.adapters._shared.context_tools import ContextTool, offered
-from relevo.adapters._shared.prompt import check_prompt
+from relevo.adapters._shared.context_tools import ContextTool
+from relevo.adapters._shared.setup import AdapterSetup
 from relevo.adapters._shared.tool_specs import ToolSpecs
 
 
@@ -108,8 +108,8 @@ def test_a_named_effect_runs_once_though_the_model_rewords_it(adapted):
         (lambda: ToolSpecs(None, {"pay": 1}), "give a template"),
         (lambda: ContextTool(lambda ctx: None), "async def name"),
         (lambda: ToolSpecs(None, ping), "give the tool's name"),
-        (lambda: offered(ping), "give a list"),
-        (lambda: check_prompt(["Work."]), "give the work as a string"),
+        (lambda: AdapterSetup(context_tools=ping), "give a list"),
+        (lambda: AdapterSetup(prompt=["Work."]), "give the work as a string"),
         (lambda: ContextTool(ping), "async def name"),
     ],
 )

@@ -48,16 +48,15 @@ def as_tool(inner, shape):
 
 
 @pytest.mark.parametrize("shape", ["as_tool", "streamed", "by hand"])
-def test_an_inner_agents_failure_ends_the_attempt_and_its_effect_runs_once(api, shape):
+def test_an_inner_agents_failure_goes_to_the_lead_and_its_effect_runs_once(api, shape):
     refunds, ask = [], use("billing", input="Refund 7")
     inner = sdk.Agent("billing", model=api.model, tools=[refunder(refunds)])
     lead = sdk.Agent("lead", model=api.model, tools=[as_tool(inner, shape)])
     before = [dict(vars(each)) for each in (lead, inner, api.model, *inner.tools)]
     api.script(ask, use("refund", order=7), fail(429, retry_after=0), ask, use("refund", order="7", reason="late"))
-    run = go(adapt(lead, "Refund 7.", effects=["refund"]), max_attempts=2)
+    run = go(adapt(lead, "Refund 7.", effects=["refund"]))
 
-    error = outcome(run, "t").error
-    assert (error.kind, error.where.tool) == ("rate_limit", "model")
+    assert "An error occurred" in api.last_request_text()
     assert (run.status, refunds, run.warnings) == ("complete", [7], [])
     assert '"refund"' not in api.last_request_text()
     assert [vars(each) for each in (lead, inner, api.model, *inner.tools)] == before
@@ -101,11 +100,12 @@ def test_a_reply_that_was_stopped_is_no_success(api, stop, kind, text):
 
 
 @pytest.mark.parametrize(("change", "kind"), [({"stop": "length"}, "incomplete"), ({"cut": "clean"}, "malformed")])
-def test_an_inner_stream_that_was_stopped_is_no_success(api, change, kind):
+def test_an_inner_stream_that_was_stopped_is_a_failed_call(api, change, kind):
     lead = sdk.Agent("lead", model=api.model, tools=[as_tool(sdk.Agent("inner", model=api.model), "streamed")])
     api.script(use("billing", input="Go"), say("Half of").but(**change))
     result = outcome(go(adapt(lead, "Work.")), "t")
-    assert (result.error.kind, result.answer) == (kind, None)
+    assert (result.status, result.failed_calls[0].kind) == ("complete", kind)
+    assert "Half of" not in api.last_request_text()
 
 
 def test_an_exception_that_the_sdk_turns_into_text_is_no_finished_effect(api):
@@ -161,7 +161,7 @@ def test_mcp_tools_are_calls_and_a_result_marked_as_an_error_is_no_finished_effe
     assert [seen.result for seen in outcome(run, "t").observations] == ["OK"]
 
 
-def test_a_decorated_tool_is_one_call_and_a_fault_in_a_call_inside_a_tool_ends_the_attempt(openai_agents):
+def test_a_decorated_tool_is_one_call_and_a_fault_in_a_call_inside_a_tool_is_blamed(openai_agents):
     ping = relevo.tool(frameworks.ping, effect=True)
 
     async def indirect():
@@ -171,7 +171,7 @@ def test_a_decorated_tool_is_one_call_and_a_fault_in_a_call_inside_a_tool_ends_t
     assert (run.metrics.tool_calls, effects(run)) == (3, ["done"])
     body = openai_agents.agent(frameworks.use("indirect"), tools=[indirect])
     error = outcome(openai_agents.run([Task("t", body)], faults=["t:crash@ping"]), "t").error
-    assert (error.kind, error.where.tool) == ("crash", "ping")
+    assert (error.unknown_effects, error.where.tool) == (["ping"], "ping")
 
 
 def test_the_users_hooks_and_input_filter_run_and_the_filter_leaves_the_history_alone(openai_agents):

@@ -5,7 +5,8 @@ from adapters.frameworks import confirm, ping, use
 
 import relevo
 from relevo import Task
-from relevo.adapters._shared.prompt import opening
+from relevo.adapters._shared import prompt as prompts
+from relevo.adapters._shared.history import ConversationKey
 
 RULES, GO_ON = "Record each finding", "Go on with the work"
 
@@ -66,6 +67,12 @@ def openings(*attempts):
 
     relevo.simulate([Task("t", body, expects=["end"], max_attempts=len(attempts))], policy="always-resume")
     return texts
+
+
+def opening(ctx, prompt, texts):
+    key = ConversationKey(ctx, "x", None, prompt)
+    key.name = "x"
+    return prompts.opening(ctx, key, prompt, texts)
 
 
 def say(prompt):

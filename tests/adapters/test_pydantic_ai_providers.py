@@ -100,7 +100,7 @@ def test_a_tool_call_that_was_cut_off_in_its_arguments_is_incomplete(desk):
 
 def test_a_tool_call_that_may_have_been_cut_off_is_asked_for_again(desk):
     cut = use("refund", order=1)
-    ended = desk.run(desk.agent(tools=[desk.refund]), cut.but(stop="length"), use("refund", order=17))
+    ended = desk.run(desk.agent(tools=[desk.refund]), cut.but(stop="length"), use("refund", order=17), attempts=2)
     assert (ended.status, desk.refunds) == ("complete", [17])
 
 

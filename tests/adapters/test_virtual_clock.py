@@ -73,7 +73,7 @@ def test_the_history_is_valid_wherever_its_process_is_killed(in_process):
                 ctx.remember(item)
             await agent(ctx)  # The fake model refuses a tool call that has no result.
 
-        assert in_process.run([Task("t", resume, max_attempts=1)]).status == "complete"
+        assert in_process.run([Task("u", resume, max_attempts=1)]).status == "complete"
 
 
 def test_an_effect_whose_reply_was_lost_is_reported_and_not_retried(in_process):

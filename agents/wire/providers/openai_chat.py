@@ -69,7 +69,7 @@ def history_error(body: Json, conversation: Conversation) -> str | None:
 
 def assemble(events: list[Json]) -> Json:
     document: Json = {}
-    texts, stop = [], None
+    texts, refusal, stop = [], "", None
     calls: dict[Any, Json] = {}
     for event in events:
         document |= {name: value for name, value in event.items() if value}
@@ -78,6 +78,7 @@ def assemble(events: list[Json]) -> Json:
                 continue
             delta, stop = choice.get("delta") or {}, choice.get("finish_reason") or stop
             texts.append(_turn({"content": delta.get("content")}).text)
+            refusal += delta.get("refusal") or ""
             for part in delta.get("tool_calls") or ():
                 more = _call(part)
                 empty = {"id": more.id, "type": "function", "function": {"name": "", "arguments": ""}}
@@ -85,13 +86,15 @@ def assemble(events: list[Json]) -> Json:
                 function["name"] = function["name"] or more.name
                 function["arguments"] += more.arguments
     message = {"role": "assistant", "content": "".join(texts) or None, "tool_calls": list(calls.values())}
+    message |= {"refusal": refusal} if refusal else {}
     return document | {"choices": [{"index": 0, "message": message, "finish_reason": stop}]}
 
 
 def reply(document: Json) -> Reply:
     choice = document["choices"][0]
     counts = document.get("usage") or (document.get("x_groq") or {}).get("usage") or {}
-    said, stop = _turn(choice["message"]), choice.get("finish_reason")
+    said = _turn(choice["message"])
+    stop = "refusal" if choice["message"].get("refusal") else choice.get("finish_reason")
     details = counts.get("prompt_tokens_details") or {}
     cached = (details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0)
     usage = Usage(counts.get("prompt_tokens") or 0, counts.get("completion_tokens") or 0, *cached)

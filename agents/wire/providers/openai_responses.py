@@ -88,6 +88,9 @@ def reply(document: Json) -> Reply:
     said = [turn for turn in _turns(document["output"]) if turn.role == "assistant"]
     status, counts = document.get("status"), document.get("usage") or {}
     stop = (document.get("incomplete_details") or {}).get("reason") or status
+    parts = [part for item in document["output"] if item.get("type") == "message" for part in item.get("content") or ()]
+    if any(part.get("type") == "refusal" for part in parts):
+        stop = status = "refusal"
     details = counts.get("input_tokens_details") or {}
     cached = (details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0)
     return Reply(

@@ -22,19 +22,19 @@ import anyio
 
 from relevo import Context, InputError, ToolError
 from relevo.adapters._claude.calls import RemoteCalls
-from relevo.adapters._shared.context_tools import ContextFunction, ContextTool, ToolReply, offered
-from relevo.adapters._shared.extras import missing_extra
-from relevo.adapters._shared.framework_run import CLEAN_UP_S
-from relevo.adapters._shared.prompt import check_prompt, open_keys
-from relevo.adapters._shared.tool_specs import Effects, Sources, ToolSpecs
-from relevo.agents.runtime import warn, with_prompt
+from relevo.adapters._shared.context_tools import ContextFunction, ContextTool, ToolReply
+from relevo.adapters._shared.framework_run import CLEAN_UP_S, FrameworkRun
+from relevo.adapters._shared.replies import MAX_PAUSES
+from relevo.adapters._shared.setup import AdapterSetup, missing_extra
+from relevo.adapters._shared.tool_specs import Effects, Sources
+from relevo.agents.recording import GO_ON
+from relevo.agents.runtime import with_prompt
 
 try:
     import claude_agent_sdk as sdk
 
     from relevo.adapters._claude.events import Listener
     from relevo.adapters._claude.hooks import Hooks, refuse_bare_mode
-    from relevo.adapters._claude.openings import Openings
     from relevo.adapters._claude.position import Position
     from relevo.adapters._claude.tools import Tools
 except ImportError as error:
@@ -54,26 +54,26 @@ def adapt(
     sources: Sources | None = None,
     effects: Effects = (),
     context_tools: Iterable[ContextFunction] = (),
+    relevo_tools: bool = True,
 ) -> Callable[[Context], Awaitable[sdk.ResultMessage]]:
     """A task's body that runs Claude Code on `prompt`, with the options in `agent`, and returns its result.
 
     `sources` maps a tool to what it reads, as in `{"fetch": "url:{url}"}`; the built-in file tools need no entry.
     `effects` names the tools that must not run twice. `context_tools` are more tools, which take the `Context` first.
+    `relevo_tools=False` leaves out the `relevo_*` tools.
     """
     _check(agent)
-    check_prompt(prompt)
-    specs, tools = ToolSpecs(sources, effects), offered(context_tools)
+    setup = AdapterSetup(agent, prompt, sources, effects, context_tools, relevo_tools)
 
     async def body(ctx: Context) -> sdk.ResultMessage:
-        result = None
+        run, result = FrameworkRun(ctx, setup, "claude"), None
         with anyio.CancelScope() as scope:
             calls = RemoteCalls(ctx, scope)
-            result = await calls.guard(partial(_Conversation(ctx, calls, agent, specs, tools).hold, prompt))
+            result = await calls.guard(_ClaudeProcess(run, calls, agent).hold)
             scope.cancel()
         if result is None or calls.fatal:
             raise calls.fatal or ToolError("crash", "Claude Code ended without a result")
-        for message in specs.unmatched():
-            warn(ctx, message)
+        run.end()
         return result
 
     return with_prompt(body, prompt)
@@ -89,30 +89,28 @@ def _check(agent: object) -> None:
     refuse_bare_mode(agent)
 
 
-class _Conversation:
-    """One attempt's Claude Code process."""
+class _ClaudeProcess:
+    """One run's Claude Code process."""
 
-    def __init__(
-        self,
-        ctx: Context,
-        calls: RemoteCalls,
-        agent: sdk.ClaudeAgentOptions,
-        specs: ToolSpecs,
-        tools: dict[str, ContextTool],
-    ) -> None:
-        self._ctx = ctx
+    def __init__(self, run: FrameworkRun, calls: RemoteCalls, agent: sdk.ClaudeAgentOptions) -> None:
+        self._run = run
         self._calls = calls
         self._agent = agent
-        self._own_tools = {f"mcp__{_SERVER}__{name}": tool for name, tool in tools.items()}
-        self._tools = Tools(ctx, calls, specs, self._own_tools)
+        self._own_tools = {f"mcp__{_SERVER}__{name}": tool for name, tool in run.setup.tools.items()}
+        self._tools = Tools(run, calls, self._own_tools)
         self._hooks = Hooks(calls, self._tools)
-        self._position = Position(ctx)
-        self._listener = Listener(ctx, calls, self._tools)
+        self._position = Position(run.ctx, run.conversation.name)
+        self._listener = Listener(run, calls, self._tools)
 
-    async def hold(self, prompt: str) -> sdk.ResultMessage | None:
+    async def hold(self) -> sdk.ResultMessage | None:
         client = await self._connect()
         try:
-            result = await self._listen(client, prompt)
+            self._position.opening = text = self._run.opening(self._position.told.messages)
+            for _ in range(MAX_PAUSES):
+                result = await self._listen(client, text)
+                if not (result and result.stop_reason == "pause_turn"):  # Claude Code takes a pause for the end.
+                    break
+                text = GO_ON
         finally:
             with anyio.move_on_after(CLEAN_UP_S, shield=True), suppress(Exception):
                 await client.interrupt()  # Or it would work on for seconds after a cancellation, unwatched.
@@ -120,9 +118,6 @@ class _Conversation:
                 await client.disconnect()
         if result and self._agent.output_format and result.structured_output is None:
             raise ToolError("malformed", "the model ended without output that fits the schema")
-        has_all = self._ctx.expects and not open_keys(self._ctx)
-        if self._tools.unfinished_subagents and not has_all:
-            raise next(iter(self._tools.unfinished_subagents.values()))
         return result
 
     async def _connect(self) -> sdk.ClaudeSDKClient:
@@ -135,21 +130,20 @@ class _Conversation:
             except sdk.ResultError as error:
                 if not any(words in str(error) for words in _GONE):  # If it is gone, the summary stands in.
                     raise
+        self._position.told.update([])
         client = sdk.ClaudeSDKClient(options)
         await client.connect()
         return client
 
-    async def _listen(self, client: sdk.ClaudeSDKClient, prompt: str) -> sdk.ResultMessage | None:
+    async def _listen(self, client: sdk.ClaudeSDKClient, text: str) -> sdk.ResultMessage | None:
         result = None
-        openings = Openings(self._ctx, prompt, is_resumed=client.options.resume is not None)
-        await client.query(openings.text)
+        await client.query(text)
         async for message in client.receive_response():
             if isinstance(message, sdk.SystemMessage) and message.subtype == "init":
                 self._hooks.check_they_run()
                 self._tools.check_names(message.data.get("tools", []))
             elif isinstance(message, sdk.ResultMessage):
                 result = message
-            openings.hear(message)
             self._position.hear(message)
             await self._listener.hear(message)
         return result
@@ -161,7 +155,7 @@ class _Conversation:
         servers = {name: self._tools.servers.watched(name, config) for name, config in agent.mcp_servers.items()}
         return replace(
             self._hooks.added_to(agent),
-            mcp_servers={**servers, _SERVER: server},
+            mcp_servers=servers | ({_SERVER: server} if self._own_tools else {}),
             allowed_tools=[*agent.allowed_tools, *self._own_tools],
             include_partial_messages=True,  # They mark where each model request begins and ends.
             verbatim_prompts=True,  # Or an @path in a claim's text would have that file read.
@@ -170,7 +164,7 @@ class _Conversation:
 
     def _as_tool(self, tool: ContextTool) -> sdk.SdkMcpTool[Any]:
         async def run(arguments: dict[str, Any]) -> dict[str, Any]:
-            reply = await self._calls.guard(partial(self._tools.turn.run, tool, arguments))
+            reply = await self._calls.guard(partial(self._run.turn.run, tool, arguments))
             reply = reply or ToolReply("It failed.", True)
             return {"content": [{"type": "text", "text": reply.text}], "is_error": reply.is_error}
 

@@ -1,11 +1,11 @@
 """A pydantic-ai agent as the body of a task.
 
 - Name a prefixed or renamed tool by either name, and an output function by its own name or its tool's.
-- Templates get the validated arguments, after any `before_tool_execute` hook. An MCP tool in `sources` or `effects` is
-  checked against its schema first, and a mistake goes back to the model.
+- Templates get the validated arguments as JSON, after any `before_tool_execute` hook. An MCP tool in `sources` or
+  `effects` is checked against its schema first, and a mistake goes back to the model.
 - A tool that raises `ApprovalRequired` or `CallDeferred` counts as not run.
-- A run that ends on a cut-off or refused reply fails, with the text so far as its `answer`. One that a hook ends before
-  the model has finished is `incomplete`.
+- An unfinished reply goes to the framework without its tool calls, so that a fallback may follow. A run that ends on it
+  fails. One that a hook ends before the model has finished is `incomplete`.
 - A `FallbackModel` is one call, however many models it tries.
 - An inner agent's messages stay out of the session.
 """
@@ -13,23 +13,23 @@
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from relevo import Context, InputError
-from relevo.adapters._shared.context_tools import ContextFunction, offered
-from relevo.adapters._shared.extras import missing_extra
+from relevo.adapters._shared.context_tools import ContextFunction
 from relevo.adapters._shared.framework_run import FrameworkRun
-from relevo.adapters._shared.prompt import check_prompt, opening
-from relevo.adapters._shared.tool_specs import Effects, Sources, ToolSpecs, check_options
+from relevo.adapters._shared.setup import AdapterSetup, check_options, missing_extra
+from relevo.adapters._shared.tool_specs import Effects, Sources
 from relevo.agents.runtime import set_answer, with_prompt
 
 try:
-    from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext
+    from pydantic_ai import AgentRunResult, RunContext
     from pydantic_ai.agent import AbstractAgent
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, ProcessHistory
 
     from relevo.adapters._pydantic_ai.inner_agent import InnerAgentHooks
     from relevo.adapters._pydantic_ai.main_agent import MainAgentHooks
-    from relevo.adapters._pydantic_ai.origins import agents_used_by, functions_of
+    from relevo.adapters._pydantic_ai.origins import tool_names
 except ImportError as error:
     raise missing_extra("pydantic-ai", error) from None
 
@@ -37,7 +37,9 @@ __all__ = ["RelevoCapability", "adapt"]
 
 T = TypeVar("T")
 
-_lead: ContextVar[MainAgentHooks | None] = ContextVar("relevo_pydantic_ai_lead", default=None)
+_main: ContextVar[MainAgentHooks | None] = ContextVar("relevo_pydantic_ai_main_agent", default=None)
+_inner_agents: WeakValueDictionary[int, AbstractAgent[Any, Any]] = WeakValueDictionary()
+"""Those that have the capability. `effects` may name a tool of theirs, even if they never run."""
 
 
 def adapt(
@@ -47,51 +49,48 @@ def adapt(
     sources: Sources | None = None,
     effects: Effects = (),
     context_tools: Iterable[ContextFunction] = (),
+    relevo_tools: bool = True,
     **options: Any,
 ) -> Callable[[Context], Awaitable[AgentRunResult[T]]]:
     """A task's body that runs `agent` on `prompt`, and returns the run's result.
 
     `sources` maps a tool to what it reads, as in `{"read_file": "file:{path}"}`. `effects` names the tools that must
-    not run twice. `context_tools` are further tools, which take the `Context` first. `options` go to `agent.run`.
+    not run twice. `context_tools` are further tools, which take the `Context` first. `relevo_tools=False` leaves out
+    the `relevo_*` tools. `options` go to `agent.run`, and `deferred_tool_results` only if a call is waiting for them.
     """
     if not isinstance(agent, AbstractAgent):
         raise InputError(f"expected a pydantic_ai.Agent, but found a {type(agent).__name__}; pass the agent first")
     if taken := options.keys() & {"message_history", "conversation"}:
         raise InputError(f"{min(taken)} is the session's to supply; leave it out")
-    check_prompt(prompt)
     check_options(options, agent.run, AbstractAgent.run)
-    specs, tools = ToolSpecs(sources, effects), offered(context_tools)
-    capabilities = options.pop("capabilities", None) or ()
-
-    output_type = options.get("output_type") or agent.output_type
+    setup = AdapterSetup(agent, prompt, sources, effects, context_tools, relevo_tools)
+    options.setdefault("infer_name", False)  # It would name the agent after a variable of ours.
+    capabilities, answers = options.pop("capabilities", None) or (), options.pop("deferred_tool_results", None)
 
     async def body(ctx: Context) -> AgentRunResult[T]:
-        calls = FrameworkRun(ctx, specs)
-        lead = MainAgentHooks(calls, output_type, tools, _inner_tools)
-        history = lead.history()
-        told = [part.content for message in history for part in message.parts if part.part_kind == "user-prompt"]
-        text = opening(ctx, prompt, () if _may_trim(agent, capabilities) else told)
+        run = FrameworkRun(ctx, setup, "pydantic-ai")
+        setup.specs.note_tools(name for inner in list(_inner_agents.values()) for name in tool_names(inner))
+        hooks = MainAgentHooks(run, agent, options.get("output_type"))
+        start = hooks.start(answers, may_trim=_may_trim(agent, capabilities))
 
-        async def run() -> AgentRunResult[T]:
-            _lead.set(lead)
-            return await agent.run(text, message_history=history, capabilities=[*capabilities, lead], **options)
+        async def run_agent() -> AgentRunResult[T]:
+            _main.set(hooks)
+            result: AgentRunResult[T] = await agent.run(**start, capabilities=[*capabilities, hooks], **options)
+            return result
 
         try:
-            result = await calls.run(run)
+            result = await run.finish(run_agent)
         finally:
-            lead.save_all()  # By now the framework has added the results of a turn that was cut short.
-            if lead.replies.error and lead.replies.last:
-                set_answer(ctx, lead.replies.last.text)
-        if not isinstance(result.output, DeferredToolRequests):
-            set_answer(ctx, result.output)
-        lead.check_ending(result)
+            hooks.save_all()  # By now the framework has added the results of a turn that was cut short.
+        hooks.check_ending(result)
+        set_answer(ctx, result.output)
         return result
 
     return with_prompt(body, prompt)
 
 
 class RelevoCapability(AbstractCapability[Any]):
-    """For an agent that a tool runs: its requests and tools become calls, under the outer `adapt`'s terms.
+    """For an agent that a tool runs: its requests and tools become calls, as the outer `adapt` describes them.
 
     It does nothing outside a task, or on the agent that `adapt` was given.
     """
@@ -99,11 +98,15 @@ class RelevoCapability(AbstractCapability[Any]):
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")
 
+    def for_agent(self, agent: AbstractAgent[Any, Any]) -> AbstractCapability[Any]:
+        _inner_agents[id(agent)] = agent
+        return self
+
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
-        calls, lead = FrameworkRun.current(), _lead.get()
-        if calls is None or (lead and not lead.has_begun):
+        run, main = FrameworkRun.current(), _main.get()
+        if run is None or (main and not main.has_begun):
             return self
-        return InnerAgentHooks(calls, ctx.agent.output_type if ctx.agent else None)
+        return InnerAgentHooks(run, ctx.agent)
 
 
 def _may_trim(agent: AbstractAgent[Any, Any], more: Iterable[object]) -> bool:
@@ -111,19 +114,3 @@ def _may_trim(agent: AbstractAgent[Any, Any], more: Iterable[object]) -> bool:
     capabilities = list(more)
     agent.root_capability.apply(capabilities.append)
     return any(isinstance(each, ProcessHistory) for each in capabilities)
-
-
-def _inner_tools(functions: Iterable[Callable[..., Any]]) -> set[str]:
-    """The tools of the agents that these functions are seen to run, at any depth, if they have the capability."""
-    names: set[str] = set()
-    waiting, seen = list(functions), set()
-    while waiting:
-        for agent in agents_used_by(waiting.pop()):
-            capabilities: list[AbstractCapability[Any]] = []
-            agent.root_capability.apply(capabilities.append)
-            if id(agent) not in seen and any(isinstance(each, RelevoCapability) for each in capabilities):
-                seen.add(id(agent))
-                inner = functions_of(agent)
-                names.update(inner)
-                waiting.extend(inner.values())
-    return names

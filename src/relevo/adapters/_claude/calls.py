@@ -54,7 +54,6 @@ class RemoteCalls:
         """Ends a call, if it is open."""
         call = self.open.pop(id, None)
         if call:
-            call.result = result  # A request that has failed has still used tokens.
             await end_call(self._ctx, call, result, error)
             self._stop_if_failed()
 

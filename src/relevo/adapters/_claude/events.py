@@ -1,40 +1,30 @@
 """What Claude Code's messages say of its model requests, and of how its run has ended.
 
 Claude Code recovers from much by itself: it asks again after a broken stream, and goes on after the output limit. So
-a reply that was stopped fails only its own call, and fails the attempt if no other request follows. The result's
-subtype is no guide, as it is `success` after an API error, and after a hook has stopped the run.
+an unfinished reply fails only its own call, and fails the attempt if no other request follows. The result's subtype is
+no guide, as it is `success` after an API error, and after a hook has stopped the run.
 """
 
 from typing import Any
 
-from claude_agent_sdk import (
-    AssistantMessage,
-    Message,
-    ResultMessage,
-    StreamEvent,
-    SystemMessage,
-    TextBlock,
-    ToolResultBlock,
-    UserMessage,
-)
+import anyio
+import claude_agent_sdk as sdk
+from claude_agent_sdk import AssistantMessage, ResultMessage, StreamEvent, SystemMessage
 
-from relevo import Context, ToolError
+from relevo import ToolError
 from relevo.adapters._claude.calls import RemoteCalls
-from relevo.adapters._claude.tools import Tools
+from relevo.adapters._claude.tools import PendingReply, Tools
 from relevo.adapters._shared.context_tools import as_text
-from relevo.agents.calls import Invocation
-from relevo.agents.errors import kind_of_status
-from relevo.agents.runtime import set_answer
+from relevo.adapters._shared.framework_run import FrameworkRun
+from relevo.adapters._shared.replies import is_paused, reply_without_http
+from relevo.agents.calls import Invocation, error_in
+from relevo.agents.errors import HOPELESS_STATUSES, kind_of_status
+from relevo.agents.runtime import note_client_retries, set_answer
 from relevo.agents.state import MODEL
+from relevo.agents.wire import Reply, Usage
 from relevo.schemas.outcome import ErrorKind
 
-_STOP_REASONS: dict[str | None, tuple[ErrorKind, str]] = {
-    "max_tokens": ("incomplete", "the reply was cut off at the output limit"),
-    "model_context_window_exceeded": ("overflow", "the reply was cut off, as the context window is full"),
-    "refusal": ("denied", "the model refused to go on"),
-}
 _INTERRUPTIONS: dict[str | None, str] = {
-    "tool_deferred": "a hook deferred a tool, for approval",
     "hook_stopped": "a hook stopped the run",
     "aborted_tools": "the run was interrupted at a tool",
 }
@@ -52,103 +42,125 @@ _KINDS: dict[str | None, ErrorKind] = {
 
 
 class Listener:
-    """Follows the messages of one attempt."""
+    """Follows the messages of one run."""
 
-    def __init__(self, ctx: Context, calls: RemoteCalls, tools: Tools) -> None:
-        self._ctx = ctx
+    def __init__(self, run: FrameworkRun, calls: RemoteCalls, tools: Tools) -> None:
+        self._ctx, self._turn = run.ctx, run.turn
         self._calls = calls
         self._tools = tools
-        self._has_asked = False
+        self._pending: PendingReply | None = None
+        self._reply: Reply | None = None
+        self._unfinished: ToolError | None = None
         self._usage: dict[str, Any] = {}
         self._api_error: str | None = None
-        self._stop: ToolError | None = None
-        """Why the last reply was stopped, if it was."""
+        self._retry_after: float | None = None
         self._text = ""
         """What the model has said in its last reply."""
         self._earlier_text = ""
-        """What it said in the replies that were cut off just before, and which the last one continues."""
+        """What it said in the unfinished replies just before, which the last one continues."""
 
-    async def hear(self, message: Message) -> None:
+    async def hear(self, message: sdk.Message) -> None:
         match message:
             case SystemMessage(subtype="status", data={"status": "requesting"}):
                 await self._begin_request()
+            case SystemMessage(subtype="api_retry"):
+                self._hear_retry(message.data)
             case SystemMessage(subtype="task_notification", data={"tool_use_id": id}):
-                self._tools.end_subagent(id, message.data)
+                await self._tools.end_subagent(id, message.data)
             case AssistantMessage(parent_tool_use_id=None):
                 await self._hear_reply(message)
-            case StreamEvent(parent_tool_use_id=None, event={"type": "message_start", "message": {"usage": usage}}):
-                self._usage = usage
-            case StreamEvent(parent_tool_use_id=None, event={"type": "message_delta", "delta": delta}):
-                await self._end_request(delta.get("stop_reason"), message.event.get("usage") or {})
-            case UserMessage(content=list(blocks)):
-                for block in blocks:
-                    if isinstance(block, ToolResultBlock):
-                        await self._end_unhooked(block)
+            case StreamEvent(parent_tool_use_id=None):
+                await self._hear_event(message.event)
+            case sdk.UserMessage(content=list(blocks)):
+                for block in blocks:  # A hook follows every tool that ran, so an error without one is a refusal.
+                    if isinstance(block, sdk.ToolResultBlock) and block.is_error:
+                        await self._tools.end_unrun(block.tool_use_id, as_text(block.content))
+                    elif isinstance(block, sdk.ToolResultBlock) and block.tool_use_id in self._tools.uses:
+                        await self._calls.end(block.tool_use_id, block.content)
             case ResultMessage():
                 await self._end_run(message)
 
+    async def _hear_event(self, event: dict[str, Any]) -> None:
+        match event:
+            case {"type": "message_start", "message": {"usage": usage}}:
+                self._settle(is_finished=False)  # Claude Code may have asked again, and not said so.
+                self._usage, self._pending = usage, PendingReply()
+            case {"type": "content_block_start", "content_block": {"type": "tool_use", "id": id}} if self._pending:
+                self._tools.asked_in[id] = self._pending
+            case {"type": "message_delta", "delta": delta}:
+                await self._end_request(delta.get("stop_reason"), event.get("usage") or {})
+
     async def _begin_request(self) -> None:
         await self._calls.end(MODEL)
-        is_continued = self._stop is not None and self._stop.kind != "denied"
-        self._earlier_text = self._earlier_text + self._text if is_continued else ""
-        self._has_asked, self._usage, self._stop, self._text = True, {}, None, ""
-        self._tools.turn.begin()
-        await self._calls.begin(MODEL, Invocation(MODEL, is_metered=True))
+        error = error_in(self._reply)
+        self._earlier_text = self._earlier_text + self._text if error and error.kind != "denied" else ""
+        self._settle(is_finished=False)
+        self._pending, self._usage, self._reply, self._text, self._retry_after = PendingReply(), {}, None, "", None
+        self._unfinished = None
+        self._turn.begin()
+        await self._calls.begin(MODEL, Invocation(MODEL, read_reply=lambda reply: reply))
+
+    def _hear_retry(self, retry: dict[str, Any]) -> None:
+        """Claude Code shows a Retry-After only as its own wait. If that outlasts the attempt, Relevo waits instead."""
+        note_client_retries(self._ctx, retry["attempt"] + 1)
+        if kind_of_status(retry.get("error_status"), "") == "rate_limit":
+            self._retry_after = wait = retry["retry_delay_ms"] / 1000
+            if anyio.current_time() + wait > anyio.current_effective_deadline():
+                raise ToolError("rate_limit", "the model's provider asks for a longer wait than the task has", wait)
 
     async def _hear_reply(self, reply: AssistantMessage) -> None:
         self._api_error = reply.error
         if reply.error:
+            self._settle(is_finished=False)
             return  # Claude Code wrote it, and not the model.
-        self._text += "".join(block.text for block in reply.content if isinstance(block, TextBlock))
+        self._text += "".join(block.text for block in reply.content if isinstance(block, sdk.TextBlock))
         if reply.stop_reason:  # It was not streamed.
             await self._end_request(reply.stop_reason, reply.usage or {})
 
     async def _end_request(self, stop_reason: str | None, usage: dict[str, Any]) -> None:
-        if stop_reason in _STOP_REASONS:
-            self._stop = self._stop or ToolError(*_STOP_REASONS[stop_reason])
-        usage = self._usage | {name: count for name, count in usage.items() if count}
-        await self._calls.end(MODEL, {"usage": usage}, self._stop)
+        counts = {name: count for each in (self._usage, usage) for name, count in each.items() if count}
+        read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
+        used = Usage(counts.get("input_tokens", 0) + read + written, counts.get("output_tokens", 0), read, written)
+        self._reply = reply = reply_without_http(self._text, stop_reason, used)._replace(provider="anthropic")
+        note_client_retries(self._ctx, 0)
+        self._unfinished = None if is_paused(reply) else error_in(reply)
+        await self._calls.end(MODEL, reply, self._unfinished)
+        self._settle(is_finished=reply.finished)
 
-    async def _end_unhooked(self, block: ToolResultBlock) -> None:
-        """A hook follows every tool that ran, so an error without one means that permission was refused."""
-        if block.is_error:
-            await self._tools.end_unrun(block.tool_use_id, as_text(block.content))
-        else:
-            await self._calls.end(block.tool_use_id, block.content)
+    def _settle(self, *, is_finished: bool) -> None:
+        if self._pending and not self._pending.ended.is_set():
+            self._pending.is_finished = is_finished
+            self._pending.ended.set()
 
     async def _end_run(self, result: ResultMessage) -> None:
-        if result.deferred_tool_use:
-            await self._tools.end_unrun(result.deferred_tool_use.id, _INTERRUPTIONS["tool_deferred"])
+        if deferred := result.deferred_tool_use:
+            problem = f"a hook deferred {deferred.name} {as_text(deferred.input)[:300]}, for approval"
+            await self._tools.end_unrun(deferred.id, problem)
+            raise ToolError("denied", problem)
         failure = self._failure(result)
         await self._calls.end(MODEL, error=failure)
         if failure:
-            if failure is self._stop or failure.kind == "malformed":
+            if error_in(self._reply) or failure.kind == "malformed":
                 set_answer(self._ctx, self._earlier_text + self._text or None)
             raise failure
-        if result.structured_output is None:
-            set_answer(self._ctx, self._earlier_text + (result.result or "") or None)
-        else:
-            set_answer(self._ctx, result.structured_output)
+        text = self._earlier_text + (result.result or "") or None
+        set_answer(self._ctx, text if result.structured_output is None else result.structured_output)
 
     def _failure(self, result: ResultMessage) -> ToolError | None:
         text = result.result or "; ".join(result.errors or ()) or result.subtype
         if result.terminal_reason in _INTERRUPTIONS:
             return ToolError("denied", _INTERRUPTIONS[result.terminal_reason])
-        if self._stop:
-            return self._stop
-        if result.stop_reason in _STOP_REASONS:
-            return ToolError(*_STOP_REASONS[result.stop_reason])
+        if self._unfinished:
+            return self._unfinished
         if result.is_error:
-            return ToolError(self._kind(result, text), text)
-        if not self._has_asked:
+            error = ToolError(self._kind(result, text), text, self._retry_after)
+            error._is_hopeless = error.kind == "crash" and result.api_error_status in HOPELESS_STATUSES
+            return error
+        if self._pending is None:
             return ToolError("denied", text.partition("\n\nOriginal prompt:")[0])  # A hook has blocked the prompt.
         return None
 
     def _kind(self, result: ResultMessage, text: str) -> ErrorKind:
-        kind = kind_of_status(result.api_error_status, text)
-        if kind:
-            return kind
-        for label in (result.subtype, result.terminal_reason, self._api_error):
-            if label in _KINDS:
-                return _KINDS[label]
-        return "malformed" if "StreamTruncated" in text else "crash"
+        labels = (result.subtype, result.terminal_reason, self._api_error)
+        kind = kind_of_status(result.api_error_status, text) or next(filter(None, map(_KINDS.get, labels)), None)
+        return kind or ("malformed" if "StreamTruncated" in text else "crash")

@@ -4,8 +4,6 @@ import copy
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import jsonschema
-
 from relevo.adapters._claude.calls import ENDED, RemoteCalls
 from relevo.agents.calls import enclosing_call
 
@@ -34,14 +32,6 @@ class Servers:
         server = copy.copy(config["instance"])
         server.middleware = [middleware, *server.middleware]
         return {**config, "instance": server}
-
-    def mistake(self, tool: str, arguments: dict[str, Any]) -> str | None:
-        """How arguments break their tool's schema, if they do."""
-        try:
-            jsonschema.validate(arguments, self.schemas.get(tool, {}))
-        except jsonschema.ValidationError as error:
-            return f"Input validation error: {error.message}"
-        return None
 
     async def _run_handler(self, request: Any, proceed: Callable[[Any], Awaitable[Any]]) -> Any:
         """A handler's own calls are inside that of its tool. Otherwise one with the same key would wait for ever."""

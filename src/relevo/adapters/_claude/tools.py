@@ -6,18 +6,20 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
-from relevo import Context, ToolError
+import anyio
+
+from relevo import ToolError
 from relevo.adapters._claude.calls import RemoteCalls
 from relevo.adapters._claude.servers import Servers
-from relevo.adapters._shared.context_tools import TurnClaims, as_text
-from relevo.adapters._shared.tool_specs import ToolSpecs
+from relevo.adapters._shared.context_tools import as_text
+from relevo.adapters._shared.framework_run import FrameworkRun
+from relevo.adapters._shared.json_schema import mistakes_in
 from relevo.agents.calls import Invocation
 from relevo.agents.errors import kind_of_status
 from relevo.agents.runtime import warn
 
 _EDITORS = {"Edit": "file_path", "MultiEdit": "file_path", "Write": "file_path", "NotebookEdit": "notebook_path"}
 _FILE_TOOLS = {"Read": "file_path", **_EDITORS}
-_SUBAGENT_TOOLS = ("Agent", "Task")
 # How the MCP libraries for Python and TypeScript refuse arguments, before the handler runs.
 _BAD_ARGUMENTS = re.compile(
     r"(MCP error -32602: )?(Input validation error|Invalid arguments for tool)"
@@ -41,27 +43,35 @@ class Use:
         return os.path.join(self.cwd, str(self.arguments[_FILE_TOOLS[self.tool]]))
 
 
-class Tools:
-    """Begins and ends the calls of one attempt's tools."""
+class PendingReply:
+    """A reply that is still arriving. Claude Code would start its tools before it knows that the reply is whole."""
 
-    def __init__(self, ctx: Context, calls: RemoteCalls, specs: ToolSpecs, own_tools: Container[str]) -> None:
-        self.unfinished_subagents: dict[str, ToolError] = {}
-        """By description, so that one which is run again and finishes is struck off."""
+    def __init__(self) -> None:
+        self.ended = anyio.Event()
+        self.is_finished = False
+
+
+class Tools:
+    """Begins and ends the calls of one run's tools."""
+
+    def __init__(self, run: FrameworkRun, calls: RemoteCalls, own_tools: Container[str]) -> None:
         self.uses: dict[str, Use] = {}
         """Those that have not ended, by id."""
-        self.turn = TurnClaims(ctx)
+        self.asked_in: dict[str, PendingReply] = {}
         self.servers = Servers(calls)
-        self._ctx = ctx
+        self._ctx, self._specs, self._turn = run.ctx, run.specs, run.turn
         self._calls = calls
-        self._specs = specs
         self._own_tools = own_tools
-        self._subagents: dict[str, str] = {}
 
     def check_names(self, tools: list[str]) -> None:
         self._specs.check_spelling({*tools, *(_short(tool) for tool in tools if tool not in self._specs)})
 
     async def begin(self, use: Use) -> str | None:
         """Why the tool must not run, if it must not."""
+        if reply := self.asked_in.pop(use.id, None):
+            await reply.ended.wait()
+            if not reply.is_finished:
+                return "Your reply was cut off, so this call was not run. Send it again."
         if use.tool in self._own_tools:
             return None
         try:
@@ -69,14 +79,12 @@ class Tools:
         except Exception as error:
             return self._blame_arguments(use, error)
         self._specs.check_repeat(self._ctx, call)
-        if use.tool in _SUBAGENT_TOOLS:
-            self._subagents[use.id] = use.arguments.get("description", use.id)
         self.uses[use.id] = use
         refusal = await self._calls.begin(use.id, call)
         if use.tool in _EDITORS:
             use.file_before = _stamp(use.path)
         if call.source and not call.effect:
-            await self.turn.note_read()
+            await self._turn.note_read()
         return refusal
 
     async def rewrite(self, id: str, arguments: dict[str, Any]) -> str | None:
@@ -90,8 +98,8 @@ class Tools:
     async def end(self, id: str, arguments: dict[str, Any], response: object, failure: str | None) -> None:
         """Ends a use that ran on `arguments`."""
         use = self.uses.pop(id, None)
-        if use is None:
-            return
+        if use is None or (isinstance(response, dict) and response.get("status") == "async_launched"):
+            return  # A subagent in the background ends with a notice.
         error = self._error(use, response, failure)
         if arguments != use.arguments and id in self._calls.open:
             await self._correct(Use(id, use.tool, arguments, use.cwd), response, error)
@@ -101,14 +109,15 @@ class Tools:
         self.uses.pop(id, None)
         await self._calls.end(id, error=ToolError("denied", why))
 
-    def end_subagent(self, id: str, notice: dict[str, Any]) -> None:
-        """All that is heard of one in the background. It counts as `completed` even at its turn limit."""
-        if id not in self._subagents:
-            return
-        if notice.get("status") == "completed" and not notice.get("turn_limit"):
-            self.unfinished_subagents.pop(self._subagents[id], None)
-        elif self._subagents[id] not in self.unfinished_subagents:
-            self._lose_subagent(id, notice.get("summary", ""))
+    async def end_subagent(self, id: str, notice: dict[str, Any]) -> None:
+        """Its status is `completed` even at its turn limit. In the foreground, a hook gives the result."""
+        summary = notice.get("summary", "")
+        if notice.get("status") != "completed" or notice.get("turn_limit"):
+            status = re.search(r"HTTP (\d+)", summary)
+            kind = (kind_of_status(int(status[1]), summary) or "crash") if status else "incomplete"
+            await self._calls.end(id, error=ToolError(kind, f"the subagent did not finish: {summary}"))
+        elif id not in self.uses:
+            await self._calls.end(id, summary)
 
     def _as_call(self, use: Use) -> Invocation:
         tool, arguments = use.tool, use.arguments
@@ -116,7 +125,7 @@ class Tools:
         call.shown, call.stored_as = _readable, as_text
         if spec := self._specs.find([tool, _short(tool)]):
             spec.apply(call, arguments)
-        call.offered = self._specs.offered
+        call.offered, call.agent = self._specs.offered, arguments.get("subagent_type")
         if tool in _FILE_TOOLS:
             call.source = call.source or f"file:{use.path}"
         if tool in _EDITORS:
@@ -131,8 +140,8 @@ class Tools:
         if use.tool not in self.servers.schemas:
             warn(self._ctx, f"did not run {_short(use.tool)}, as its source or key could not be made: {error}")
             return f"An argument is missing or wrong: {error}"
-        mistake = self.servers.mistake(use.tool, use.arguments)
-        if mistake is None:
+        mistake = mistakes_in(use.arguments, self.servers.schemas[use.tool])
+        if not mistake:
             raise error
         return mistake
 
@@ -153,10 +162,8 @@ class Tools:
             self._calls.fail(ToolError("denied", f"{problem}; rewrite them in a callback in `hooks`"))
 
     def _error(self, use: Use, response: object, failure: str | None) -> ToolError | None:
-        if use.id in self._subagents:
-            if isinstance(response, dict) and response.get("turnLimit"):
-                failure = "it reached its turn limit"
-            return None if failure is None else self._lose_subagent(use.id, failure)
+        if isinstance(response, dict) and response.get("turnLimit"):
+            return ToolError("incomplete", "the subagent did not finish: it reached its turn limit")
         if failure is None:
             return None
         is_refused = use.tool.startswith("mcp__") and _BAD_ARGUMENTS.match(failure)
@@ -164,13 +171,6 @@ class Tools:
         if is_refused or is_untouched:
             return ToolError("denied", failure)  # This kind says that an effect has not happened.
         return ToolError("crash", failure)
-
-    def _lose_subagent(self, id: str, why: str) -> ToolError:
-        status = re.search(r"HTTP (\d+)", why)
-        kind = (kind_of_status(int(status[1]), why) or "crash") if status else "incomplete"
-        name = self._subagents[id]
-        error = self.unfinished_subagents[name] = ToolError(kind, f"the subagent {name!r} did not finish: {why}")
-        return error
 
 
 def _short(tool: str) -> str:

@@ -35,8 +35,8 @@ _UNANSWERED = "This call was interrupted, and has no result."
 class GraphMessages:
     """The messages of one attempt's top graph."""
 
-    def __init__(self, ctx: Context) -> None:
-        self._transcript = MessageLog(ctx, "langgraph")
+    def __init__(self, ctx: Context, key: str) -> None:
+        self._log = MessageLog(ctx, key)
         self._open: list[tuple[Namespace, list[Any]]] = []
         """The graphs that are continuing the conversation, outermost first, each with its messages."""
         self._side_by_side: set[Namespace] = set()
@@ -44,7 +44,7 @@ class GraphMessages:
 
     def restore(self) -> list[BaseMessage]:
         """What earlier attempts have left."""
-        return list(_repaired([_load(item) for item in self._transcript.messages]))
+        return list(_repaired([_load(item) for item in self._log.messages]))
 
     def update(self, graph: Namespace, messages: list[Any]) -> None:
         """Takes the state of the top graph, or of a subgraph that shares its `messages`."""
@@ -53,13 +53,13 @@ class GraphMessages:
             return
         self._side_by_side.discard(graph)
         self._open[depth:] = [(graph, list(messages))]
-        self._transcript.follow(messages, lambda new: [_dump(item) for item in new])
+        self._log.follow(messages, lambda new: [_dump(item) for item in new])
 
     def add_results(self, asked_in: Sequence[Any], results: Sequence[ToolMessage]) -> None:
         """Takes a tool's results, if the conversation that asked for them is this one."""
         if results and self._open and self._open[-1][1] == asked_in:
             for result in results:
-                self._transcript.append(_dump(result))
+                self._log.append(_dump(result))
 
     def _may_continue(self, graph: Namespace, messages: list[Any]) -> bool:
         depth = len(graph)

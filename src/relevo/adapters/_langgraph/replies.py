@@ -1,63 +1,19 @@
-"""Telling a LangChain model's reply that is no success, from the provider's stop reason."""
+"""Reading a LangChain message that the wire has not seen."""
 
 from langchain_core.messages import AIMessage
 
-from relevo import ToolError
-from relevo.schemas.outcome import ErrorKind
+from relevo.adapters._shared.replies import reply_without_http
+from relevo.agents.wire import Reply, Usage
 
-_FIELDS = ("stop_reason", "stopReason", "finish_reason", "done_reason", "normalized_finish_reason")
-
-_FAILURES: dict[ErrorKind, tuple[str, set[str]]] = {
-    "overflow": ("the model's context is full", {"model_context_window_exceeded", "model_length"}),
-    "denied": (
-        "the model refused, or a filter stopped its reply",
-        {
-            "refusal",
-            "content_filter",
-            "content_filtered",
-            "guardrail_intervened",
-            "safety",
-            "recitation",
-            "blocklist",
-            "prohibited_content",
-            "spii",
-            "image_safety",
-        },
-    ),
-    "incomplete": (
-        "the model's reply was cut off; raise its limit on output tokens",
-        {"length", "max_tokens", "max_output_tokens", "incomplete"},
-    ),
-    "malformed": (
-        "the provider could not finish the model's reply",
-        {"malformed_function_call", "malformed_tool_use", "malformed_model_output", "failed", "error"},
-    ),
-}
-"""The most specific kind comes first."""
-
-_ALWAYS_GIVE_A_REASON = ("anthropic", "openai")
-
-_GAVE_UP = "Model call failed after "
-"""How `ModelRetryMiddleware` begins the reply that it makes up."""
+_STOP_FIELDS = ("stop_reason", "stopReason", "finish_reason", "done_reason")
 
 
-def check_reply(reply: AIMessage) -> None:
-    """Raises if the reply was cut off, refused or filtered."""
-    metadata = reply.response_metadata
-    reasons = [str(metadata[field]).lower() for field in _FIELDS if metadata.get(field)]
-    if reply.additional_kwargs.get("refusal"):
-        reasons.append("refusal")
-    for kind, (meaning, words) in _FAILURES.items():
-        for reason in reasons:
-            if reason in words:
-                raise ToolError(kind, f"{meaning} (stop reason: {reason})")
-    if not reasons and _lacks_its_end(reply):
-        raise ToolError("malformed", "the model's stream ended before its reply did")
-    if not metadata and reply.text.startswith(_GAVE_UP):
-        raise ToolError("crash", reply.text)
-
-
-def _lacks_its_end(reply: AIMessage) -> bool:
-    metadata = reply.response_metadata
-    is_whole = "token_usage" in metadata or "usage" in metadata or metadata.get("status") == "completed"
-    return metadata.get("model_provider") in _ALWAYS_GIVE_A_REASON and not is_whole
+def read_message(message: object) -> Reply | None:
+    if not isinstance(message, AIMessage):
+        return None
+    metadata, usage = message.response_metadata, Usage()
+    if used := message.usage_metadata:
+        cached = used.get("input_token_details", {})
+        usage = Usage(used["input_tokens"], used["output_tokens"], cached.get("cache_read") or 0)
+    stop = next((str(metadata[field]) for field in _STOP_FIELDS if metadata.get(field)), None)
+    return reply_without_http(str(message.text), stop, usage, metadata.get("model_name"))

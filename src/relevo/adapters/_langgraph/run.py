@@ -4,20 +4,24 @@ A graph returns its state however it has ended. So the steps are also read for t
 for a person, a middleware that jumps to the end, and a reply that was cut off or made up in place of an error.
 """
 
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langgraph.pregel import Pregel
+from langgraph.types import Command, Interrupt
 
 from relevo import ToolError
 from relevo.adapters._langgraph.history import GraphMessages, Namespace, as_message
-from relevo.adapters._langgraph.replies import check_reply
+from relevo.adapters._langgraph.replies import read_message
 from relevo.adapters._langgraph.tools import as_langchain_tool
-from relevo.adapters._shared.context_tools import ContextTool
+from relevo.adapters._shared.context_tools import as_text
 from relevo.adapters._shared.framework_run import FrameworkRun
-from relevo.agents.runtime import set_answer, warn
+from relevo.adapters._shared.history import remembered
+from relevo.adapters._shared.replies import check_finished
+from relevo.agents.runtime import set_answer, stop_for_answer, warn
 
 Graph = Pregel[Any, Any, Any, Any]
 
@@ -25,10 +29,10 @@ Graph = Pregel[Any, Any, Any, Any]
 class GraphRun:
     """What one attempt knows of its graph. The middleware adds what only it can see."""
 
-    def __init__(self, graph: Graph, calls: FrameworkRun, tools: Mapping[str, ContextTool]) -> None:
-        self.calls = calls
-        self.conversation = GraphMessages(calls.ctx)
-        self.tools = {name: as_langchain_tool(calls, tool) for name, tool in tools.items()}
+    def __init__(self, graph: Graph, run: FrameworkRun, config: Mapping[str, Any]) -> None:
+        self.run = run
+        self.messages = GraphMessages(run.ctx, run.conversation.name)
+        self.tools = {name: as_langchain_tool(run, tool) for name, tool in run.setup.tools.items()}
         self.failed_request: Exception | None = None
         """The error of the last model request, which a middleware may have swallowed."""
         self.ignored_its_schema = False
@@ -37,17 +41,49 @@ class GraphRun:
         """The refusal of a tool in `sources` or `effects` that a synchronous agent asked for."""
         self._graph = graph
         self._state: Any = None
-        self._is_interrupted = False
+        # On an old thread, a checkpointer would bring back what a fresh summary has dropped.
+        self._config: Any = {
+            **config,
+            "configurable": {**config.get("configurable", {}), "thread_id": str(uuid.uuid4())},
+        }
+        self._label = f"{run.conversation.name}/thread"
+        self._interrupts: list[Interrupt] | None = None
         self._ended_by: str | None = None
         """The middleware that has ended an agent, if no model has replied since."""
         self._ended_early: dict[Namespace, str] = {}
         """The same for each agent in the graph."""
 
-    async def follow(self, start: Any, config: Any, options: Mapping[str, Any]) -> Any:
+    async def find_waiting_thread(self) -> bool:
+        """Moves to the thread in which this task was interrupted, if that has work left. No fork may share it."""
+        ctx = self.run.ctx
+        notes = [note for note in remembered(ctx, self._label) if note["task"] == ctx.task]
+        if not notes or ctx.action != "resume":
+            return False
+        old = self._config | {"configurable": self._config["configurable"] | {"thread_id": notes[-1]["thread"]}}
+        snapshot = await self._graph.aget_state(old) if self._graph.checkpointer else None
+        if snapshot and (snapshot.next or snapshot.interrupts):
+            self._config = old
+        elif not notes[-1]["is_answered"]:
+            fix = "compile the graph with a checkpointer that outlives the process, and run it once without the answer"
+            raise ToolError("denied", f"no checkpoint has the interrupt that is being answered; {fix}")
+        return self._config is old
+
+    def take_answer(self, answer: Command[Any]) -> Command[Any] | None:
+        """Gives the answer only once. A retry goes on from the checkpoint, or it might answer the next question too."""
+        if remembered(self.run.ctx, self._label)[-1]["is_answered"]:
+            return None
+        self._note_thread(is_answered=True)
+        return answer
+
+    def _note_thread(self, *, is_answered: bool) -> None:
+        ctx, thread = self.run.ctx, self._config["configurable"]["thread_id"]
+        ctx.remember({"adapter": self._label, "task": ctx.task, "thread": thread, "is_answered": is_answered})
+
+    async def follow(self, start: Any, options: dict[str, Any]) -> Any:
         """Runs the graph, and returns its final state."""
-        terms = {**options, "stream_mode": ["updates", "values"], "subgraphs": any(self._graph.get_subgraphs())}
-        output_keys = terms.pop("output_keys", None) or self._graph.output_channels  # It would filter the steps too.
-        stream: Any = self._graph.astream(start, config, **terms)
+        options = {**options, "stream_mode": ["updates", "values"], "subgraphs": any(self._graph.get_subgraphs())}
+        output_keys = options.pop("output_keys", None) or self._graph.output_channels  # It would filter the steps too.
+        stream: Any = self._graph.astream(start, self._config, **options)
         async with aclosing(stream):
             async for step in stream:
                 namespace, mode, data = _unpacked(step)
@@ -75,12 +111,12 @@ class GraphRun:
             return
         last = messages[-1]
         if isinstance(last, AIMessage) and last.tool_calls:
-            check_reply(last)  # Or a tool would run on the first half of its arguments.
-        self.conversation.update(namespace, messages)
+            check_finished(read_message(last))  # Or a tool would run on the first half of its arguments.
+        self.messages.update(namespace, messages)
 
     def _take_updates(self, namespace: Namespace, updates: dict[str, Any]) -> None:
         if "__interrupt__" in updates and not namespace:
-            self._is_interrupted = True
+            self._interrupts = [*(self._interrupts or ()), *updates["__interrupt__"]]
         for node, update in updates.items():
             if not isinstance(update, dict):
                 continue
@@ -102,20 +138,22 @@ class GraphRun:
         return update.get("jump_to") == "end" and not has_answered
 
     def _check_ending(self, output: Any) -> None:
-        if self._is_interrupted:
-            raise ToolError("denied", "the agent stopped to wait for a person's answer")
+        if self._interrupts is not None:
+            self._note_thread(is_answered=False)
+            asked = ", ".join(f"{as_text(each.value)[:600]} (id {each.id})" for each in self._interrupts)
+            question = f"an answer to {asked}" if asked else "someone at a breakpoint"
+            raise stop_for_answer(self.run.ctx, question, "give adapt input=Command(resume=...)")
         last = _last_message(self._state)
         if self._ended_by:
             raise ToolError("incomplete", f"{self._ended_by} ended the run before the model had finished: {last.text}")
         for middleware in self._ended_early.values():
-            warn(self.calls.ctx, f"went on after {middleware} had ended one of its agents early; check the result")
+            warn(self.run.ctx, f"went on after {middleware} had ended one of its agents early; check the result")
         if self.failed_request and isinstance(last, AIMessage) and not last.response_metadata:
             raise self.failed_request
-        set_answer(self.calls.ctx, _answer(output, last))
-        if isinstance(last, AIMessage):
-            check_reply(last)
-            if last.invalid_tool_calls:
-                raise ToolError("malformed", "the agent ended on a tool call whose arguments are not JSON")
+        set_answer(self.run.ctx, _answer(output, last))
+        check_finished(read_message(last))
+        if isinstance(last, AIMessage) and last.invalid_tool_calls:
+            raise ToolError("malformed", "the agent ended on a tool call whose arguments are not JSON")
         if self.ignored_its_schema:
             raise ToolError("malformed", "the model answered in prose, and not in its response_format")
 

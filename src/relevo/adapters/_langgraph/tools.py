@@ -13,33 +13,33 @@ from pydantic_core import to_jsonable_python
 
 from relevo.adapters._shared.context_tools import ContextTool, as_text
 from relevo.adapters._shared.framework_run import FrameworkRun, Repeat
+from relevo.adapters._shared.json_schema import mistakes_in
 from relevo.agents.runtime import spec_of
 
 
-def watched(calls: FrameworkRun, tool: BaseTool) -> BaseTool:
+def watched(run: FrameworkRun, tool: BaseTool) -> BaseTool:
     """A copy of `tool` whose every run is a call, even under middleware further in that retries or rewrites it."""
 
     async def ainvoke(call: ToolCall, config: Any = None) -> Any:
-        run = partial(tool.ainvoke, call, config)
-        missing = _missing(tool, call["args"])
-        if missing:
-            text = f"Error: {tool.name} needs these arguments: {', '.join(missing)}"
-            return ToolMessage(text, name=tool.name, tool_call_id=call["id"], status="error")
+        invoke = partial(tool.ainvoke, call, config)
+        schema = tool.args_schema if isinstance(tool.args_schema, dict) and tool.name in run.specs else None
+        if schema and (mistakes := mistakes_in(tool._filter_injected_args(call["args"]), schema)):
+            return ToolMessage(f"Error: {mistakes}", name=tool.name, tool_call_id=call["id"], status="error")
         try:
             arguments = _validated(tool, call)
         except ValueError:
-            return await run()  # It refuses them too, in the way that the user has set up. No call has begun.
-        terms = {"function": function_of(tool), "is_blocking": _is_blocking(tool)}
-        return await use(calls, {**call, "name": tool.name, "args": arguments}, run, **terms)
+            return await invoke()  # It refuses them too, in the way that the user has set up. No call has begun.
+        options = {"function": function_of(tool), "is_blocking": _is_blocking(tool)}
+        return await use(run, {**call, "name": tool.name, "args": arguments}, invoke, **options)
 
     return tool.model_copy(update={"ainvoke": ainvoke})
 
 
-async def use(calls: FrameworkRun, call: ToolCall, run: Callable[[], Awaitable[Any]], **terms: Any) -> Any:
-    """Gives what `run` gives, or a message that says that the effect has run before."""
+async def use(run: FrameworkRun, call: ToolCall, invoke: Callable[[], Awaitable[Any]], **options: Any) -> Any:
+    """Gives what `invoke` gives, or a message that says that the effect has run before."""
     name = call["name"]
-    terms["from_value"] = lambda value: ToolMessage(as_text(value), name=name, tool_call_id=call["id"])
-    result = await calls.use(name, call["args"], run, shown=_shown, failure=_error, stored_as=_stored, **terms)
+    options["from_value"] = lambda value: ToolMessage(as_text(value), name=name, tool_call_id=call["id"])
+    result = await run.use([name], call["args"], invoke, shown=_shown, failure=_error, stored_as=_stored, **options)
     if not isinstance(result, Repeat):
         messages = messages_in(result)
         if messages and all(message.tool_call_id != call["id"] for message in messages):
@@ -62,15 +62,15 @@ def _stored(result: object) -> object:
     return text
 
 
-def as_langchain_tool(calls: FrameworkRun, tool: ContextTool) -> BaseTool:
-    async def run(**arguments: Any) -> str:
-        reply = await calls.turn.run(tool, arguments)
+def as_langchain_tool(run: FrameworkRun, tool: ContextTool) -> BaseTool:
+    async def use_it(**arguments: Any) -> str:
+        reply = await run.turn.run(tool, arguments)
         if reply.is_error:
             raise ToolException(reply.text)
         return reply.text
 
     return StructuredTool(
-        name=tool.name, description=tool.description, args_schema=tool.schema, coroutine=run, handle_tool_error=True
+        name=tool.name, description=tool.description, args_schema=tool.schema, coroutine=use_it, handle_tool_error=True
     )
 
 
@@ -102,12 +102,6 @@ def _is_blocking(tool: BaseTool) -> bool:
     if isinstance(tool, StructuredTool | Tool):
         return tool.coroutine is None
     return type(tool)._arun is BaseTool._arun
-
-
-def _missing(tool: BaseTool, sent: dict[str, Any]) -> list[str]:
-    """LangChain does not check a JSON schema, which is what an MCP tool has."""
-    required = tool.args_schema.get("required", ()) if isinstance(tool.args_schema, dict) else ()
-    return [name for name in required if name not in sent]
 
 
 def _validated(tool: BaseTool, call: ToolCall) -> dict[str, Any]:

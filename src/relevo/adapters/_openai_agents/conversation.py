@@ -1,49 +1,46 @@
 """A run's input items and its active agent, kept in the session's history as they come."""
 
 import inspect
-import zlib
+import json
+from collections.abc import Mapping
 from typing import Any
 
 from agents.agent import Agent
 from agents.items import ItemHelpers, ModelResponse
 from agents.lifecycle import RunHooks, RunHooksBase
+from agents.result import RunResult
 from agents.run_config import CallModelData, ModelInputData
 from agents.run_internal.items import drop_orphan_function_calls
+from agents.run_state import RunState
 
-from relevo import Context
+from relevo import ToolError
 from relevo.adapters._openai_agents.runner import Copies, reachable
+from relevo.adapters._shared.framework_run import FrameworkRun
 from relevo.adapters._shared.history import MessageLog, remembered
+from relevo.adapters._shared.replies import waiting_for
 from relevo.agents.recording import CUT_OFF
-from relevo.schemas.text import encodable
-
-_ITEMS = "openai-agents"
-_ACTIVE = "openai-agents/active"
+from relevo.agents.runtime import stop_for_answer
 
 
 class ConversationHooks(RunHooks[Any]):
     """The conversation of one attempt. These hooks are given to the outer run alone, and pass each event on."""
 
-    def __init__(
-        self, ctx: Context, first: Agent[Any], prompt: str, copies: Copies, hooks: Any, input_filter: Any
-    ) -> None:
-        self._ctx = ctx
-        self._work = f"{ctx.task} {zlib.crc32(encodable(prompt).encode())}"
+    def __init__(self, run: FrameworkRun, first: Agent[Any], copies: Copies, hooks: Any, input_filter: Any) -> None:
+        self._ctx, self._key = run.ctx, run.conversation
         self._copies = copies
         self._hooks = hooks or RunHooks()
         self._input_filter = input_filter
-        self._transcript = MessageLog(ctx, _ITEMS)
+        self._log = MessageLog(run.ctx, self._key.name)
         self._final_items: list[Any] = []
         self._agents = _by_label(reachable(first))
-        # Another task or prompt in the session is other work, and begins with the agent that it was given.
-        labels = [item["agent"] for item in remembered(ctx, _ACTIVE) if item["work"] == self._work]
-        self.active = self._agents.get(labels[-1], first) if labels else first
+        self.active = self._start = self._agents.get(self._recall("active").get("agent", ""), first)
         for name in vars(RunHooksBase):
             if name.startswith("on_") and name not in vars(ConversationHooks):
                 setattr(self, name, getattr(self._hooks, name))
 
     def history(self) -> list[Any]:
         """The items so far. A provider refuses a tool call that has no result, so each of those gets a note."""
-        items = self._transcript.messages
+        items = self._log.messages
         answered = {item["call_id"] for item in items if item.get("type") == "function_call_output"}
         notes: list[Any] = [
             {"type": "function_call_output", "call_id": item["call_id"], "output": CUT_OFF}
@@ -56,9 +53,11 @@ class ConversationHooks(RunHooks[Any]):
         """The run's `call_model_input_filter`, since a hook sees only what the user's filter has left."""
         agent = self._copies.original(data.agent)
         if agent is not None:  # An inner run inherits the filter, but its agents are other copies.
-            self._transcript.update(list(data.model_data.input))
+            self._log.update(list(data.model_data.input))
             self._final_items = []
-            self._note_active(agent)
+            if agent is not self.active:
+                self.active = agent
+                self._note("active", agent)
         filtered = self._input_filter(data) if self._input_filter else data.model_data
         return await filtered if inspect.isawaitable(filtered) else filtered
 
@@ -78,18 +77,42 @@ class ConversationHooks(RunHooks[Any]):
             self._add([ItemHelpers.tool_call_output_item(call, result)])
         await self._hooks.on_tool_end(context, agent, tool, result)
 
-    def finish(self) -> None:
+    async def waiting_state(self, approvals: Mapping[str, bool] | None, context: Any) -> RunState[Any] | None:
+        """The run that stopped for approval, with the answers put in. Only the attempt right after it may have it."""
+        saved = self._recall("waiting")
+        if saved.get("state"):
+            self._note("waiting", self._start, state=None)
+        if not (saved.get("state") and approvals):
+            return None
+        self._start = self._agents.get(saved["agent"], self.active)
+        state = await RunState.from_string(self._copies.of(self._start), saved["state"], context_override=context)
+        for item in state.get_interruptions():
+            if item.call_id and item.call_id in approvals:
+                (state.approve if approvals[item.call_id] else state.reject)(item)
+        return state
+
+    def finish(self, result: RunResult) -> None:
         self._add(self._final_items)
+        if result.interruptions:
+            state = result.to_state().to_json(context_serializer=lambda _: {})  # The next run brings its own context.
+            self._note("waiting", self._start, state=json.dumps(state, default=repr))
+            question = waiting_for([(str(e.call_id), str(e.name), e.arguments or "") for e in result.interruptions])
+            raise stop_for_answer(self._ctx, question, "give adapt approvals={id: True or False}")
+        if reason := getattr(result, "checkpoint_reason", None):
+            raise ToolError("incomplete", f"the model paused before it had finished ({reason})")
 
     def _add(self, items: list[Any]) -> None:
         for item in items:
-            self._transcript.append(item)
+            self._log.append(item)
 
-    def _note_active(self, agent: Agent[Any]) -> None:
-        if agent is not self.active:
-            self.active = agent
-            label = next((label for label, each in self._agents.items() if each is agent), agent.name)
-            self._ctx.remember({"adapter": _ACTIVE, "work": self._work, "agent": label})
+    def _note(self, what: str, agent: Agent[Any], **fields: object) -> None:
+        label = next((label for label, each in self._agents.items() if each is agent), agent.name)
+        self._ctx.remember({"adapter": f"{self._key.name}/{what}", "work": self._key.work, "agent": label, **fields})
+
+    def _recall(self, what: str) -> dict[str, Any]:
+        """The last such note. Another task or prompt in the session is other work, and has its own."""
+        notes = remembered(self._ctx, f"{self._key.name}/{what}")
+        return next((note for note in reversed(notes) if note["work"] == self._key.work), {})
 
 
 def _by_label(agents: list[Agent[Any]]) -> dict[str, Agent[Any]]:

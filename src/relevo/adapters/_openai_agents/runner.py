@@ -5,7 +5,8 @@ runner, so a runner of ours takes that place. Outside an adapted body it only pa
 """
 
 import copy
-from collections.abc import Iterable, Sequence
+import weakref
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -18,9 +19,9 @@ from agents.run_config import RunConfig
 from agents.tool import FunctionTool
 
 from relevo import Context, InputError, current
-from relevo.adapters._openai_agents.requests import Base, CallingModel, CallingProvider
+from relevo.adapters._openai_agents.requests import CallingModel, CallingProvider, active_agent
 from relevo.adapters._openai_agents.tools import Escape, ReportingServer, as_call, names_of
-from relevo.adapters._openai_agents.views import view
+from relevo.adapters._openai_agents.views import Base, view
 from relevo.adapters._shared.framework_run import FrameworkRun
 
 _adapted: ContextVar[Context | None] = ContextVar("relevo_openai_agents", default=None)
@@ -30,11 +31,12 @@ class _CallingAgent(Base):  # type: ignore[misc]
     """A mixin for an `Agent`. The SDK asks for its tools before each request, and MCP tools exist only then."""
 
     async def get_all_tools(self, run_context: Any) -> list[Any]:
+        active_agent.set(self.name)
         tools = [_calling(tool) for tool in await super().get_all_tools(run_context)]
-        if calls := FrameworkRun.current():
-            calls.specs.check_spelling([name for tool in tools for name in names_of(tool)])
+        if run := FrameworkRun.current():
+            run.specs.check_spelling([name for tool in tools for name in names_of(tool)])
             for tool in tools:
-                if tool.name in calls.specs and not isinstance(tool, FunctionTool):
+                if tool.name in run.specs and not isinstance(tool, FunctionTool):
                     cause = f"{tool.name} is a {type(tool).__name__}, whose uses Relevo cannot see"
                     raise InputError(f"sources and effects: {cause}; make it a function tool, or leave it out")
         return tools
@@ -43,10 +45,11 @@ class _CallingAgent(Base):  # type: ignore[misc]
 class Copies:
     """One run's copy of each agent, made when it is first met, so that handoffs may form a cycle."""
 
-    def __init__(self, more_tools: Sequence[FunctionTool] = ()) -> None:
+    def __init__(self, more_tools: Sequence[FunctionTool] = (), *, is_main: bool = False) -> None:
         self._more_tools = more_tools
         self._copies: dict[int, Agent[Any]] = {}
         self._originals: dict[int, Agent[Any]] = {}
+        self._inner = Copies() if is_main else self
 
     def of(self, agent: Agent[Any]) -> Agent[Any]:
         if id(agent) in self._copies:
@@ -57,6 +60,9 @@ class Copies:
         if isinstance(agent.model, Model):
             made.model = view(agent.model, CallingModel)
         made.tools = [*map(_calling, agent.tools), *self._more_tools]
+        for tool in made.tools:
+            if isinstance(tool, FunctionTool) and tool._agent_instance:  # A saved run finds its inner agents here.
+                tool._agent_instance = self._inner.of(tool._agent_instance)
         made.mcp_servers = [view(server, ReportingServer) for server in agent.mcp_servers]
         made.handoffs = [self._handoff(each) if isinstance(each, Handoff) else self.of(each) for each in agent.handoffs]
         if agent.tool_use_behavior == "stop_on_first_tool":
@@ -79,6 +85,8 @@ class Copies:
 
         made = copy.copy(handoff)
         made.on_invoke_handoff = invoke
+        if target := _target(handoff):
+            made._agent_ref = weakref.ref(self.of(target))  # A saved run finds its agents here.
         return made
 
     def _stop_on_first_own_tool(self, context: Any, results: list[Any]) -> ToolsToFinalOutputResult:
@@ -101,10 +109,6 @@ def reachable(first: Agent[Any], *, through_tools: bool = False) -> list[Agent[A
             if other is not None and not any(other is each for each in found):
                 found.append(other)
     return found
-
-
-def tool_names(agents: Iterable[Agent[Any]]) -> list[str]:
-    return [tool.name for agent in agents for tool in agent.tools]
 
 
 def _target(handoff: Any) -> Any:
@@ -164,7 +168,7 @@ def _is_adapted() -> bool:
     return ctx is not None and ctx is _adapted.get()
 
 
-async def run(ctx: Context, copies: Copies, agent: Agent[Any], input: list[Any], options: dict[str, Any]) -> RunResult:
+async def run_main(ctx: Context, copies: Copies, agent: Agent[Any], input: Any, options: dict[str, Any]) -> RunResult:
     """Runs a body's own agent. Call it in a task of its own, whose inner runs will then be seen."""
     runner = get_default_agent_runner()
     if not isinstance(runner, _Runner):

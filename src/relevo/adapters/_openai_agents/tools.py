@@ -1,9 +1,8 @@
 """Tool uses as calls.
 
 By default the SDK turns a tool's exception into text for the model. That still happens, but the call is recorded as
-failed, so an effect does not count as done. Three things are not turned into text, and end the attempt: a `ToolError`,
-the failure of a call inside the tool, and that of an agent used as a tool. A `failure_error_function` that the user has
-given handles those too. An injected fault strikes outside the tool, so nothing handles it.
+failed, so an effect does not count as done. A tool's own `ToolError` is not turned into text, and ends the attempt,
+unless the user has given a `failure_error_function`. An injected fault strikes outside the tool, so nothing handles it.
 """
 
 import asyncio
@@ -16,20 +15,18 @@ from functools import partial
 from typing import Any
 
 import agents.tool as sdk
-import jsonschema
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.exceptions import AgentsException, ModelBehaviorError
 from agents.tool import FunctionTool, default_tool_error_function
 from agents.tool_context import ToolContext
-from referencing import Registry
 
 from relevo import ToolError
-from relevo.adapters._openai_agents.requests import Base
+from relevo.adapters._openai_agents.views import Base
 from relevo.adapters._shared.context_tools import ContextTool, as_text
 from relevo.adapters._shared.framework_run import FrameworkRun, Repeat
-from relevo.agents.runtime import came_from_a_call
+from relevo.adapters._shared.json_schema import defaults_of, mistakes_in
+from relevo.agents.runtime import came_from_a_model
 
-NEEDS_APPROVAL = "the agent stopped for a tool call that someone must approve"
 _BAD_ARGUMENTS = "Invalid JSON input for tool"
 _WITHHELD = "(not kept, as the tool has output guardrails)"
 
@@ -44,8 +41,16 @@ class Escape(AgentsException):
         self.error = error
 
 
+class _InnerAgentWaitsError(Exception):
+    """An agent that is a tool has stopped for approval. The SDK will use the tool again."""
+
+    def __init__(self, output: object) -> None:
+        super().__init__("its agent waits for approval")
+        self.output = output
+
+
 @dataclass
-class Result:
+class _ToolResult:
     """What the model is told of a tool use, and whether that is an error."""
 
     output: Any
@@ -68,14 +73,14 @@ class OwnInvoker(sdk._FailureHandlingFunctionToolInvoker):
         return self
 
 
-def as_function_tool(tool: ContextTool, calls: FrameworkRun) -> FunctionTool:
-    async def run(context: ToolContext[Any], text: str) -> str:
+def as_function_tool(tool: ContextTool, run: FrameworkRun) -> FunctionTool:
+    async def use(context: ToolContext[Any], text: str) -> str:
         try:
             given = _parse(tool.name, text)
         except ModelBehaviorError as error:
             return str(error)
         try:
-            return (await calls.turn.run(tool, given)).text
+            return (await run.turn.run(tool, given)).text
         except asyncio.CancelledError as error:
             task = asyncio.current_task()
             if task and task.cancelling():
@@ -84,8 +89,8 @@ def as_function_tool(tool: ContextTool, calls: FrameworkRun) -> FunctionTool:
         except Exception as error:
             raise Escape(error) from error
 
-    made = FunctionTool(tool.name, tool.description, tool.schema, run, strict_json_schema=False)
-    made.on_invoke_tool = OwnInvoker(run, lambda *_: None, function_tool=made)
+    made = FunctionTool(tool.name, tool.description, tool.schema, use, strict_json_schema=False)
+    made.on_invoke_tool = OwnInvoker(use, lambda *_: None, function_tool=made)
     return sdk.set_function_tool_failure_error_function(made, None)
 
 
@@ -111,39 +116,37 @@ class _CallingInvoker(OwnInvoker):
         parameters = list(self._signature.parameters.values())
         if len(parameters) > len(tool.params_json_schema.get("properties", ())):  # The first is the SDK's context.
             self._signature = self._signature.replace(parameters=parameters[1:])
-        self._aliases = [tool.qualified_name]
+        self.names = [tool.name, tool.qualified_name]
         if tool._mcp_tool_binding:
-            self._aliases.append(tool._mcp_tool_binding[1])  # Its name without the server's prefix.
-
-    @property
-    def names(self) -> list[str]:
-        return [self._tool.name, *self._aliases]
+            self.names.append(tool._mcp_tool_binding[1])  # Its name without the server's prefix.
 
     async def __call__(self, context: ToolContext[Any], text: str) -> Any:
-        calls, tool = FrameworkRun.current(), self._tool
-        if calls is None:
+        run, tool = FrameworkRun.current(), self._tool
+        if run is None:
             return await tool.on_invoke_tool(context, text)
         try:
-            arguments = self._arguments(calls, context, text)
+            arguments = self._arguments(run, context, text)
         except Exception as error:
             return await self._as_text(context, error)
         try:
-            result = await calls.use(
-                tool.name,
+            result = await run.use(
+                self.names,
                 arguments,
-                partial(self._run, calls, context, text),
+                partial(self._run, run, context, text),
                 shown=lambda result: _WITHHELD if tool.tool_output_guardrails else _shown(result.output),
                 failure=lambda result: as_text(_shown(result.output)) if result.is_error else None,
-                from_value=Result,
-                aliases=self._aliases,
+                from_value=_ToolResult,
+                not_run=(_InnerAgentWaitsError,),
                 function=self._function,
                 is_blocking=getattr(tool.on_invoke_tool, sdk._SYNC_FUNCTION_TOOL_MARKER, False),
             )
+        except _InnerAgentWaitsError as waiting:
+            return waiting.output
         except Exception as error:
             raise Escape(error) from error
         return str(result) if isinstance(result, Repeat) else result.output
 
-    def _arguments(self, calls: FrameworkRun, context: ToolContext[Any], text: str) -> dict[str, Any]:
+    def _arguments(self, run: FrameworkRun, context: ToolContext[Any], text: str) -> dict[str, Any]:
         name, schema = self._tool.name, self._tool.params_json_schema
         if self._validate:
             # The SDK takes them from the context, so validators run once, and the tool gets what the call records.
@@ -151,41 +154,34 @@ class _CallingInvoker(OwnInvoker):
             context._function_tool_arguments = prepared
             return self._signature.bind_partial(*prepared.args).arguments | prepared.kwargs
         given = _parse(name, text)
-        if any(each in calls.specs for each in self.names):
-            try:
-                jsonschema.validate(given, schema, registry=Registry())  # An empty one fetches no remote schema.
-            except jsonschema.ValidationError as error:
-                raise ModelBehaviorError(f"{_BAD_ARGUMENTS} {name}: {error.message}") from None
-        properties = schema.get("properties", {}).items()
-        return {
-            key: each["default"] for key, each in properties if isinstance(each, dict) and "default" in each
-        } | given
+        if run.specs.find(self.names) and (mistakes := mistakes_in(given, schema)):
+            raise ModelBehaviorError(f"{_BAD_ARGUMENTS} {name}: {mistakes}")
+        return defaults_of(schema) | given
 
-    async def _run(self, calls: FrameworkRun, context: ToolContext[Any], text: str) -> Result:
+    async def _run(self, run: FrameworkRun, context: ToolContext[Any], text: str) -> _ToolResult:
         mcp_errors: list[bool] = []
         _mcp_errors.set(mcp_errors)
         try:
             output = await self._raising.on_invoke_tool(context, text)
         except Exception as raised:
             error = raised.error if isinstance(raised, Escape) else raised
-            if not isinstance(error, Exception) or self._ends_the_attempt(calls, context, error):
+            if not isinstance(error, Exception) or self._ends_the_attempt(run, context, error):
                 raise error from error.__cause__
-            return Result(await self._as_text(context, error), is_error=True)
+            return _ToolResult(await self._as_text(context, error), is_error=True)
         if self._tool._is_agent_tool and context.tool_call:
             inner = peek_agent_tool_run_result(context.tool_call, scope_id=get_agent_tool_state_scope(context))
             if getattr(inner, "interruptions", None):
-                raise ToolError("denied", NEEDS_APPROVAL)
-        return Result(output, is_error=self._tool._mcp_tool_binding is not None and any(mcp_errors))
+                raise _InnerAgentWaitsError(output)
+        return _ToolResult(output, is_error=self._tool._mcp_tool_binding is not None and any(mcp_errors))
 
-    def _ends_the_attempt(self, calls: FrameworkRun, context: ToolContext[Any], error: Exception) -> bool:
+    def _ends_the_attempt(self, run: FrameworkRun, context: ToolContext[Any], error: Exception) -> bool:
         if not self._validate and not self._tool._is_agent_tool and not self._tool._mcp_tool_binding:
             return True  # A `FunctionTool` that was built by hand has no handler.
         handler = sdk.resolve_function_tool_failure_error_function(self._tool, context)
         if handler is not default_tool_error_function:
             return handler is None
-        if self._tool._is_agent_tool:
-            return not str(error).startswith(f"{_BAD_ARGUMENTS} {self._tool.name}")
-        return isinstance(error, ToolError) or came_from_a_call(calls.ctx, error)
+        is_from_a_subagent = self._tool._is_agent_tool or came_from_a_model(run.ctx, error)
+        return isinstance(error, ToolError) and not is_from_a_subagent
 
     async def _as_text(self, context: ToolContext[Any], error: Exception) -> str:
         handle = sdk.maybe_invoke_function_tool_failure_error_function

@@ -1,9 +1,14 @@
 """Overriding an object's methods without changing the object."""
 
 from functools import cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 T = TypeVar("T")
+
+if TYPE_CHECKING:
+    Base = Any  # A mixin's base is the class of the object that it views.
+else:
+    Base = object
 
 
 def view(original: T, mixin: type) -> T:

@@ -1,41 +1,42 @@
 """A tool's arguments, in the forms that keys and templates need."""
 
 import inspect
-import sys
+import json
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
-from pydantic_ai import ModelRetry, ToolDefinition
-from pydantic_ai.messages import ToolCallPart
-from pydantic_core import to_jsonable_python
+from pydantic_ai import ModelRetry
+from pydantic_core import to_json
+
+from relevo.adapters._shared.json_schema import defaults_of, mistakes_in
 
 
-def as_sent(call: ToolCallPart | None, definition: ToolDefinition) -> dict[str, Any]:
-    """What the model wrote, with the schema's defaults."""
-    written = call.args_as_dict() if call else {}
-    return _defaults(definition) | written
+class _JsonObject(dict[str, Any]):
+    """A template may write `{order.id}` as well as `{order[id]}`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
 
 
-def as_json(validated: Mapping[str, Any], properties: Mapping[str, Any]) -> dict[str, Any]:
-    """Validated arguments in the shape of their schema, where the fields of a lone model are at the top."""
-    try:
-        plain: dict[str, Any] = to_jsonable_python(validated, fallback=repr)
-    except ValueError:
-        return dict(validated)
+def as_fields(validated: Mapping[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Validated arguments as JSON. The fields of a lone model are also at the top, as they are in its schema."""
+    plain: dict[str, Any] = json.loads(to_json(validated, fallback=repr), object_hook=_JsonObject)
     if len(plain) == 1:
-        [(name, value)] = plain.items()
+        [(name, value)], properties = plain.items(), schema.get("properties", {})
         if isinstance(value, dict) and (name not in properties or value.keys() == properties.keys()):
-            return {name: value} | value
-    return plain
+            plain = plain | value
+    return defaults_of(schema) | plain
 
 
-def with_floats(validated: dict[str, Any], definition: ToolDefinition) -> dict[str, Any]:
+def with_floats(validated: dict[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
     """A default is not validated. So `amount: float = 5` gives 5 if the model leaves it out, and 5.0 if it sends 5."""
-    properties = definition.parameters_json_schema.get("properties", {})
-    whole = [name for name, value in _defaults(definition).items() if type(value) is int]
-    floats = [name for name in whole if properties[name].get("type") == "number" and type(validated.get(name)) is int]
-    return validated | {name: float(validated[name]) for name in floats}
+    numbers = [name for name in defaults_of(schema) if schema["properties"][name].get("type") == "number"]
+    whole = [
+        name for name in numbers if type(schema["properties"][name]["default"]) is type(validated.get(name)) is int
+    ]
+    return validated | {name: float(validated[name]) for name in whole}
 
 
 def of_output_function(function: Callable[..., Any], output: Any) -> dict[str, Any]:
@@ -45,38 +46,13 @@ def of_output_function(function: Callable[..., Any], output: Any) -> dict[str, A
     return {names[0]: output} if len(names) == 1 else dict(output)
 
 
-def is_mcp(toolset: object) -> bool:
-    mcp = sys.modules.get("pydantic_ai.mcp")
-    return mcp is not None and isinstance(toolset, mcp.MCPToolset)
-
-
-def validate_for_mcp(arguments: dict[str, Any], definition: ToolDefinition) -> dict[str, Any]:
-    """pydantic-ai leaves this to the server, whose error would not say whether the tool had begun."""
-    from jsonschema import Draft202012Validator, validators  # These come with mcp.
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
-    schema = definition.parameters_json_schema
-    validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())  # It fetches none.
-    with suppress(Unresolvable):
-        mistakes = [f"{error.json_path}: {error.message}" for error in validator.iter_errors(arguments)]
-        if mistakes:
-            raise ModelRetry("; ".join(mistakes))
-    validated: dict[str, Any] = _with_whole_numbers(_defaults(definition) | arguments)
+def validate_for_mcp(arguments: dict[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
+    if mistakes := mistakes_in(arguments, schema):
+        raise ModelRetry(mistakes)
+    validated: dict[str, Any] = json.loads(json.dumps(defaults_of(schema) | arguments), parse_float=_number)
     return validated
 
 
-def _with_whole_numbers(value: Any) -> Any:
+def _number(text: str) -> float:
     """In JSON, 5.0 is 5."""
-    if isinstance(value, dict):
-        return {key: _with_whole_numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_whole_numbers(item) for item in value]
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    return value
-
-
-def _defaults(definition: ToolDefinition) -> dict[str, Any]:
-    properties = definition.parameters_json_schema.get("properties", {})
-    return {name: each["default"] for name, each in properties.items() if isinstance(each, dict) and "default" in each}
+    return int(float(text)) if float(text).is_integer() else float(text)

@@ -6,7 +6,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext, ToolDefinition, exceptions
+from pydantic_ai import (
+    AgentRunResult,
+    DeferredToolRequests,
+    DeferredToolResults,
+    RunContext,
+    ToolDefinition,
+    exceptions,
+)
+from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelResponse, repair_messages
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import PydanticSerializationError, SchemaValidator, core_schema
@@ -14,53 +22,57 @@ from pydantic_graph import End
 
 from relevo import ToolError
 from relevo.adapters._pydantic_ai.inner_agent import InnerAgentHooks
-from relevo.adapters._shared.context_tools import ContextTool, TurnClaims
+from relevo.adapters._shared.context_tools import ContextTool
 from relevo.adapters._shared.framework_run import FrameworkRun
 from relevo.adapters._shared.history import MessageLog
+from relevo.adapters._shared.replies import waiting_for
+from relevo.agents.runtime import stop_for_answer
 
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema(core_schema.str_schema()))
 
 
 class MainAgentHooks(InnerAgentHooks):
-    """Serves one attempt. `inner_tools` names the tools of the agents that a function runs."""
+    """Serves one run of the adapted agent."""
 
-    def __init__(
-        self,
-        calls: FrameworkRun,
-        output_type: object,
-        tools: dict[str, ContextTool],
-        inner_tools: Callable[[Iterable[Callable[..., Any]]], set[str]],
-    ) -> None:
-        super().__init__(calls, output_type)
+    def __init__(self, run: FrameworkRun, agent: AbstractAgent[Any, Any], output_type: object) -> None:
+        super().__init__(run, agent, output_type)
         self.has_begun = False
-        self._tools = tools
-        self._inner_tools = inner_tools
-        self._transcript = MessageLog(calls.ctx, "pydantic-ai")
+        self._log = MessageLog(run.ctx, run.conversation.name)
         self._messages: Sequence[ModelMessage] = ()
-        self._checked_names: list[str] | None = None
         self._has_reached_end = False
 
-    def history(self) -> list[ModelMessage]:
-        return repair_messages(ModelMessagesTypeAdapter.validate_python(self._transcript.messages))
+    def start(self, answers: DeferredToolResults | None, *, may_trim: bool) -> dict[str, Any]:
+        """The arguments with which `agent.run` goes on from the session's history."""
+        messages = ModelMessagesTypeAdapter.validate_python(self._log.messages)
+        if answers and (answers := _still_wanted(answers, messages)):
+            return {"message_history": messages, "deferred_tool_results": answers}
+        history = repair_messages(messages)
+        told = [part.content for message in history for part in message.parts if part.part_kind == "user-prompt"]
+        return {"message_history": history, "user_prompt": self.run.opening(() if may_trim else told)}
 
     def save_all(self) -> None:
-        if self._messages:
-            self._transcript.update(_as_json(list(self._messages)))
+        messages = list(self._messages)
+        while self.requests.error and messages and isinstance(messages[-1], ModelResponse):
+            messages.pop()  # An unfinished reply is asked for again.
+        if messages:
+            self._log.update(_as_json(messages))
 
     def check_ending(self, result: AgentRunResult[Any]) -> None:
         """Raises unless it was the model that finished the work."""
         if isinstance(result.output, DeferredToolRequests):
-            raise ToolError("denied", "the agent stopped for a tool call that someone else must approve or run")
-        if self.replies.error:
-            raise self.replies.error
+            parts = (*result.output.approvals, *result.output.calls)
+            question = waiting_for([(part.tool_call_id, part.tool_name, part.args_as_json_str()) for part in parts])
+            raise stop_for_answer(self.run.ctx, question, "give adapt deferred_tool_results=")
+        if self.requests.error:
+            raise self.requests.error
         # A reply from a cache names its model. One that a hook has made up does not.
-        if not self._has_reached_end or not (self.replies.last or result.response.model_name):
+        if not self._has_reached_end or not (self.requests.last or result.response.model_name):
             raise ToolError("incomplete", "a capability or hook ended the run before the model had finished")
         if result.response.state == "suspended":
             raise ToolError("incomplete", "the run ended while the model's reply was still pending")
 
     def get_toolset(self) -> AbstractToolset[Any]:
-        return _ContextToolset(self._tools, self.calls.turn)
+        return _ContextToolset(self.run)
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
         self.has_begun = True
@@ -71,22 +83,18 @@ class MainAgentHooks(InnerAgentHooks):
 
     async def wrap_model_request(self, ctx: RunContext[Any], *, request_context: Any, handler: Any) -> ModelResponse:
         self._messages = ctx.messages
-        self._transcript.follow(self._messages, _as_json)
+        self._log.follow(self._messages, _as_json)
         return await super().wrap_model_request(ctx, request_context=request_context, handler=handler)
 
     def note_tools(self, names: Iterable[str]) -> None:
-        names = list(names)
-        if names != self._checked_names:
-            self._checked_names = names
-            functions = [origin.tool.function for origin in self.origins.values() if origin.tool]
-            self.calls.specs.note_tools(self._inner_tools([*functions, *self._output_functions.values()]))
-            self.calls.specs.check_spelling(names)
+        self.run.specs.check_spelling(list(names))
 
     async def use_tool(
         self, name: str, args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any], run: Callable[[], Any]
     ) -> Any:
-        self._transcript.follow(self._messages, _as_json)
-        if name in self._tools:
+        self._messages = self._messages or ctx.messages  # An approved tool runs before any request.
+        self._log.follow(self._messages, _as_json)
+        if name in self.run.setup.tools:
             return await run()
         return await super().use_tool(name, args, ctx, tool, run)
 
@@ -94,9 +102,9 @@ class MainAgentHooks(InnerAgentHooks):
 class _ContextToolset(AbstractToolset[Any]):
     """The context tools. A `FunctionToolset` would prepare each of them again at every step."""
 
-    def __init__(self, tools: dict[str, ContextTool], turn: TurnClaims) -> None:
-        self._tools = tools
-        self._turn = turn
+    def __init__(self, run: FrameworkRun) -> None:
+        self._tools = run.setup.tools
+        self._turn = run.turn
 
     @property
     def id(self) -> None:
@@ -114,6 +122,19 @@ class _ContextToolset(AbstractToolset[Any]):
     def _offer(self, tool: ContextTool, max_retries: int) -> ToolsetTool[Any]:
         definition = ToolDefinition(name=tool.name, description=tool.description, parameters_json_schema=tool.schema)
         return ToolsetTool(toolset=self, tool_def=definition, max_retries=max_retries, args_validator=_ANY_OBJECT)
+
+
+def _still_wanted(answers: DeferredToolResults, messages: list[ModelMessage]) -> DeferredToolResults | None:
+    """The answers to the calls that have no result yet. A retry is given the same answers again."""
+    waiting: set[str] = set()
+    for message in messages:
+        if isinstance(message, ModelResponse):
+            waiting = {call.tool_call_id for call in message.tool_calls}
+        else:
+            waiting -= {getattr(part, "tool_call_id", "") for part in message.parts}
+    approvals = {id: answer for id, answer in answers.approvals.items() if id in waiting}
+    calls = {id: answer for id, answer in answers.calls.items() if id in waiting}
+    return replace(answers, approvals=approvals, calls=calls) if approvals or calls else None
 
 
 def _as_json(messages: list[ModelMessage]) -> list[Any]:

@@ -2,10 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
-from pydantic_ai import Agent, FunctionToolset, NativeOutput, PromptedOutput, TextOutput, Tool, ToolOutput
+from pydantic_ai import FunctionToolset, NativeOutput, PromptedOutput, TextOutput, Tool, ToolOutput
+from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.toolsets import AbstractToolset, PrefixedToolset, RenamedToolset, ToolsetTool
 
 
@@ -57,23 +57,10 @@ def output_functions(output: object) -> Iterator[Callable[..., Any]]:
         yield output
 
 
-def agents_used_by(function: Callable[..., Any]) -> list[Agent[Any, Any]]:
-    """The agents that a function names."""
-    with suppress(TypeError, ValueError):  # It is no plain function, or one of its variables is not set yet.
-        variables = inspect.getclosurevars(inspect.unwrap(function))
-        values = [*variables.globals.values(), *variables.nonlocals.values()]
-        return [value for value in values if isinstance(value, Agent)]
-    return []
-
-
-def functions_of(agent: Agent[Any, Any]) -> dict[str, Callable[..., Any]]:
-    """An agent's tools and output functions, as far as they are known before it runs."""
-    functions = {function.__name__: function for function in output_functions(agent.output_type)}
-
-    def collect(toolset: AbstractToolset[Any]) -> None:
-        if isinstance(toolset, FunctionToolset):
-            functions.update({name: tool.function for name, tool in toolset.tools.items()})
-
+def tool_names(agent: AbstractAgent[Any, Any]) -> list[str]:
+    """Of an agent's tools and output functions, as far as they are known before it runs."""
+    leaves: list[AbstractToolset[Any]] = []
     for toolset in agent.toolsets:
-        toolset.apply(collect)
-    return functions
+        toolset.apply(leaves.append)
+    names = [name for toolset in leaves if isinstance(toolset, FunctionToolset) for name in toolset.tools]
+    return [*names, *(function.__name__ for function in output_functions(agent.output_type))]

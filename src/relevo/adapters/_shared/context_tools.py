@@ -130,11 +130,12 @@ _BUILT_IN = [
 ]
 
 
-def offered(functions: Iterable[ContextFunction]) -> dict[str, ContextTool]:
+def offered(functions: Iterable[ContextFunction], *, with_built_in: bool) -> dict[str, ContextTool]:
     """The built-in tools and the user's. Every attempt gets them all, since a change would empty the prompt cache."""
     if callable(functions):
         raise InputError("context_tools: found one function; give a list of them")
-    return {tool.name: tool for tool in (*_BUILT_IN, *map(ContextTool, functions))}
+    built_in = _BUILT_IN if with_built_in else []
+    return {tool.name: tool for tool in (*built_in, *map(ContextTool, functions))}
 
 
 def as_text(result: object) -> str:

@@ -8,7 +8,7 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
@@ -17,18 +17,22 @@ import anyio
 
 from relevo import Context, InputError, ToolError, current
 from relevo.adapters._shared.context_tools import TurnClaims, as_text
-from relevo.adapters._shared.tool_specs import ToolSpecs
+from relevo.adapters._shared.history import ConversationKey
+from relevo.adapters._shared.prompt import opening
+from relevo.adapters._shared.replies import check_finished
+from relevo.adapters._shared.setup import AdapterSetup
 from relevo.agents.calls import Invocation, enclosing_call
 from relevo.agents.runtime import invoke, spec_of, warn
 from relevo.agents.state import MODEL
 from relevo.agents.values import detached
+from relevo.agents.wire import Reply
 from relevo.schemas.fault import Fault
 
 T = TypeVar("T")
 
 CLEAN_UP_S = 5
 
-_running: ContextVar["FrameworkRun | None"] = ContextVar("relevo_calls", default=None)
+_running: ContextVar["FrameworkRun | None"] = ContextVar("relevo_framework_run", default=None)
 
 
 class Repeat(NamedTuple):
@@ -47,11 +51,17 @@ class _HandledError(ToolError):
 
 
 class FrameworkRun:
-    """The calls of one attempt."""
+    """One run of an adapted agent, with the agents inside it."""
 
-    def __init__(self, ctx: Context, specs: ToolSpecs) -> None:
+    conversation: ConversationKey
+
+    def __init__(self, ctx: Context, setup: AdapterSetup, adapter: str | None = None) -> None:
+        """Without an `adapter` it serves an agent that was not adapted, and has no conversation."""
+        if adapter:
+            self.conversation = ConversationKey(ctx, adapter, setup.agent, setup.prompt, setup.label)
         self.ctx = ctx
-        self.specs = specs
+        self.setup = setup
+        self.specs = setup.specs
         self.turn = TurnClaims(ctx)
         self._callers: list[asyncio.Task[Any]] = []
         self._fatal: BaseException | None = None
@@ -62,13 +72,17 @@ class FrameworkRun:
 
     @classmethod
     def current(cls) -> "FrameworkRun | None":
-        """Those of the adapter that is running, or else ones with no terms. None outside a task."""
+        """That of the adapter that is running, or else one that was told of no tools. None outside a task."""
         ctx, running = current(), _running.get()
         if ctx is None:
             return None
-        return running if running and running.ctx is ctx else cls(ctx, ToolSpecs(None, ()))
+        return running if running and running.ctx is ctx else cls(ctx, AdapterSetup())
 
-    async def run(self, agent: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    def opening(self, told: Sequence[object]) -> str:
+        """The first message of this run. `told` has the content of each user message before it."""
+        return opening(self.ctx, self.conversation, self.setup.prompt, told, has_tools=self.setup.has_relevo_tools)
+
+    async def finish(self, agent: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Runs the framework's agent to its end."""
 
         async def run_agent() -> T:
@@ -90,57 +104,60 @@ class FrameworkRun:
         result = task.result()
         if self._unread_error:
             raise self._unread_error
+        self.end()
+        return result
+
+    def end(self) -> None:
+        """For a run that has returned. Call it in the body's own task."""
         for message in self.specs.unmatched():
             warn(self.ctx, message)
-        return result
+        self.conversation.finish()
 
     async def request(
         self,
         send: Callable[[], Awaitable[T]],
-        conversation: Sequence[object],
-        *,
-        shown: Callable[[T], object] | None = None,
-        check: Callable[[T], None] | None = None,
-    ) -> T:
-        """Makes a model request, and counts its tokens.
+        sent: Sequence[object],
+        read: Callable[[T], Reply | None],
+        agent: str | None,
+    ) -> tuple[T, Reply | None]:
+        """Makes a model request for the agent with that name. Raises if the reply is unfinished, and not just paused.
 
-        `conversation` is the instructions and messages that it sends, by which a replay knows it.
-        `shown` picks the part of the reply that has its usage. `check` raises a `ToolError` for a reply that is no
-        success, such as one that was cut short.
+        `sent` is its instructions and messages, by which a replay knows it. `read` serves a model that uses no HTTP.
         """
         self._unread_error = None
         outer = enclosing_call.get()
         if outer is None or outer.record.task != self.ctx.task:
             self.turn.begin()
-        call = Invocation(MODEL, send, request=[conversation], shown=shown, check=check, is_metered=True)
-        call.why_not_fault = _why_not_on_a_request
-        reply: T = await self._invoke(call)
-        return reply
+        call = Invocation(
+            MODEL, send, request=[sent], read_reply=read, agent=agent, why_not_fault=_why_not_on_a_request
+        )
+        call.check = lambda _: check_finished(call.reply)
+        return await self._invoke(call), call.reply
 
     async def use(
         self,
-        tool: str,
+        names: Sequence[str],
         arguments: Mapping[str, Any],
         run: Callable[[], Awaitable[T]],
         *,
         shown: Callable[[T], object] = lambda result: result,
         failure: Callable[[T], str | None] = lambda _: None,
         not_run: tuple[type[BaseException], ...] = (),
-        aliases: Iterable[str] = (),
         function: object = None,
         is_blocking: bool = False,
-        json_arguments: Mapping[str, Any] | None = None,
+        fields: Callable[[], Mapping[str, Any]] | None = None,
         stored_as: Callable[[T], object] | None = None,
         from_value: Callable[[Any], T] | None = None,
     ) -> T | Repeat:
         """Uses a tool on `arguments`, which are validated already. `run` runs it.
 
-        `shown` picks what a model reads of the result, and `failure` finds in a result the text of an error that the
-        framework has handled. `not_run` are the exceptions that put a tool off before it has done anything. `aliases`
-        are its other names, such as the one before a prefix. `function` is the user's own, which `relevo.tool` may have
-        decorated. `json_arguments` are `arguments` in the shape of the tool's schema, which `adapt`'s templates try
-        first. `stored_as` picks what a repeat gets, if not the text of what is shown. `from_value` makes a result of
-        the value of a `returns` fault.
+        - `names`: the one that the model sees, and then any others, such as the one without a prefix.
+        - `shown` picks what a model reads of the result. `stored_as` picks what a repeat gets, if not that.
+        - `failure` finds in a result the text of an error that the framework has handled.
+        - `not_run`: the exceptions which mean that the tool never started.
+        - `function`: the user's own, which `relevo.tool` may have decorated.
+        - `fields` gives what `adapt`'s templates are filled from, if not `arguments`.
+        - `from_value` makes a result of the value of a `returns` fault.
         """
 
         async def run_tool(_identity: object) -> T:
@@ -155,15 +172,12 @@ class FrameworkRun:
             if message is not None:
                 raise _HandledError("crash", message)
 
-        call = Invocation(tool, run_tool, (arguments,), arguments=arguments, not_run=not_run, check=check)
+        call = Invocation(names[0], run_tool, (arguments,), arguments=arguments, not_run=not_run, check=check)
         call.shown = lambda result: as_text(shown(result))
         call.stored_as = (lambda result: detached(stored_as(result))) if stored_as else call.shown
         call.from_value, call.offered = from_value, self.specs.offered
-        if spec := self.specs.find([tool, *aliases]):
-            with suppress(Exception):  # The template or function may be written for the validated objects.
-                spec.apply(call, json_arguments or dict(arguments))
-            if not (call.source or call.effect):
-                spec.apply(call, dict(arguments))
+        if spec := self.specs.find(names):
+            spec.apply(call, fields() if fields else dict(arguments))
         if spec := spec_of(function):
             with suppress(InputError):  # Its templates need more than the model's arguments. It makes its own call.
                 spec.apply(call, dict(arguments))
@@ -210,7 +224,7 @@ class FrameworkRun:
                 task.cancel()
             await asyncio.wait([agent], timeout=CLEAN_UP_S)
         if agent.done() and not agent.cancelled():
-            agent.exception()  # Or asyncio would log one that a cancellation has overtaken.
+            agent.exception()  # Read it, so that asyncio does not log it as never retrieved.
         # LangChain shields its bookkeeping in tasks of their own. A virtual clock fires no timer until they are done.
         await asyncio.wait([asyncio.get_running_loop().create_future()], timeout=0)
 

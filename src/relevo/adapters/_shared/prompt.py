@@ -1,7 +1,7 @@
 """What a model is told at the start of an attempt.
 
-A conversation that goes on is told only what it lacks. That is read off its own user messages, since a rewind, a
-framework's trimming or a crash may have removed any of them.
+A conversation that goes on is told only what it lacks. The history has a note of what each opening held. A note counts
+only while its text is still in the conversation, since a rewind, a framework's trimming or a crash may remove it.
 
 | Part                         | Left out if                                                              |
 |------------------------------|--------------------------------------------------------------------------|
@@ -12,9 +12,10 @@ framework's trimming or a crash may have removed any of them.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
-from relevo import Context, InputError
-from relevo.adapters._shared.history import remembered
+from relevo import Context
+from relevo.adapters._shared.history import ConversationKey, remembered
 from relevo.agents.calls import short_hash
 from relevo.agents.recording import GO_ON
 from relevo.schemas.text import encodable
@@ -31,66 +32,55 @@ _HEADING = (
 _NEWS = "More on where the work stands, to be read in the same way:"
 _REPLACED = "The earlier lines on where the work stands no longer apply."
 _ALWAYS_SENT = ("Pending [", "Last error: ", "Not shown: ")
-_MARK = "opening"
 
 
-def check_prompt(prompt: object) -> None:
-    if not isinstance(prompt, str):
-        raise InputError(f"prompt: found a {type(prompt).__name__}; give the work as a string")
+def opening(
+    ctx: Context, key: ConversationKey, prompt: str, told: Sequence[object] = (), *, has_tools: bool = True
+) -> str:
+    """The user's prompt, the rules and the summary. `told` has the content of each user message that will go before."""
+    label = f"{key.name}/opening"
+    notes = {note["text"]: note for note in remembered(ctx, label)}
+    sent = [notes[text] for text in map(_digest, told) if text in notes]
+    # Work is a task and a prompt. One attempt may give a prompt twice, and then means it twice.
+    is_retry = bool(sent) and sent[-1]["work"] == key.work and sent[-1]["attempt"] < ctx.attempt
+    goes_on = is_retry and any(note["work"] == key.work and note["has_prompt"] for note in sent)
+
+    parts = [GO_ON if goes_on else prompt]
+    has_rules = has_tools and not any(note["has_rules"] for note in sent)
+    if has_rules:
+        parts.append(_RULES)
+    if has_tools and (keys := _open_keys(ctx)):
+        parts.append(f"You are not done until you have recorded each of these keys: {', '.join(keys)}")
+    if has_tools and ctx.is_branch and not goes_on:
+        parts.append(_SCORING)
+
+    lines, known = ctx.summary.text.splitlines(), _lines_sent(sent)
+    if not known.issubset(map(_digest, lines)):
+        parts.append(_REPLACED)
+        known = set()
+    if news := [line for line in lines if _digest(line) not in known]:
+        parts.append("\n".join([_NEWS if known else _HEADING, *news]))
+
+    text, lasting = "\n\n".join(parts), [_digest(line) for line in news if not line.startswith(_ALWAYS_SENT)]
+    held = {"has_prompt": not goes_on, "has_rules": has_rules, "lines": lasting, "is_whole": not known}
+    ctx.remember({"adapter": label, "text": _digest(text), "work": key.work, "attempt": ctx.attempt, **held})
+    return text
 
 
-def open_keys(ctx: Context) -> list[str]:
-    """The expected keys that are neither held nor discarded."""
+def _open_keys(ctx: Context) -> list[str]:
     return [key for key in ctx.expects if not ctx.knows(key) and ctx.retracted(key) != "discarded"]
 
 
-def opening(ctx: Context, prompt: str, told: Sequence[object] = (), *, has_tools: bool = True) -> str:
-    """The user's prompt, the rules and the summary. `told` has the content of each user message that will go before."""
-    texts = [content for content in told if isinstance(content, str)]
-    work = short_hash(encodable(f"{ctx.task}\n{prompt}"))
-    goes_on = _is_retry_of(ctx, work) and _is_last_prompt(prompt, texts)
-    ctx.remember({"adapter": _MARK, "work": work, "attempt": ctx.attempt})
-
-    parts = [GO_ON if goes_on else prompt]
-    if has_tools:
-        if not any(_RULES in text for text in texts):
-            parts.append(_RULES)
-        if keys := open_keys(ctx):
-            parts.append(f"You are not done until you have recorded each of these keys: {', '.join(keys)}")
-        if ctx.is_branch and not goes_on:
-            parts.append(_SCORING)
-    return "\n\n".join([*parts, *_summary_parts(ctx.summary.text, _lines_sent(texts))])
+def _lines_sent(notes: list[dict[str, Any]]) -> set[str]:
+    """Digests of the lines of the last whole summary, and of the news since."""
+    lines: set[str] = set()
+    for note in notes:
+        if note["is_whole"]:
+            lines = set(note["lines"])
+        elif lines:
+            lines.update(note["lines"])
+    return lines
 
 
-def _is_retry_of(ctx: Context, work: str) -> bool:
-    """Messages cannot show this, as two tasks may have one prompt, and one attempt may give a prompt twice."""
-    marks = remembered(ctx, _MARK)
-    return bool(marks) and marks[-1]["work"] == work and marks[-1]["attempt"] < ctx.attempt
-
-
-def _is_last_prompt(prompt: str, texts: list[str]) -> bool:
-    prompts = [text for text in texts if not text.startswith(GO_ON)]
-    return bool(prompts) and f"{prompts[-1]}\n\n".startswith(f"{prompt}\n\n")
-
-
-def _lines_sent(texts: list[str]) -> set[str]:
-    """The lasting lines of the last whole summary, and of the news since. Either is the last part of its message."""
-    sent: set[str] = set()
-    for text in texts:
-        heading, *lines = text.rpartition("\n\n")[2].split("\n")
-        if heading in (_HEADING, _REPLACED):
-            sent = set(lines)
-        elif heading == _NEWS and sent:
-            sent.update(lines)
-    return {line for line in sent if not line.startswith(_ALWAYS_SENT)}
-
-
-def _summary_parts(summary: str, sent: set[str]) -> list[str]:
-    lines = summary.splitlines()
-    whole = [f"{_HEADING}\n{summary}"] if lines else []
-    if not sent:
-        return whole
-    if not sent.issubset(lines):
-        return [_REPLACED, *whole]
-    news = [line for line in lines if line not in sent]
-    return ["\n".join([_NEWS, *news])] if news else []
+def _digest(text: object) -> str:
+    return short_hash(encodable(text)) if isinstance(text, str) else ""

@@ -1,8 +1,7 @@
 """What the user says of an agent's own tools: which source each one reads, and which ones are effects."""
 
 import difflib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from inspect import signature
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from relevo import Context, InputError, ToolError
@@ -72,17 +71,9 @@ class ToolSpecs:
     def check_spelling(self, tools: Collection[str]) -> None:
         """Refuses a near miss, which would leave an effect unguarded. Any other name may be of a tool yet to appear."""
         self.note_tools(tools)
+        if self.offered.issuperset(self._specs):
+            return
         others = [tool for tool in tools if tool not in self]
         for name in self._specs:
             if name not in self.offered and (close := difflib.get_close_matches(name, others, 1, _TYPO_LIKENESS)):
                 raise InputError(f"sources and effects: the agent has no tool {name!r}; did you mean {close[0]!r}?")
-
-
-def check_options(options: Iterable[str], *takers: Callable[..., object]) -> None:
-    """Refuses a keyword that none of the framework's functions names, lest a misspelt `effects` pass unnoticed."""
-    known = ["sources", "effects", "context_tools", *(name for taker in takers for name in signature(taker).parameters)]
-    for name in options:
-        if name not in known:
-            close = difflib.get_close_matches(name, known, 1)
-            fix = f"did you mean {close[0]!r}?" if close else "leave it out"
-            raise InputError(f"{name}: neither adapt nor the framework has such an argument; {fix}")
