@@ -40,7 +40,7 @@ class Metrics(BaseModel):
     """Calls made on a premise that was false or stale in the world."""
     tokens: int
     cost: float
-    """In uncached input tokens' worth."""
+    """In uncached input tokens."""
     seconds: float
     correct: bool | None = None
     """The run is complete, no call failed for good, and every confirmed claim is sound in the world."""

@@ -15,7 +15,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -62,18 +61,18 @@ def run_batches(
     size = jobs or _usable_cores()
     if size > 1 and not multiprocessing.current_process().daemon:  # A daemon process may not have children.
         with suppress(Unsendable):
-            yield from _run_in_pool(size, partial(run_in_worker, pickled(work)), waiting, unfinished)
+            yield from _run_in_pool(size, pickled(work), waiting, unfinished)
     for batch in chain(unfinished, waiting):
         yield run_here(work, batch)
 
 
-def _run_in_pool(size: int, job: Callable[[B], R], waiting: Iterator[B], unfinished: deque[B]) -> Iterator[R]:
+def _run_in_pool(size: int, work: bytes, waiting: Iterator[B], unfinished: deque[B]) -> Iterator[Any]:
     """Starts a pool if there is a batch left, and a new one whenever a worker's death breaks it."""
     for first in waiting:
         unfinished.append(first)
-        with suppress(BrokenExecutor), process_pool(size) as executor:
-            yield from _spread(executor, size, job, waiting, unfinished)
-        yield from _retry_one_by_one(job, unfinished)
+        with suppress(BrokenExecutor), process_pool(size, work) as executor:
+            yield from _spread(executor, size, run_in_worker, waiting, unfinished)
+        yield from _retry_one_by_one(work, unfinished)
 
 
 def _spread(
@@ -91,14 +90,14 @@ def _spread(
         unfinished.popleft()
 
 
-def _retry_one_by_one(job: Callable[[B], R], unfinished: deque[B]) -> Iterator[R]:
+def _retry_one_by_one(work: bytes, unfinished: deque[B]) -> Iterator[Any]:
     """A broken pool fails all its batches. Only by running them alone can we tell which one kills workers."""
     deaths = 0
     while unfinished:
         try:
-            with process_pool(1) as executor:
+            with process_pool(1, work) as executor:
                 while unfinished:
-                    yield executor.submit(job, unfinished[0]).result()
+                    yield executor.submit(run_in_worker, unfinished[0]).result()
                     unfinished.popleft()
                     deaths = 0
         except BrokenExecutor:
@@ -182,6 +181,6 @@ def _reraise_ctrl_c() -> Iterator[None]:
 
 
 def _usable_cores() -> int:
-    with suppress(AttributeError):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    from loky import cpu_count  # It knows the limits of a container.
+
+    return int(cpu_count())

@@ -1,17 +1,15 @@
 """A loky pool whose workers are quiet and never outlive this process.
 
 Unlike the standard library's pool, loky can stop a busy worker, and does not run the user's main script again.
-Ctrl-C is for the parent alone: a worker starts with SIGINT blocked, and then leaves the terminal's session.
 """
 
 import os
-import signal
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -21,41 +19,38 @@ from relevo.sim.clock import rarer_collections
 from relevo.sim.parallel.sending import Unsendable, unpickled
 
 _PARENT_POLL_S = 0.1
-# Without this, a user's `random.py` in the current folder would replace the standard one while a process starts.
-_SAFE_PATH = {"PYTHONSAFEPATH": "1"}
-# After a kill, a resource tracker removes the pool's semaphores. It need not warn that it did.
-_QUIET_TRACKER = {"PYTHONWARNINGS": "ignore"}
-# loky would restart a worker that has grown by 300 MB, and warn of a leak. One large scenario takes that much.
-_NO_LEAK_CHECK = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
+_WHILE_STARTING = {
+    "PYTHONSAFEPATH": "1",  # Or a user's `random.py` in the current folder would replace the standard one.
+    "PYTHONWARNINGS": "ignore:resource_tracker",  # After a kill, it removes the pool's semaphores. That is no news.
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",  # loky restarts a worker that grows by 300 MB, as one large scenario does.
+}
 _unpickled_once = lru_cache(maxsize=1)(unpickled)
+_work = b""
+"""In a worker, the pickled function that runs each batch. It may be large, so it is sent only once."""
 
 
 @contextmanager
-def process_pool(size: int) -> Iterator[Executor]:
-    """An executor with `size` workers, which are killed when the block ends."""
-    from loky import ProcessPoolExecutor  # Most commands need no pool, and start sooner without the import.
+def process_pool(size: int, work: bytes) -> Iterator[Executor]:
+    """An executor with `size` workers for `run_in_worker`. They are killed when the block ends."""
+    from unittest.mock import patch  # Most commands need no pool, and start sooner without these imports.
 
-    _start_resource_trackers()
-    executor = ProcessPoolExecutor(
-        size, initializer=_prepare_worker, initargs=(os.getpid(), dict(os.environ)), env=_SAFE_PATH | _NO_LEAK_CHECK
-    )
-    calls = executor._call_queue
+    from loky import ProcessPoolExecutor
+
+    for_workers = (work, os.getpid(), dict(os.environ))
+    with patch.dict(os.environ, _WHILE_STARTING):
+        executor = ProcessPoolExecutor(size, initializer=_prepare_worker, initargs=for_workers)
+        executor.submit(os.getpid)  # The first job starts the workers.
     try:
-        # The first submit starts the workers. They inherit this thread's signal mask, and Ctrl-C cannot interrupt it.
-        with ThreadPoolExecutor(1) as starter:
-            starter.submit(signal.pthread_sigmask, signal.SIG_BLOCK, [signal.SIGINT])
-            starter.submit(executor.submit, os.getpid).result()
         yield executor
     finally:
         executor.shutdown(kill_workers=True)
-        calls._reader.close()  # Otherwise a loky thread that was sending a large batch waits for ever.
 
 
-def run_in_worker(work: bytes, batch: Any) -> Any:
+def run_in_worker(batch: Any) -> Any:
     """Runs one batch. An unexpected error goes back as text, since it may not survive pickling."""
     try:
         with rarer_collections():
-            return _unpickled_once(work)(batch)
+            return _unpickled_once(_work)(batch)
     except (InputError, Unsendable):
         raise
     except Exception:
@@ -64,35 +59,14 @@ def run_in_worker(work: bytes, batch: Any) -> Any:
         os._exit(1)
 
 
-def _start_resource_trackers() -> None:
-    """loky needs two helper processes, and only the environment can configure them."""
-    from multiprocessing import resource_tracker
-
-    from loky.backend import resource_tracker as loky_tracker
-
-    original = dict(os.environ)
-    os.environ.update(_SAFE_PATH | _QUIET_TRACKER)
-    try:
-        resource_tracker.ensure_running()
-        loky_tracker.ensure_running()
-    finally:
-        _restore_environment(original)
-
-
-def _restore_environment(original: dict[str, str]) -> None:
-    for name in _SAFE_PATH | _QUIET_TRACKER | _NO_LEAK_CHECK:
-        os.environ.pop(name, None)
-        if name in original:
-            os.environ[name] = original[name]
-
-
-def _prepare_worker(parent: int, environment: dict[str, str]) -> None:
+def _prepare_worker(work: bytes, parent: int, environment: dict[str, str]) -> None:
+    global _work
+    _work = work
     threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
-    _restore_environment(environment)
-    os.setsid()
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Drops a Ctrl-C that came during start-up.
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-    signal.signal(signal.SIGINT, handler)
+    os.environ.clear()
+    os.environ.update(environment)
+    if hasattr(os, "setsid"):
+        os.setsid()  # Ctrl-C is for the parent alone.
     # The user's code reads nothing, and prints to stderr.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)

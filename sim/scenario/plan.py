@@ -13,11 +13,11 @@ from relevo.agents.user_code import blamed, is_reference, load_object
 from relevo.schemas.errors import InputError, NestedInputError, unknown
 from relevo.schemas.fault import Fault, parse_faults
 from relevo.schemas.file_kinds import refuse_other_kinds
-from relevo.schemas.files import read_text
 from relevo.schemas.scenario import Scenario, Script
 from relevo.schemas.settings import Event, Settings, with_changes
 from relevo.schemas.text import encodable
 from relevo.schemas.validation import explained
+from relevo.sim.scenario.reading import read_text
 from relevo.sim.scenario.validate import check_scripts, walk
 from relevo.sim.scenario.yaml_loader import Document
 

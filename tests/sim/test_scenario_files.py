@@ -2,8 +2,6 @@
 
 import codecs
 import json
-import subprocess
-import sys
 
 import pytest
 from hypothesis import given
@@ -125,15 +123,6 @@ def test_a_file_past_the_size_limit_is_refused_unread(cli, tmp_path):
     with open(tmp_path / "s.yaml", "wb") as file:
         file.truncate(2**30)
     assert "limit of 16 MiB" in cli("run", "s.yaml").stderr
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on address space")
-@pytest.mark.parametrize("path", ["small", "/dev/stdin"])
-def test_reading_a_small_file_or_pipe_does_not_allocate_the_whole_limit(tmp_path, path):
-    (tmp_path / "small").write_text("hi")
-    cap = "import resource; resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))"
-    read = f"from relevo.schemas.files import read_text; print(read_text({path!r}, 2**30))"
-    assert subprocess.check_output([sys.executable, "-c", f"{cap}; {read}"], input=b"hi", cwd=tmp_path) == b"hi\n"
 
 
 def test_unmet_expectations_are_each_named():

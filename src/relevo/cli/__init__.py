@@ -59,7 +59,8 @@ class _Relevo(click.Group):
 @click.group(cls=_Relevo, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="relevo")
 def main() -> None:
-    """Simulate a coordinator and failing subagents, and see why each session is resumed, forked or started afresh.
+    """See how failures travel through a multi-agent LLM program, and choose how each session goes on.
 
-    Start with: relevo run lost-morning
+    For your own program: `relevo record app.py`, and then `relevo explore app.py`. For a demo: `relevo run
+    lost-morning`.
     """

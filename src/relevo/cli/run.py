@@ -99,7 +99,7 @@ def run(
         if failed:
             warn([describe_failed(failed)])
     else:
-        show_run(finished, [str(fault) for fault in plan.settings.faults], failed)
+        show_run(finished, [str(fault) for fault in plan.settings.faults], failed, plan.make_tasks is None)
     warn(finished.warnings)
     is_success = finished.status == "complete" if real else finished.ok
     sys.exit(0 if is_success else 1)

@@ -26,7 +26,7 @@ def show_comparison(comparison: Comparison) -> None:
     first, last = comparison.seed, comparison.seed + comparison.runs - 1
     seeds = f"seed {first}" if first == last else f"seeds {first} to {last}"
     say((comparison.name or "compare", "bold"), (f"  simulated, {count(comparison.runs, 'run')} each, {seeds}", "dim"))
-    say(("Means per run, over their 95% intervals. Cost is in input tokens' worth.", "dim"))
+    say(("Means per run, over their 95% intervals. Cost is in uncached input tokens.", "dim"))
     say(("An interval written a~b needs more runs, and may be too narrow.", "dim"))
     echo()
     _show_table(comparison.policies, comparison.best)

@@ -1,7 +1,7 @@
 """Prints a run, round by round."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from relevo.cli.render.terminal import COLOURS, Span, coloured, echo, say
 from relevo.schemas.decision import Decision
@@ -22,7 +22,7 @@ _ACTIONS = {
 }
 _ERROR_PHRASES = {
     "timeout": "timed out",
-    "crash": "crashed",
+    "crash": "failed",
     "rate_limit": "was rate-limited",
     "denied": "was denied",
     "malformed": "gave a malformed reply",
@@ -40,8 +40,8 @@ _SUMMARY_STYLES = {
 }
 
 
-def show_run(run: Run, faults: Sequence[str] = (), failed: Sequence[str] = ()) -> None:
-    """`failed` names the tasks that failed with no fault injected."""
+def show_run(run: Run, faults: Sequence[str] = (), failed: Sequence[str] = (), is_scripted: bool = False) -> None:
+    """`failed` names the tasks that failed with no fault injected. Only a scripted run can be shown to be correct."""
     is_real = run.seed is None
     how = f"real, policy {run.policy}" if is_real else f"simulated, policy {run.policy}, seed {run.seed}"
     say((run.name or "run", "bold"), (f"  {how}", "dim"))
@@ -50,11 +50,11 @@ def show_run(run: Run, faults: Sequence[str] = (), failed: Sequence[str] = ()) -
     for each in run.rounds:
         echo()
         _show_round(each)
+    if run.summary.text:
+        echo()
+        _show_summary(run.summary)
     echo()
-    say(("Summary", "bold"))
-    _show_summary(run.summary)
-    echo()
-    _show_result(run)
+    _show_result(run, is_scripted)
     if not is_real:
         _show_checks(run, failed)
 
@@ -64,7 +64,8 @@ def describe_failed(tasks: Sequence[str]) -> str:
 
 
 def _show_summary(summary: Summary) -> None:
-    for line in (summary.text or "Nothing is known.").split("\n"):
+    say(("Summary", "bold"))
+    for line in summary.text.split("\n"):
         label, _, rest = line.partition(" ")
         say((label, _SUMMARY_STYLES.get(label, "")), f" {rest}", prefix="  ", hang=" " * 6)
 
@@ -76,19 +77,9 @@ def show_outcome(outcome: Outcome, lead: str = "  ", indent: str = "  ") -> None
     attempt = f" (attempt {outcome.attempt})" if outcome.attempt > 1 else ""
     hang = indent + ("│ " if outcome.children else "  ")
     head: list[Span] = [(name, "bold"), (attempt, "dim"), " ", coloured(outcome.status)]
-    say(*head, f": {_findings(outcome)}", prefix=(lead, "dim"), hang=(hang, "dim"))
-    if error := outcome.error:
-        if not any(child.error and child.error.message == error.message for child in outcome.children):
-            say((error.message, "dim"), prefix=(hang, "dim"), hang=(hang, "dim"))
-        if not error.retryable and is_root:
-            say((_why_not_retried(error), "red"), prefix=(hang, "dim"), hang=(hang, "dim"))
-    caught = [call for call in outcome.failed_calls if call.task == outcome.task and not (error and error.blames(call))]
-    for line in first_few([f"went on without {one_line(str(call), 300)}" for call in caught], _MAX_KEYS, "failed call"):
-        say((line, "red"), prefix=(hang, "dim"), hang=(hang, "dim"))
-    if outcome.answer:
-        say((f'said "{one_line(outcome.answer, _MAX_ANSWER)}"', "dim"), prefix=(hang, "dim"), hang=(hang, "dim"))
-    if seen := _seen(outcome):
-        say((seen, "dim"), prefix=(hang, "dim"), hang=(hang, "dim"))
+    say(*head, _findings(outcome), prefix=(lead, "dim"), hang=(hang, "dim"))
+    for note in _notes(outcome, is_root):
+        say(note, prefix=(hang, "dim"), hang=(hang, "dim"))
     shown, rest = _failures_first(outcome.children)
     for place, child in enumerate(shown, 1):
         if place == len(shown) and not rest:
@@ -97,6 +88,20 @@ def show_outcome(outcome: Outcome, lead: str = "  ", indent: str = "  ") -> None
             show_outcome(child, indent + "├─ ", indent + "│  ")
     if rest:
         say((rest, "dim"), prefix=(indent + "└─ ", "dim"))
+
+
+def _notes(outcome: Outcome, is_root: bool) -> Iterator[Span]:
+    """The lines under an outcome: its error, the failures that it caught, and what it saw."""
+    if error := outcome.error:
+        if not any(child.error and child.error.message == error.message for child in outcome.children):
+            yield error.message, "dim"
+        if not error.retryable and is_root:
+            yield _why_not_retried(error), "red"
+    caught = [call for call in outcome.failed_calls if call.task == outcome.task and not (error and error.blames(call))]
+    for line in first_few([f"went on without {one_line(str(call), 300)}" for call in caught], _MAX_KEYS, "failed call"):
+        yield line, "red"
+    if seen := _seen(outcome):
+        yield seen, "dim"
 
 
 def _show_round(each: Round) -> None:
@@ -133,13 +138,16 @@ def _findings(outcome: Outcome) -> str:
         "decided": [claim.key for claim in outcome.confirmed if claim.kind == "decision"],
     }
     parts = [f"{verb} {_listing(list(dict.fromkeys(keys)))}" for verb, keys in keys_by_verb.items() if keys]
-    found = "; ".join(parts) or "confirmed nothing"
+    if outcome.answer:
+        parts.append(f'answered "{one_line(outcome.answer, _MAX_ANSWER)}"')
     problems = []
     if outcome.pending:
         problems.append(f"did not reach {_listing(outcome.pending)}")
     if outcome.error:
         problems.append(f"{_what_failed(outcome.error, outcome.task)} {_ERROR_PHRASES[outcome.error.kind]}")
-    return f"{found}; {': '.join(problems)}" if problems else found
+    if problems:
+        parts.append(": ".join(problems))
+    return f": {'; '.join(parts)}" if parts else ""
 
 
 def _seen(outcome: Outcome) -> str:
@@ -152,9 +160,10 @@ def _seen(outcome: Outcome) -> str:
 
 def _what_failed(error: Error, task: str) -> str:
     where = error.where
-    if where.task == task:
-        return f"tool {where.tool}" if where.tool else "it"
-    return f"tool {where.tool} in {where.task}" if where.tool else where.task
+    if not where.tool:
+        return "it" if where.task == task else where.task
+    call = "the model request" if where.tool == "model" else f"tool {where.tool}"
+    return call if where.task == task else f"{call} in {where.task}"
 
 
 def _why_not_retried(error: Error) -> str:
@@ -180,7 +189,7 @@ def _listing(keys: Sequence[str]) -> str:
     return listed(shown)
 
 
-def _show_result(run: Run) -> None:
+def _show_result(run: Run, is_scripted: bool) -> None:
     metrics = run.metrics
     correctness: Span = (" and correct", "green") if metrics.correct else (" but not correct", "red")
     stopped = {
@@ -190,18 +199,18 @@ def _show_result(run: Run) -> None:
         None: "",
     }[run.stopped]
     time = f", in {format_duration(metrics.seconds)} and {count(len(run.rounds), 'round')}{stopped}"
-    is_judged = run.status == "complete" and metrics.correct is not None
+    is_judged = run.status == "complete" and (is_scripted or metrics.correct is False)
     say(coloured(run.status), correctness if is_judged else "", time, prefix=("Result  ", "bold"))
     calls = count(metrics.tool_calls, "tool call")
     wasted = "" if metrics.wasted_calls is None else f"{metrics.wasted_calls} wasted, "
     calls += f" ({wasted}{metrics.repeated_calls} repeated)"
-    cost = f"{metrics.cost:,.0f} input tokens' worth" if metrics.tokens else "no tokens were counted"
+    cost = f"cost in input tokens: {metrics.cost:,.0f}" if metrics.tokens else "no tokens were counted"
     say(f"{calls}; {cost}", prefix=("Cost    ", "bold"))
 
 
 def _show_checks(run: Run, failed: Sequence[str]) -> None:
     if run.ok and not failed:
-        say(("all invariants and expectations held", "green"), prefix=("Checks  ", "bold"))
+        say(("no invariant or expectation was broken", "green"), prefix=("Checks  ", "bold"))
     for violation in run.violations:
         say((violation.invariant, "red"), f": {violation.detail}", prefix=("Broken  ", "bold"))
     for problem in run.unmet:

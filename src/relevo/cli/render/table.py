@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from relevo.cli.render.terminal import echo, say, show_omitted
+from relevo.cli.render.terminal import say, show, show_omitted
 from relevo.schemas.exploration import Cell, Exploration
 from relevo.schemas.text import one_line
 
@@ -37,10 +36,7 @@ def show_table(result: Exploration) -> None:
         if agent in shown:
             pairs = [[_mark(own.get((kind, lasting), [])) for lasting in (False, True)] for kind in kinds]
             table.add_row(Text(one_line(agent)), *(Text("/").join(filter(None, pair)) for pair in pairs))
-    console = Console(highlight=False)
-    with console.capture() as capture:
-        console.print(table)
-    echo("\n".join(line.rstrip() for line in capture.get().splitlines()))
+    show(table)
     show_omitted(len(cells), _MAX_ROWS)
     for line in (*_LEGEND, *([_SAVED] if any(cell.saved_by for cell in result.table) else [])):
         say((line, "dim"))

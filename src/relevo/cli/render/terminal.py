@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 import sys
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 import click
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
 
 from relevo.schemas.secrets import scrub
 from relevo.schemas.text import one_line
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
+    from rich.table import Table
 
     from relevo.schemas.decision import Decision
     from relevo.schemas.summary import Summary
@@ -40,25 +42,21 @@ _MIN_ROOM = 20
 
 def say(*spans: Span, prefix: Span = "", hang: Span | None = None) -> None:
     """Prints one paragraph after `prefix`, wrapped to the terminal. Later lines start with `hang`, or with spaces."""
-    used = _width(_text(prefix))
-    if hang is None:
-        hang = " " * used
-    indent = _width(_text(hang))
-    columns = min(shutil.get_terminal_size().columns, _MAX_WIDTH)
-    columns = max(columns, indent + _MIN_ROOM)
-    lines, line = [], _paint(prefix)
-    is_empty, gap = True, ""
-    for word, style in _words(spans):
-        if word.isspace():
-            gap += word
-            continue
-        if gap and not is_empty and used + len(gap) + _width(word) > columns:
-            lines.append(line)
-            line, used, gap = _paint(hang), indent, ""
-        line += gap + _paint((word, style))
-        used += len(gap) + _width(word)
-        is_empty, gap = False, ""
-    echo("\n".join([*lines, line.rstrip()]))
+    first = _styled(prefix)
+    later = Text(" " * first.cell_len) if hang is None else _styled(hang)
+    text, console = _styled(*spans), Console()
+    room = min(console.width, _MAX_WIDTH) - max(first.cell_len, later.cell_len)
+    longest_word = max(map(cell_len, text.plain.split()), default=0)  # A path or a key is never split.
+    lines = text.wrap(console, max(room, longest_word, _MIN_ROOM))
+    show(Text("\n").join((later if number else first) + line for number, line in enumerate(lines)))
+
+
+def show(renderable: Text | Table) -> None:
+    """Prints with no spaces at the ends of lines. Text is not wrapped again."""
+    console = Console(highlight=False, force_terminal=True)  # click takes the styles out again, for a pipe.
+    with console.capture() as capture:
+        console.print(renderable, soft_wrap=isinstance(renderable, Text))
+    echo("\n".join(line.rstrip() for line in capture.get().removesuffix("\n").split("\n")))
 
 
 def echo(text: str = "") -> None:
@@ -96,7 +94,7 @@ def coloured(word: str) -> Span:
 
 def show_handover(summary: Summary) -> None:
     """Unwrapped and unstyled, since a model may be the reader."""
-    echo(summary.text or "Nothing is known.")
+    echo(summary.text or "No claims or observations are recorded.")
 
 
 def show_decision(decision: Decision) -> None:
@@ -105,36 +103,9 @@ def show_decision(decision: Decision) -> None:
         say((reason.code, "bold"), f": {reason.detail}" if reason.detail else "", prefix="  ")
 
 
-def _words(spans: Iterable[Span]) -> Iterator[tuple[str, str]]:
-    for span in spans:
-        for place, word in enumerate(one_line(_text(span)).split(" ")):
-            if place:
-                yield " ", ""
-            if word:
-                yield word, _style(span)
-
-
-def _text(span: Span) -> str:
-    return span if isinstance(span, str) else span[0]
-
-
-def _style(span: Span) -> str:
-    return "" if isinstance(span, str) else span[1]
-
-
-def _paint(span: Span) -> str:
-    text, style = one_line(_text(span)), _style(span)
-    if not style or not text or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
-        return text
-    if style in ("bold", "dim"):
-        return click.style(text, bold=style == "bold" or None, dim=style == "dim" or None)
-    return click.style(text, fg=style)
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+def _styled(*spans: Span) -> Text:
+    pairs = [(span, "") if isinstance(span, str) else span for span in spans]
+    return Text.assemble(*((one_line(text), style) for text, style in pairs))
 
 
 @contextmanager
@@ -143,7 +114,6 @@ def progress(total: int | None, label: str) -> Iterator[Callable[[int], None]]:
     if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         yield lambda _: None
         return
-    from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()

@@ -31,7 +31,10 @@ def _describe(event: dict[str, Any]) -> list[Span]:
             reasons = "; ".join(f"{r['code']}: {r['detail']}".removesuffix(": ") for r in event["reasons"])
             return [coloured(str(event["action"])), f" ({reasons})" if reasons else ""]
         case "subagent.start":
-            return [f"attempt {event['attempt']}, believing {', '.join(event['believes']) or 'nothing'}"]
+            return [
+                f"attempt {event['attempt']}",
+                f", knows {', '.join(event['believes'])}" if event["believes"] else "",
+            ]
         case "tool.call":
             return [f"{event['tool']} {event['source'] or ''}".strip(), " (an effect)" if event["effect"] else ""]
         case "tool.result":
