@@ -63,8 +63,9 @@ _FULL_CONTEXT = _any_of(
 _BAD_REQUEST = _any_of(r"\b(400|422)\b|invalid_request|ValidationException")
 _BAD_HISTORY = _any_of(
     r"\b(messages|input|contents)(\.\d|\.?\[\d)",  # The place of one message.
-    r"tool_?(use|result|call_id)|'tool_calls'|no tool (output|call) found|function (call|response) (turn|parts)",
-    r"(thinking|reasoning)\W{0,3}(block|item)|of type .reasoning|thought.signature",
+    r"tool_?(use|result|call_id)|tool call id|'tool_calls'",
+    r"no tool (output|call) found|function (call|response) (turn|parts)",
+    r"(thinking|reasoning)\W{0,3}(block|item|but found)|reasoning_content|of type .reasoning|thought.signature",
 )
 
 # An error in a stream has a code but no status, and AWS throttles with a 400. The first match decides.

@@ -248,9 +248,11 @@ class Attempt:
     def _is_history_refused(self, outcome: Outcome) -> bool:
         """Whether a fresh summary may cure the error. If the session began empty, it would only come again."""
         error = outcome.error
-        if not error or self.started.action not in ("resume", "fork") or error.where.task != outcome.task:
+        if not error or error.kind != "crash" or error.where.task != outcome.task or not refuses_history(error.message):
             return False
-        return error.kind == "crash" and refuses_history(error.message)
+        log = self._supervisor.state.sessions.by_name[self.task_state.spec.session].log
+        has_refresh_turn = any(isinstance(call, Call) and call.is_refresh and not call.function for call in log)
+        return self.started.action in ("resume", "fork") or has_refresh_turn
 
     def _warn_of_multiplied_retries(self, outcome: Outcome) -> None:
         tries, attempts = self.pipeline.replies.failed[1], self.task.max_attempts

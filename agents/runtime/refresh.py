@@ -59,7 +59,9 @@ class Refresh:
 
     def due(self, can_run: Callable[[str], bool] | None) -> list[tuple[str, Any]]:
         """The name and arguments of the latest stale calls that one `can_run`, or with None of the `relevo.tool`s."""
-        due = []
+        due: list[tuple[str, Any]] = []
+        if can_run and (earlier := self._ctx._session.replaces) and earlier.history_refused:
+            return due  # The provider may have refused just such a turn, as one that its model did not write.
         for call in stale_reads(self._ctx._state, self._ctx._session):
             if can_run is None:
                 name = call.function and _find(call.function)

@@ -53,17 +53,19 @@ def adapt(
     *,
     sources: Sources | None = None,
     effects: Effects = (),
+    read_only: Iterable[str] = (),
     context_tools: Iterable[ContextFunction] = (),
     relevo_tools: bool = True,
 ) -> Callable[[Context], Awaitable[sdk.ResultMessage]]:
     """A task's body that runs Claude Code on `prompt`, with the options in `agent`, and returns its result.
 
     `sources` maps a tool to what it reads, as in `{"fetch": "url:{url}"}`; the built-in file tools need no entry.
-    `effects` names the tools that must not run twice. `context_tools` are more tools, which take the `Context` first.
-    `relevo_tools=False` leaves out the `relevo_*` tools.
+    `effects` names the tools that must not run twice. `read_only` has no effect here, as Claude Code takes no turn that
+    its model did not write. `context_tools` are more tools, which take the `Context` first. `relevo_tools=False` leaves
+    out the `relevo_*` tools.
     """
     _check(agent)
-    setup = AdapterSetup(agent, prompt, sources, effects, context_tools, relevo_tools)
+    setup = AdapterSetup(agent, prompt, sources, effects, read_only, context_tools, relevo_tools)
 
     async def body(ctx: Context) -> sdk.ResultMessage:
         run, result = FrameworkRun(ctx, setup, "claude"), None

@@ -38,7 +38,7 @@ try:
 
     from relevo.adapters._langgraph.replies import read_message
     from relevo.adapters._langgraph.run import Graph, GraphRun, graphs_in
-    from relevo.adapters._langgraph.tools import function_of, messages_in, use, watched
+    from relevo.adapters._langgraph.tools import function_of, is_read_only, messages_in, use, watched
 except ImportError as error:
     raise missing_extra("langgraph", error) from None
 
@@ -59,6 +59,7 @@ def adapt(
     *,
     sources: Sources | None = None,
     effects: Effects = (),
+    read_only: Iterable[str] = (),
     context_tools: Iterable[ContextFunction] = (),
     relevo_tools: bool = True,
     **options: Any,
@@ -66,9 +67,10 @@ def adapt(
     """A task's body that runs the compiled graph `agent` on `prompt`, and returns its final state.
 
     `sources` maps a tool to what it reads, as in `{"read_file": "file:{path}"}`. `effects` names the tools that must
-    not run twice. `context_tools` are further tools, which take the `Context` first. `relevo_tools=False` leaves out
-    the `relevo_*` tools. `options` are those of `agent.ainvoke`. Its `input` is the rest of the first state, a function
-    from the prompt's text to that, or a `Command` that answers an interrupt.
+    not run twice. `read_only` names those that Relevo may run by itself, to read a stale source again. `context_tools`
+    are further tools, which take the `Context` first. `relevo_tools=False` leaves out the `relevo_*` tools. `options`
+    are those of `agent.ainvoke`. Its `input` is the rest of the first state, a function from the prompt's text to that,
+    or a `Command` that answers an interrupt.
     """
     if not isinstance(agent, Pregel):
         raise InputError(f"agent: found a {type(agent).__name__}; pass the result of create_agent or graph.compile()")
@@ -81,7 +83,7 @@ def adapt(
     if isinstance(given, Mapping) and not _takes_messages(agent):
         raise InputError('the graph has no `messages` for its prompt; pass input=lambda prompt: {"key": prompt}')
     relevo_tools = relevo_tools and any(map(_has_middleware, graphs_in(agent)))
-    setup = AdapterSetup(agent, prompt, sources, effects, context_tools, relevo_tools)
+    setup = AdapterSetup(agent, prompt, sources, effects, read_only, context_tools, relevo_tools)
     _survey(agent, setup.specs)
     if relevo_tools and not _has_middleware(agent):
         setup.prompt += f"\n\n{_SOME_HAVE_TOOLS}"
@@ -148,6 +150,9 @@ class RelevoMiddleware(AgentMiddleware[Any, Any, Any]):
             run.specs.note_tools(names)
             return await _take_turn(run, request, handler)
         run.specs.check_spelling(names)
+        if uses := run.refreshes(tool.name for tool in request.tools if is_read_only(run, tool)):
+            calls = [{"id": use.id, "name": use.name, "args": use.arguments} for use in uses]
+            return ModelResponse([AIMessage("", tool_calls=calls)])
         graph_run.failed_request = None
         try:
             response = await _take_turn(
@@ -172,7 +177,7 @@ class RelevoMiddleware(AgentMiddleware[Any, Any, Any]):
             if graph_run and call["name"] in graph_run.tools:
                 result = await handler(request.override(tool=graph_run.tools[call["name"]]))
             elif request.tool:
-                result = await handler(request.override(tool=watched(run, request.tool)))
+                result = await handler(request.override(tool=watched(run, request.tool, request.state["messages"])))
             else:  # Middleware further in may supply the tool.
                 result = await use(run, call, partial(handler, request))
         finally:
@@ -247,5 +252,7 @@ def _survey(agent: Graph, specs: ToolSpecs) -> None:
             wanted, marked = specs.find([name]), spec_of(function_of(tool))
             if wanted and wanted.effect and not (marked and marked.effect):
                 raise InputError(f"effects: {name} could run twice, unseen; {_HOW_TO_BE_SEEN}(effect=...)")
+            if wanted and wanted.read_only and not (marked and marked.read_only):
+                raise InputError(f"read_only: {name} cannot be run from here; {_HOW_TO_BE_SEEN}(read_only=True)")
             if wanted and not (marked and (marked.effect or marked.source)):
                 raise InputError(f"sources: what {name} reads cannot be watched; {_HOW_TO_BE_SEEN}(source=...)")

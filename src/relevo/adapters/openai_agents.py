@@ -44,6 +44,7 @@ def adapt(
     *,
     sources: Sources | None = None,
     effects: Effects = (),
+    read_only: Iterable[str] = (),
     context_tools: Iterable[ContextFunction] = (),
     relevo_tools: bool = True,
     approvals: Mapping[str, bool] | None = None,
@@ -52,8 +53,9 @@ def adapt(
     """A task's body that runs `agent` on `prompt`, and returns the run's result.
 
     `sources` maps a tool to what it reads, as in `{"read_file": "file:{path}"}`. `effects` names the tools that must
-    not run twice. `context_tools` are further tools, which take the `Context` first. `relevo_tools=False` leaves out
-    the `relevo_*` tools. `approvals` answers the tool calls that wait, by their ids. `options` go to `Runner.run`.
+    not run twice. `read_only` names those that Relevo may run by itself, to read a stale source again. `context_tools`
+    are further tools, which take the `Context` first. `relevo_tools=False` leaves out the `relevo_*` tools. `approvals`
+    answers the tool calls that wait, by their ids. `options` go to `Runner.run`.
     """
     if not isinstance(agent, Agent):
         raise InputError(f"expected an agents.Agent, but found a {type(agent).__name__}; pass the agent first")
@@ -64,7 +66,7 @@ def adapt(
     ):
         raise InputError('approvals: map the id of each waiting call to True or False, as in {"call_1": True}')
     check_options(options, Runner.run)
-    setup = AdapterSetup(agent, prompt, sources, effects, context_tools, relevo_tools)
+    setup = AdapterSetup(agent, prompt, sources, effects, read_only, context_tools, relevo_tools)
     config = options.get("run_config") or {}
     if not isinstance(config, RunConfig | dict):
         raise InputError(f"run_config: found a {type(config).__name__}; give an agents.RunConfig")

@@ -48,6 +48,7 @@ def adapt(
     *,
     sources: Sources | None = None,
     effects: Effects = (),
+    read_only: Iterable[str] = (),
     context_tools: Iterable[ContextFunction] = (),
     relevo_tools: bool = True,
     **options: Any,
@@ -55,15 +56,16 @@ def adapt(
     """A task's body that runs `agent` on `prompt`, and returns the run's result.
 
     `sources` maps a tool to what it reads, as in `{"read_file": "file:{path}"}`. `effects` names the tools that must
-    not run twice. `context_tools` are further tools, which take the `Context` first. `relevo_tools=False` leaves out
-    the `relevo_*` tools. `options` go to `agent.run`, and `deferred_tool_results` only if a call is waiting for them.
+    not run twice. `read_only` names those that Relevo may run by itself, to read a stale source again. `context_tools`
+    are further tools, which take the `Context` first. `relevo_tools=False` leaves out the `relevo_*` tools. `options`
+    go to `agent.run`, and `deferred_tool_results` only if a call is waiting for them.
     """
     if not isinstance(agent, AbstractAgent):
         raise InputError(f"expected a pydantic_ai.Agent, but found a {type(agent).__name__}; pass the agent first")
     if taken := options.keys() & {"message_history", "conversation"}:
         raise InputError(f"{min(taken)} is the session's to supply; leave it out")
     check_options(options, agent.run, AbstractAgent.run)
-    setup = AdapterSetup(agent, prompt, sources, effects, context_tools, relevo_tools)
+    setup = AdapterSetup(agent, prompt, sources, effects, read_only, context_tools, relevo_tools)
     options.setdefault("infer_name", False)  # It would name the agent after a variable of ours.
     capabilities, answers = options.pop("capabilities", None) or (), options.pop("deferred_tool_results", None)
 

@@ -1,11 +1,11 @@
 """Making each run of a LangChain tool a call, known by the arguments that its function really gets."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
 from langchain_core.utils.pydantic import get_fields
 from langgraph.types import Command
@@ -14,10 +14,23 @@ from pydantic_core import to_jsonable_python
 from relevo.adapters._shared.context_tools import ContextTool, as_text
 from relevo.adapters._shared.framework_run import FrameworkRun, Repeat
 from relevo.adapters._shared.json_schema import mistakes_in
+from relevo.adapters._shared.refresh_turn import ToolUse
 from relevo.agents.runtime import spec_of
 
 
-def watched(run: FrameworkRun, tool: BaseTool) -> BaseTool:
+def is_read_only(run: FrameworkRun, tool: object) -> bool:
+    """One that returns directly is not: a refresh must not end the run."""
+    if not isinstance(tool, BaseTool) or tool.return_direct:
+        return False
+    match tool.metadata:
+        case {"mcp": {"tool": {"annotations": {"read_only_hint": hint}}}} | {"readOnlyHint": hint}:
+            pass  # These are the forms of langchain.mcp and of langchain-mcp-adapters.
+        case _:
+            hint = False
+    return run.specs.is_read_only([tool.name], function_of(tool), hint=hint)
+
+
+def watched(run: FrameworkRun, tool: BaseTool, messages: Sequence[object]) -> BaseTool:
     """A copy of `tool` whose every run is a call, even under middleware further in that retries or rewrites it."""
 
     async def ainvoke(call: ToolCall, config: Any = None) -> Any:
@@ -30,9 +43,17 @@ def watched(run: FrameworkRun, tool: BaseTool) -> BaseTool:
         except ValueError:
             return await invoke()  # It refuses them too, in the way that the user has set up. No call has begun.
         options = {"function": function_of(tool), "is_blocking": _is_blocking(tool)}
+        if is_read_only(run, tool):
+            options["repeatable"] = _as_asked(call["id"], messages)
         return await use(run, {**call, "name": tool.name, "args": arguments}, invoke, **options)
 
     return tool.model_copy(update={"ainvoke": ainvoke})
+
+
+def _as_asked(id: str | None, messages: Sequence[object]) -> ToolUse | None:
+    """The call in the model's reply. A middleware may have rewritten the one that runs."""
+    calls = (call for message in reversed(messages) if isinstance(message, AIMessage) for call in message.tool_calls)
+    return next((ToolUse(str(id), call["name"], call["args"]) for call in calls if call["id"] == id), None)
 
 
 async def use(run: FrameworkRun, call: ToolCall, invoke: Callable[[], Awaitable[Any]], **options: Any) -> Any:

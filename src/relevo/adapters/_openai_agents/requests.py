@@ -1,6 +1,7 @@
 """Model requests as calls."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
@@ -8,7 +9,10 @@ from typing import Any, TypeVar
 from agents.exceptions import ModelBehaviorError
 from agents.items import ItemHelpers, ModelResponse
 from agents.models.interface import Model
+from agents.usage import Usage as SdkUsage
+from openai.types.responses import ResponseFunctionToolCall
 
+from relevo.adapters._openai_agents.tools import is_read_only
 from relevo.adapters._openai_agents.views import Base, view
 from relevo.adapters._shared.framework_run import FrameworkRun
 from relevo.adapters._shared.replies import MAX_PAUSES, check_finished, is_paused, reply_without_http
@@ -17,8 +21,10 @@ from relevo.agents.wire import Reply, Usage
 
 T = TypeVar("T")
 
-active_agent: ContextVar[str | None] = ContextVar("relevo_openai_active_agent", default=None)
-"""The name of the agent whose turn it is. The SDK does not tell a model that."""
+_GO_ON = "run_llm_again"
+
+active_agent: ContextVar[Any] = ContextVar("relevo_openai_active_agent", default=None)
+"""The agent whose turn it is. The SDK does not tell a model that."""
 
 
 class CallingModel(Base):  # type: ignore[misc]
@@ -28,10 +34,16 @@ class CallingModel(Base):  # type: ignore[misc]
         ask, run = partial(super().get_response, system_instructions), FrameworkRun.current()
         if run is None:
             return await ask(input, *args, **kwargs)
+        if uses := run.refreshes(_refreshable(run, kwargs)):
+            calls: list[Any] = [
+                ResponseFunctionToolCall(type="function_call", call_id=id, name=name, arguments=json.dumps(arguments))
+                for id, name, arguments in uses
+            ]
+            return ModelResponse(calls, SdkUsage(), None)
         paused: list[Any] = []
         for _ in range(MAX_PAUSES):
             send = partial(_explaining, partial(ask, input, *args, **kwargs))
-            response, reply = await run.request(send, [system_instructions, input], _read, active_agent.get())
+            response, reply = await run.request(send, [system_instructions, input], _read, _agent_name())
             if not is_paused(reply):
                 break
             input = [*ItemHelpers.input_to_new_input_list(input), *response.to_input_items()]
@@ -50,7 +62,7 @@ class CallingModel(Base):  # type: ignore[misc]
 
         if run:
             send = partial(_explaining, collect)
-            events, _ = await run.request(send, [system_instructions, input], _read_stream, active_agent.get())
+            events, _ = await run.request(send, [system_instructions, input], _read_stream, _agent_name())
         for event in events if run else await collect():
             yield event
 
@@ -61,6 +73,19 @@ class CallingProvider(Base):  # type: ignore[misc]
     def get_model(self, model_name: str | None) -> Model:
         model: Model = super().get_model(model_name)
         return view(model, CallingModel)
+
+
+def _refreshable(run: FrameworkRun, request: dict[str, Any]) -> Iterator[str]:
+    """The read-only tools on offer. A refresh must not end the run, or use up a forced choice of tool."""
+    behavior = getattr(active_agent.get(), "tool_use_behavior", None)
+    for tool in request.get("tools", ()):
+        is_final = tool.name in behavior["stop_at_tool_names"] if isinstance(behavior, dict) else behavior != _GO_ON
+        if is_read_only(run, tool) and not is_final and request["model_settings"].tool_choice in (None, "auto"):
+            yield tool.name
+
+
+def _agent_name() -> str | None:
+    return getattr(active_agent.get(), "name", None)
 
 
 async def _explaining(send: Callable[[], Awaitable[T]]) -> T:

@@ -31,7 +31,7 @@ class _CallingAgent(Base):  # type: ignore[misc]
     """A mixin for an `Agent`. The SDK asks for its tools before each request, and MCP tools exist only then."""
 
     async def get_all_tools(self, run_context: Any) -> list[Any]:
-        active_agent.set(self.name)
+        active_agent.set(self)
         tools = [_calling(tool) for tool in await super().get_all_tools(run_context)]
         if run := FrameworkRun.current():
             run.specs.check_spelling([name for tool in tools for name in names_of(tool)])

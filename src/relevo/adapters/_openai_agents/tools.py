@@ -25,6 +25,7 @@ from relevo.adapters._openai_agents.views import Base
 from relevo.adapters._shared.context_tools import ContextTool, as_text
 from relevo.adapters._shared.framework_run import FrameworkRun, Repeat
 from relevo.adapters._shared.json_schema import defaults_of, mistakes_in
+from relevo.adapters._shared.refresh_turn import ToolUse
 from relevo.agents.runtime import came_from_a_model
 
 _BAD_ARGUMENTS = "Invalid JSON input for tool"
@@ -126,6 +127,7 @@ class _CallingInvoker(OwnInvoker):
             return await tool.on_invoke_tool(context, text)
         try:
             arguments = self._arguments(run, context, text)
+            asked = ToolUse(context.tool_call_id, tool.name, _parse(tool.name, text))
         except Exception as error:
             return await self._as_text(context, error)
         try:
@@ -138,6 +140,7 @@ class _CallingInvoker(OwnInvoker):
                 from_value=_ToolResult,
                 not_run=(_InnerAgentWaitsError,),
                 function=self._function,
+                repeatable=asked if self.is_read_only(run) else None,
                 is_blocking=getattr(tool.on_invoke_tool, sdk._SYNC_FUNCTION_TOOL_MARKER, False),
             )
         except _InnerAgentWaitsError as waiting:
@@ -145,6 +148,14 @@ class _CallingInvoker(OwnInvoker):
         except Exception as error:
             raise Escape(error) from error
         return str(result) if isinstance(result, Repeat) else result.output
+
+    def is_read_only(self, run: FrameworkRun) -> bool:
+        """One that needs approval is not: a refresh must not stop the run."""
+        tool = self._tool
+        if tool.needs_approval or tool.qualified_name != tool.name:
+            return False
+        hint = tool._mcp_annotations and tool._mcp_annotations.model_dump(by_alias=True).get("readOnlyHint")
+        return run.specs.is_read_only(self.names, self._function, hint=hint)
 
     def _arguments(self, run: FrameworkRun, context: ToolContext[Any], text: str) -> dict[str, Any]:
         name, schema = self._tool.name, self._tool.params_json_schema
@@ -189,6 +200,11 @@ class _CallingInvoker(OwnInvoker):
         if text is None:
             raise error
         return text
+
+
+def is_read_only(run: FrameworkRun, tool: Any) -> bool:
+    invoker = getattr(tool, "on_invoke_tool", None)
+    return isinstance(invoker, _CallingInvoker) and invoker.is_read_only(run)
 
 
 def names_of(tool: Any) -> list[str]:

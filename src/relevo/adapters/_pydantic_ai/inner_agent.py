@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from pydantic_ai import AgentRunResult, ModelRequestNode, RunContext, exceptions
+from pydantic_ai import AgentRunResult, ModelRequestNode, RunContext, ToolDefinition, exceptions
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.messages import ModelResponse, ToolReturn
@@ -21,6 +21,7 @@ from relevo.adapters._pydantic_ai import arguments
 from relevo.adapters._pydantic_ai.origins import ToolOrigin, origin_of, output_functions
 from relevo.adapters._pydantic_ai.replies import ModelRequests, WatchedModel
 from relevo.adapters._shared.framework_run import FrameworkRun, Repeat
+from relevo.adapters._shared.refresh_turn import ToolUse
 
 _NOT_RUN = (exceptions.ApprovalRequired, exceptions.CallDeferred, exceptions.SkipToolExecution)
 
@@ -100,6 +101,14 @@ class InnerAgentHooks(AbstractCapability[Any]):
     def note_tools(self, names: Iterable[str]) -> None:
         self.run.specs.note_tools(names)
 
+    def is_read_only(self, tool: ToolDefinition) -> bool:
+        """One that needs approval is not: a refresh must not stop the run."""
+        origin = self.origins.get(tool.name)
+        if origin is None or tool.kind != "function":
+            return False
+        hint = tool.annotations and tool.annotations.read_only
+        return self.run.specs.is_read_only(origin.names, origin.tool and origin.tool.function, hint=hint)
+
     async def use_tool(
         self, name: str, args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any], run: Callable[[], Any]
     ) -> Any:
@@ -111,6 +120,8 @@ class InnerAgentHooks(AbstractCapability[Any]):
         if origin.tool:
             args = arguments.with_floats(args, schema)
             options = {"function": origin.tool.function, "is_blocking": not origin.tool.function_schema.is_async}
+        if self.is_read_only(tool.tool_def):
+            options["repeatable"] = _as_asked(ctx)
         return _for_the_model(await self._use(origin.names, schema, args, run, **options))
 
     async def _use(
@@ -136,6 +147,12 @@ class _WatchedToolset(WrapperToolset[Any]):
     ) -> Any:
         run = partial(self.wrapped.call_tool, name, tool_args, ctx, tool)
         return await self.hooks.use_tool(name, tool_args, ctx, tool, run)
+
+
+def _as_asked(ctx: RunContext[Any]) -> ToolUse | None:
+    reply = next((message for message in reversed(ctx.messages) if isinstance(message, ModelResponse)), None)
+    call = next((each for each in reply.tool_calls if each.tool_call_id == ctx.tool_call_id), None) if reply else None
+    return ToolUse(call.tool_call_id, call.tool_name, call.args_as_dict()) if call else None
 
 
 def _shown(result: object) -> object:

@@ -15,7 +15,7 @@ from pydantic_ai import (
     exceptions,
 )
 from pydantic_ai.agent import AbstractAgent
-from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelResponse, repair_messages
+from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelResponse, ToolCallPart, repair_messages
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import PydanticSerializationError, SchemaValidator, core_schema
 from pydantic_graph import End
@@ -84,6 +84,9 @@ class MainAgentHooks(InnerAgentHooks):
     async def wrap_model_request(self, ctx: RunContext[Any], *, request_context: Any, handler: Any) -> ModelResponse:
         self._messages = ctx.messages
         self._log.follow(self._messages, _as_json)
+        offered = request_context.model_request_parameters.function_tools
+        if uses := self.run.refreshes(tool.name for tool in offered if self.is_read_only(tool)):
+            return ModelResponse([ToolCallPart(use.name, use.arguments, use.id) for use in uses])
         return await super().wrap_model_request(ctx, request_context=request_context, handler=handler)
 
     def note_tools(self, names: Iterable[str]) -> None:

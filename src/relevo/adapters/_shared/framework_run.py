@@ -8,9 +8,10 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import anyio
@@ -19,10 +20,11 @@ from relevo import Context, InputError, ToolError, current
 from relevo.adapters._shared.context_tools import TurnClaims, as_text
 from relevo.adapters._shared.history import ConversationKey
 from relevo.adapters._shared.prompt import opening
+from relevo.adapters._shared.refresh_turn import RefreshTurn, ToolUse
 from relevo.adapters._shared.replies import check_finished
 from relevo.adapters._shared.setup import AdapterSetup
 from relevo.agents.calls import Invocation, enclosing_call
-from relevo.agents.runtime import invoke, spec_of, warn
+from relevo.agents.runtime import allow_refresh, invoke, spec_of, warn
 from relevo.agents.state import MODEL
 from relevo.agents.values import detached
 from relevo.agents.wire import Reply
@@ -59,6 +61,7 @@ class FrameworkRun:
         """Without an `adapter` it serves an agent that was not adapted, and has no conversation."""
         if adapter:
             self.conversation = ConversationKey(ctx, adapter, setup.agent, setup.prompt, setup.label)
+        self._refreshes = RefreshTurn(ctx) if adapter else None
         self.ctx = ctx
         self.setup = setup
         self.specs = setup.specs
@@ -81,6 +84,12 @@ class FrameworkRun:
     def opening(self, told: Sequence[object]) -> str:
         """The first message of this run. `told` has the content of each user message before it."""
         return opening(self.ctx, self.conversation, self.setup.prompt, told, has_tools=self.setup.has_relevo_tools)
+
+    def refreshes(self, read_only_tools: Iterable[str]) -> list[ToolUse]:
+        """Call it before each request. If it gives any tool uses, reply with those in the model's place."""
+        if self._refreshes and self._refreshes.waiting and not self._is_in_a_call():
+            return self._refreshes.take(set(read_only_tools))
+        return []
 
     async def finish(self, agent: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Runs the framework's agent to its end."""
@@ -125,14 +134,13 @@ class FrameworkRun:
         `sent` is its instructions and messages, by which a replay knows it. `read` serves a model that uses no HTTP.
         """
         self._unread_error = None
-        outer = enclosing_call.get()
-        if outer is None or outer.record.task != self.ctx.task:
+        if not self._is_in_a_call():
             self.turn.begin()
         call = Invocation(
             MODEL, send, request=[sent], read_reply=read, agent=agent, why_not_fault=_why_not_on_a_request
         )
         call.check = lambda _: check_finished(call.reply)
-        return await self._invoke(call), call.reply
+        return await self._invoke(call, partial(invoke, self.ctx)), call.reply
 
     async def use(
         self,
@@ -148,6 +156,7 @@ class FrameworkRun:
         fields: Callable[[], Mapping[str, Any]] | None = None,
         stored_as: Callable[[T], object] | None = None,
         from_value: Callable[[Any], T] | None = None,
+        repeatable: ToolUse | None = None,
     ) -> T | Repeat:
         """Uses a tool on `arguments`, which are validated already. `run` runs it.
 
@@ -158,6 +167,7 @@ class FrameworkRun:
         - `function`: the user's own, which `relevo.tool` may have decorated.
         - `fields` gives what `adapt`'s templates are filled from, if not `arguments`.
         - `from_value` makes a result of the value of a `returns` fault.
+        - `repeatable`: for a read-only tool, the model's own call of it.
         """
 
         async def run_tool(_identity: object) -> T:
@@ -182,13 +192,18 @@ class FrameworkRun:
             with suppress(InputError):  # Its templates need more than the model's arguments. It makes its own call.
                 spec.apply(call, dict(arguments))
                 call.already_wrapped = spec
+        if repeatable and self._refreshes and not self._is_in_a_call():
+            allow_refresh(self.ctx, call, repeatable.arguments)
+            if repeatable.id in self._refreshes.ids:
+                refreshed: T = await self._invoke(call, self._refreshes.run)
+                return refreshed
         try:
             self.specs.check_repeat(self.ctx, call)
         except ToolError as error:
             self._fail(error)  # The framework may turn it into text, and go on.
             raise
         try:
-            await self._invoke(call)
+            await self._invoke(call, partial(invoke, self.ctx))
         except _HandledError as error:
             if call.result is None:
                 raise
@@ -197,12 +212,17 @@ class FrameworkRun:
         self._effects_used.add(call.effect_key)
         return Repeat(call.result, is_new) if call.is_repeat else call.result
 
-    async def _invoke(self, call: Invocation) -> Any:
+    def _is_in_a_call(self) -> bool:
+        """Whether the present agent is one that a tool has started."""
+        outer = enclosing_call.get()
+        return outer is not None and outer.record.task == self.ctx.task
+
+    async def _invoke(self, call: Invocation, make: Callable[[Invocation], Awaitable[Any]]) -> Any:
         caller = asyncio.current_task()
         assert caller is not None
         self._callers.append(caller)
         try:
-            return await invoke(self.ctx, call)
+            return await make(call)
         except Exception:
             raise
         except BaseException as error:

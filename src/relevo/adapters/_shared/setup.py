@@ -19,6 +19,7 @@ class AdapterSetup:
         prompt: str = "",
         sources: Sources | None = None,
         effects: Effects = (),
+        read_only: Iterable[str] = (),
         context_tools: Iterable[ContextFunction] = (),
         relevo_tools: bool = False,
     ) -> None:
@@ -29,7 +30,7 @@ class AdapterSetup:
         self.label = f"{getattr(agent, 'name', None)} in {caller.f_code.co_name}:{caller.f_lineno}"
         """Tells it from the other agents of a body, also in a later process: its name, and the line that adapts it."""
         self.prompt = prompt
-        self.specs = ToolSpecs(sources, effects)
+        self.specs = ToolSpecs(sources, effects, read_only)
         self.tools = offered(context_tools, with_built_in=relevo_tools)
         self.has_relevo_tools = relevo_tools
 
