@@ -7,7 +7,7 @@ known. Otherwise it is the set of tasks that the trial faults, its kinds of even
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from relevo.schemas.exploration import Finding
@@ -36,6 +36,8 @@ class Group:
     trial: Trial
     is_repeatable: bool = True
     count: int = 0
+    single_faults: set[Trial] = field(default_factory=set)
+    """Those of its trials that have one fault, and so a cell in the table."""
 
 
 class Groups:
@@ -63,7 +65,10 @@ class Groups:
             # A flaky failure has no known cause, so its empty signature matches every later failure.
             is_known = group.is_repeatable or finding.where
             groups.append((_signature(group.trial, finding) if is_known else frozenset(), group))
-        (group or groups[-1][1]).count += 1
+        group = group or groups[-1][1]
+        group.count += 1
+        if trial.size == 1:
+            group.single_faults.add(trial)
 
     def add_rerun(self, judge: Judge, trial: Trial, tool: str) -> None:
         def still_reruns(trial: Trial) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from relevo.agents.state import Call, Decided, Ended, Journal, Noted, Returned, RoundBegan, Settled, Started
 from relevo.schemas.decision import Move
-from relevo.schemas.outcome import Outcome
+from relevo.schemas.outcome import Error, Outcome
 
 
 @dataclass(slots=True, eq=False)
@@ -15,6 +15,7 @@ class CallView:
     end: float
     number: int | None
     tool: str
+    attempt: int = 1
     arguments: str = ""
     notes: list[str] = field(default_factory=list)
     """Such as `retry 2`, or the key of an effect."""
@@ -44,8 +45,23 @@ class AttemptView:
     """The journal has its calls, but not yet its start."""
 
     @property
+    def attempt(self) -> int:
+        return self.started.attempt
+
+    @property
     def status(self) -> str:
         return self.outcome.status if self.outcome else "open"
+
+    @property
+    def error(self) -> Error | None:
+        return self.outcome.error if self.outcome else None
+
+    @property
+    def blamed_call(self) -> CallView | None:
+        """The call of its own that its error came from."""
+        if not self.error or self.error.where.task != self.started.task:
+            return None
+        return next((call for call in self.calls if call.number == self.error.where.call), None)
 
     @property
     def move(self) -> Move | None:
@@ -73,7 +89,7 @@ def attempts_in(journal: Journal) -> list[AttemptView]:
                     started.id, started.t = record.id, record.t
                     latest[record.task] = AttemptView(started, round_number, end, is_implied=True)
                     attempts.append(latest[record.task])
-                calls[record] = _begun(record, latest[record.task].started.attempt, end)
+                calls[record] = _begun(record, latest[record.task].attempt, end)
                 latest[record.task].calls.append(calls[record])
             case Returned() if record.call in calls:
                 view = calls.pop(record.call)
@@ -103,10 +119,9 @@ def attempts_in(journal: Journal) -> list[AttemptView]:
 
 def _begun(call: Call, attempt: int, end: float) -> CallView:
     notes = [
-        attempt > 1 and f"attempt {attempt}",
         call.source and f"source {call.source}",
         call.effect and f"effect {call.effect}",
         call.inside and f"inside {call.inside.tool}",
         call.doubt,
     ]
-    return CallView(call.t, end, call.number, call.tool, notes=[note for note in notes if note])
+    return CallView(call.t, end, call.number, call.tool, attempt, notes=[note for note in notes if note])

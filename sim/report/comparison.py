@@ -29,7 +29,7 @@ _CLOCK_UNITS_S = (86400, 3600, 60)
 def write_comparison_report(
     path: str | os.PathLike[str], comparison: Comparison, changes: Sequence[str] = (), faults: Sequence[str] = ()
 ) -> None:
-    """`changes` are the settings that were given, as KEY=VALUE, and `faults` all that were injected."""
+    """`changes` and `faults` are what was given as `--set` and `--fault`."""
     write_page(
         path,
         "comparison.html",
@@ -40,10 +40,25 @@ def write_comparison_report(
         policies=list(comparison.policies),
         metrics={name: METRICS[name] for name in _BY_IMPORTANCE},
         sweeps=[_draw_curves(sweep) for sweep in comparison.sweeps[:_MAX_SWEEPS]],
+        charted=[name for name in _BY_IMPORTANCE if _is_worth_a_chart(comparison, name)],
+        cautions=_cautions,
         Scale=Scale,
         ends=ends,
         figure=figure,
     )
+
+
+def _is_worth_a_chart(standings: Standings, metric: str) -> bool:
+    """Not if it would show one mark several times, unless the verdict rests on it."""
+    means = {figures[metric].mean for figures in standings.policies.values()}
+    return metric in ("correct", "cost") or len(standings.policies) == 1 or len(means) > 1
+
+
+def _cautions(standings: Standings) -> tuple[dict[str, float], bool]:
+    """How many invariants each policy broke in a run, if any, and whether some interval needs more runs."""
+    broken = {name: mean for name, figures in standings.policies.items() if (mean := figures["violations"].mean)}
+    rows = [*standings.policies.values(), *standings.differences.values()]
+    return broken, any(interval.rough for row in rows for interval in row.values())
 
 
 def _winners(comparison: Comparison) -> dict[tuple[str, ...], list[str]]:
@@ -122,7 +137,7 @@ class Curves(NamedTuple):
 
     def by_verdict(self) -> list[list[Point]]:
         """The points, with neighbours that come to the same conclusion together."""
-        return [list(alike) for _, alike in groupby(self.points, lambda point: point.verdict[:1])]
+        return [list(alike) for _, alike in groupby(self.points, lambda point: (point.verdict[:1], _cautions(point)))]
 
 
 def _draw_curves(sweep: Sweep) -> Curves:

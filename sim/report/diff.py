@@ -1,41 +1,50 @@
 """Where a text differs from the clean run's: by lines, and then narrowed to the words that changed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import takewhile
+from itertools import groupby, takewhile
 from operator import eq
 from typing import NamedTuple
 
 from relevo.schemas.secrets import scrub_text
 
-_CONTEXT_CHARS = 100
-_WORD = re.compile(r"\w+|.", re.DOTALL)
+_WORD = re.compile(r"\w+ ?|. ?", re.DOTALL)
+_MAX_WORDS_TO_MATCH = 200
+_MIN_WORDS_IN_A_MATCH = 4
+"""Shorter matches are mostly chance, and would chop the text up."""
+Parts = list[tuple[bool, str]]
+"""Stretches of some lines, and whether each has changed."""
 
 
 class Hunk(NamedTuple):
-    """`old` became `new`, between `before` and `after`."""
+    """Between the lines `above` and `below`, the lines `old` became `new`."""
 
-    before: str
-    old: str
-    new: str
-    after: str
+    above: str
+    old: Parts
+    new: Parts
+    below: str
 
 
 def hunks(clean: str, text: str) -> Iterator[Hunk]:
     # Scrubbed first, since half a credential would not be recognised.
-    was, now = (f"{scrub_text(each)}\n".splitlines(keepends=True) if each else [] for each in (clean, text))
+    was, now = (scrub_text(each).splitlines() for each in (clean, text))
     for tag, start, stop, new_start, new_stop in SequenceMatcher(None, was, now).get_opcodes():
-        if tag == "equal":
-            continue
-        old, new = _WORD.findall("".join(was[start:stop])), _WORD.findall("".join(now[new_start:new_stop]))
-        head = sum(takewhile(bool, map(eq, old, new)))
-        tail = sum(takewhile(bool, map(eq, reversed(old[head:]), reversed(new[head:]))))
-        before = "".join(was[max(start - 1, 0) : start] + old[:head]).lstrip("\n")
-        after = "".join(old[len(old) - tail :] + was[stop : stop + 1]).rstrip("\n")
-        yield Hunk(
-            "…" * (len(before) > _CONTEXT_CHARS) + before[-_CONTEXT_CHARS:],
-            "".join(old[head : len(old) - tail]),
-            "".join(new[head : len(new) - tail]),
-            after[:_CONTEXT_CHARS] + "…" * (len(after) > _CONTEXT_CHARS),
-        )
+        old, new = _WORD.findall("\n".join(was[start:stop])), _WORD.findall("\n".join(now[new_start:new_stop]))
+        if tag != "equal" and old != new:
+            above, below = was[max(start - 1, 0) : start], was[stop : stop + 1]
+            yield Hunk("".join(above), _parts(old, new), _parts(new, old), "".join(below))
+
+
+def _parts(words: Sequence[str], other: Sequence[str]) -> Parts:
+    """Matching takes quadratic time, so a long text is compared only from its two ends."""
+    head = sum(takewhile(bool, map(eq, words, other)))
+    tail = sum(takewhile(bool, map(eq, reversed(words[head:]), reversed(other[head:]))))
+    changed = set(range(head, len(words) - tail))
+    if max(len(words), len(other)) - head - tail <= _MAX_WORDS_TO_MATCH:
+        middles = (each[head : len(each) - tail] for each in (words, other))
+        for start, _, size in SequenceMatcher(None, *middles).get_matching_blocks():
+            if size >= _MIN_WORDS_IN_A_MATCH:
+                changed -= set(range(head + start, head + start + size))
+    stretches = groupby(range(len(words)), changed.__contains__)
+    return [(has_changed, "".join(words[n] for n in places)) for has_changed, places in stretches]

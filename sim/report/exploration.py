@@ -5,13 +5,14 @@ are, the fewer calls each one draws.
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
 from markupsafe import Markup
 
-from relevo.schemas.exploration import Cell
+from relevo.schemas.exploration import Agent, Cell, Exploration
 from relevo.schemas.program import ProgramRun
 from relevo.sim.explore import Search
 from relevo.sim.explore.trial import Trial, Verdict
@@ -31,9 +32,11 @@ class CellRun(NamedTuple):
     """A cell of the table, and the run that it opens."""
 
     cell: Cell
-    places: list[tuple[str, str | None]]
-    """The invariant and the line of each of its findings."""
     story: Markup
+
+
+Rows = dict[tuple[int, str, bool], dict[str, list[tuple[Trial, CellRun]]]]
+"""An agent's runs: by a call's number and tool and whether it met an outage, and then by the kind of fault."""
 
 
 class ExplorationPage:
@@ -48,35 +51,45 @@ class ExplorationPage:
 
     def write(self, path: str | os.PathLike[str]) -> None:
         search, result = self._search, self._search.result()
-        table: dict[str, dict[tuple[int, str], dict[str, list[tuple[Trial, CellRun]]]]] = {}
-        table |= {agent.name: {} for agent in result.agents}
-        for trial, run in filter(lambda kept: kept[1], search.kept.items()):
-            row = table.setdefault(run.cell.agent, {}).setdefault((run.cell.call, run.cell.tool), {})
-            runs = row.setdefault(run.cell.kind, [])
-            # If nothing repeats the call, an outage gives the same run as one strike.
-            if not runs or runs[-1][1].story != run.story:
-                runs.append((trial, run))
+        numbers = defaultdict(list)
+        for number, group in enumerate(search.groups(), 1):
+            for trial in group.single_faults:
+                numbers[trial].append(number)
         write_page(
             path,
             "exploration.html",
             exploration=result,
-            stories=[tell(self._judge(group.trial), self._told, _ROOM_OF_A_FINDING) for group in search.groups()],
-            numbers={(each.invariant, each.where): n for n, each in reversed(list(enumerate(result.failures, 1)))},
-            table={agent: rows for agent, rows in table.items() if rows},
+            stories=[self._story(group.trial) for group in search.groups()],
+            numbers=numbers,
+            table=self._table(result),
             kinds=[kind for kind in search.subject.kinds if any(cell.kind == kind for cell in result.table)],
-            has_outages=search.subject.has_outages,
             command=search.subject.command,
         )
+
+    def _table(self, result: Exploration) -> list[tuple[Agent, Rows]]:
+        """The agents with findings come first."""
+        rows: defaultdict[str, Rows] = defaultdict(dict)
+        for trial, run in filter(lambda kept: kept[1], self._search.kept.items()):
+            cell, own = run.cell, rows[run.cell.agent]
+            # If nothing repeats the call, an outage gives the same run as one strike.
+            once = own.get((cell.call, cell.tool, False), {}).get(cell.kind, [])
+            if all(each.story != run.story for _, each in once):
+                own.setdefault((cell.call, cell.tool, cell.lasting), {}).setdefault(cell.kind, []).append((trial, run))
+        troubled = {cell.agent for cell in result.table if cell.broken}
+        agents = sorted(result.agents, key=lambda agent: agent.name not in troubled)
+        return [(agent, rows[agent.name]) for agent in agents if agent.name in rows]
+
+    def _story(self, trial: Trial) -> Markup:
+        """Once the time limit has passed, nothing more runs, and only what was kept can be shown."""
+        verdict, kept = self._judge(trial), self._search.kept.get(trial)
+        return kept.story if kept and verdict.is_out_of_time else tell(verdict, self._told, _ROOM_OF_A_FINDING)
 
     def _judge(self, trial: Trial) -> Verdict:
         return run_here(lambda trial: self._search.subject.judge(trial, 0), trial)
 
 
 def _cell_run(told_when_clean: Mapping[str, str], room: int, verdict: Verdict) -> CellRun | None:
-    if verdict.cell is None:
-        return None
-    places = [(finding.invariant, finding.where) for finding in verdict.findings]
-    return CellRun(verdict.cell, places, tell(verdict, told_when_clean, room))
+    return CellRun(verdict.cell, tell(verdict, told_when_clean, room)) if verdict.cell else None
 
 
 def write_replay_report(path: str | os.PathLike[str], run: ProgramRun, verdict: Verdict) -> None:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from relevo.agents.runtime import build_run
-from relevo.agents.state import Declared, Noted, RoundBegan, RunBegan
+from relevo.agents.state import Noted, RoundBegan, RunBegan
 from relevo.agents.store import StoreReader
 from relevo.schemas.errors import InputError
 from relevo.schemas.run import Violation
@@ -18,11 +18,14 @@ from relevo.sim.checks import failed_without_fault
 from relevo.sim.report.attempts import AttemptView, attempts_in
 from relevo.sim.report.counterfactuals import replay_choices
 from relevo.sim.report.page import write_page
+from relevo.sim.report.problems import Problems
 from relevo.sim.report.retractions import incidents_in
 from relevo.sim.report.timeline import draw_timeline, lanes_of, round_labels
 from relevo.sim.run import Options, Simulated
 from relevo.sim.scenario import Plan
 
+_OPEN_LANES = 12
+_MAX_MARKS = 20_000
 _MAX_DECISIONS = 500
 _MAX_INCIDENTS = 200
 _MAX_UNDECIDED = 1000
@@ -40,7 +43,10 @@ def write_run_report(
     run, journal, retractions = finished.run, finished.journal, finished.retractions
     attempts, incidents, rounds = attempts_in(journal), incidents_in(journal, retractions), journal.of(RoundBegan)
     lanes = lanes_of(attempts)
-    timeline = draw_timeline(lanes, [each.t for each in (*incidents, *rounds, journal.records[-1])])
+    moments = [each.t for each in (*incidents, *rounds, journal.records[-1])]
+    timeline = draw_timeline(lanes, moments, _MAX_MARKS, _OPEN_LANES)
+    drawn = {lane.name: n for n, lane in enumerate(timeline.lanes + timeline.more_lanes, 1)}
+    problems = Problems(run, journal, lanes)
     decided = sorted((a for a in attempts if a.decided), key=lambda attempt: attempt.started.action == "resume")
     shown = decided[:_MAX_DECISIONS]
     most_harmful = sorted(incidents, key=lambda incident: -len(incident.losses))[:_MAX_INCIDENTS]
@@ -52,12 +58,16 @@ def write_run_report(
         "run.html",
         run=run,
         plan=simulation and simulation[0],
+        is_scripted=finished.is_scripted,
         progress=progress,
         began=time.strftime("%d %B %Y, %H:%M UTC", time.gmtime(began_at or time.time() - run.metrics.seconds)),
         failed=failed_without_fault(journal, simulation[0].settings) if simulation else [],
         attempts=attempts,
         lanes=lanes,
-        unstarted=sorted({each.task for each in journal.of(Declared)} - {lane.name for lane in lanes}),
+        done=sum(lane.attempts[-1].status == "complete" for lane in lanes),
+        faults=sum(bool(call.fault) for lane in lanes for call in lane.calls),
+        problems=problems,
+        links={"lanes": drawn, "problems": problems.anchors, "decisions": set(shown)},
         timeline=timeline,
         round_labels=round_labels(rounds, attempts, timeline.axis),
         decided=decided,

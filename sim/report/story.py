@@ -17,6 +17,8 @@ from relevo.sim.report.page import render
 from relevo.sim.report.timeline import Lane, Trouble, draw_timeline, lanes_of
 from relevo.sim.run import Simulated
 
+_OPEN_LANES = 6
+
 
 def tell(verdict: Verdict, told_when_clean: Mapping[str, str], room: int) -> Markup:
     """`room` is for so many calls. The texts are cut in proportion."""
@@ -35,7 +37,7 @@ def tell(verdict: Verdict, told_when_clean: Mapping[str, str], room: int) -> Mar
         seconds, unmade = result.metrics.seconds, []
     else:
         return render("story.html", verdict=verdict, timeline=None)
-    timeline = draw_timeline(lanes, [seconds], room)
+    timeline = draw_timeline(lanes, [seconds], room, _OPEN_LANES)
     values = {"ending": ending, "seconds": seconds, "unmade": unmade, "room": room}
     return render("story.html", verdict=verdict, timeline=timeline, changes=_differences(changes), **values)
 
@@ -44,13 +46,13 @@ def told_in(run: Run) -> dict[str, str]:
     """What each top-level task told the coordinator, over all its attempts."""
     told: defaultdict[str, str] = defaultdict(str)
     for outcome in (outcome for each in run.rounds for outcome in each.outcomes):
-        told[f"the coordinator, by {outcome.task}"] += "".join(f"{line}\n" for line in _lines_of(outcome))
+        told[f"the coordinator, from {outcome.task}"] += "".join(f"{line}\n" for line in _lines_of(outcome))
     return told
 
 
 def _lines_of(outcome: Outcome) -> Iterator[str]:
     error = outcome.error
-    yield f"outcome: {outcome.status}"
+    yield f"attempt {outcome.attempt}: {outcome.status}"
     if error:
         yield f"  error: {error.kind} while {error.attempted}: {error.message}"
         yield from (f"  may have happened: {key}" for key in error.unknown_effects)
@@ -63,10 +65,11 @@ def _lines_of(outcome: Outcome) -> Iterator[str]:
 
 def _differences(changes: Iterable[tuple[str, str, str]]) -> list[tuple[str, Hunk]]:
     """Each only once, though an agent's later requests repeat its history."""
-    found: dict[tuple[str, str, str], tuple[str, Hunk]] = {}
+    found: dict[tuple[str, ...], tuple[str, Hunk]] = {}
     for name, clean, text in changes:
         for hunk in hunks(clean, text) if clean != text else ():
-            found.setdefault((name, hunk.old, hunk.new), (name, hunk))
+            changed = (text for has_changed, text in hunk.old + hunk.new if has_changed)
+            found.setdefault((name, *changed), (name, hunk))
     return list(found.values())
 
 

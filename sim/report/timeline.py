@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from itertools import groupby
 from typing import NamedTuple
 
 from relevo.agents.state import RoundBegan
@@ -14,9 +15,7 @@ from relevo.schemas.settings import ancestry
 from relevo.sim.report.attempts import AttemptView, CallView
 from relevo.sim.report.axis import TimeAxis
 
-_OPEN_LANES = 16
 _MAX_LANES = 1200
-_MAX_MARKS = 20_000
 _MAX_MARKS_IN_A_LANE = 1000
 _MAX_ROWS = 4
 _ROUND_LABEL_ROOM = 0.08
@@ -55,10 +54,16 @@ class Lane:
             yield call, row
 
     def pins(self) -> list[tuple[float, str, AttemptView | None]]:
-        """The time and name of each fault, and of each decision, with the attempt that it began."""
+        """The time and name of each decision, with the attempt that it began, and of each fault or row of faults."""
         decisions = [(attempt.started.t, attempt.move or "", attempt) for attempt in self.attempts if attempt.decided]
-        faults = [(call.t, call.fault, None) for call in self.calls if call.fault]
+        firsts = (next(alike) for _, alike in groupby(self.calls, lambda call: call.fault))
+        faults = [(call.t, call.fault, None) for call in firsts if call.fault]
         return sorted([*decisions, *faults], key=lambda pin: pin[0])
+
+    def in_order(self) -> list[CallView | AttemptView]:
+        """Each attempt follows its calls."""
+        steps: list[CallView | AttemptView] = [*self.calls, *self.attempts]
+        return sorted(steps, key=lambda step: step.attempt)
 
     def cut_to(self, room: int) -> "Lane":
         """Keeps the last attempts, the first and last calls, those that went wrong, and then the calls near those."""
@@ -86,11 +91,10 @@ class Timeline(NamedTuple):
     """How many lanes the run has."""
 
 
-def draw_timeline(lanes: Sequence[Lane], moments: Iterable[float], room: int | None = None) -> Timeline:
+def draw_timeline(lanes: Sequence[Lane], moments: Iterable[float], room: int, open_lanes: int) -> Timeline:
     """`room` is for so many calls and attempts in all. A few lanes keep their order, and many go by their trouble."""
-    room = room or _MAX_MARKS
     shown = list(lanes)
-    if len(shown) > (most := min(_MAX_LANES, room // 3)) or len(shown) > _OPEN_LANES:
+    if len(shown) > (most := min(_MAX_LANES, room // 3)) or len(shown) > open_lanes:
         shown = sorted(shown, key=lambda lane: lane.trouble, reverse=True)[:most]
     # The short lanes go first, and leave the rest of their share to the long ones.
     for done, place in enumerate(sorted(range(len(shown)), key=lambda place: shown[place].marks)):
@@ -101,7 +105,7 @@ def draw_timeline(lanes: Sequence[Lane], moments: Iterable[float], room: int | N
     calls = [(call.t, call.end) for lane in lanes for call in lane.calls]
     spans = calls + [(attempt.started.t, attempt.end) for lane in lanes for attempt in lane.attempts]
     axis = TimeAxis([*moments, *(t for span in spans for t in span)], (end - start for start, end in calls or spans))
-    return Timeline(axis, shown[:_OPEN_LANES], shown[_OPEN_LANES:], len(lanes))
+    return Timeline(axis, shown[:open_lanes], shown[open_lanes:], len(lanes))
 
 
 def lanes_of(attempts: Sequence[AttemptView]) -> list[Lane]:
@@ -115,9 +119,8 @@ def lanes_of(attempts: Sequence[AttemptView]) -> list[Lane]:
 
 def _task_lane(path: str, attempts: list[AttemptView]) -> Lane:
     calls, last = [call for attempt in attempts for call in attempt.calls], attempts[-1]
-    error = last.outcome and last.outcome.error
-    if error and not last.verdict:  # A branch that lost is no failure.
-        trouble = Trouble.FAILED if error.where.task == path else Trouble.PASSED_ON
+    if last.error and not last.verdict:  # A branch that lost is no failure.
+        trouble = Trouble.FAILED if last.error.where.task == path else Trouble.PASSED_ON
     elif any(call.has_failed or call.fault for call in calls):
         trouble = Trouble.STRUCK
     else:

@@ -55,7 +55,7 @@ def compare(
         if report:
             from relevo.sim.report import write_comparison_report
 
-            write_comparison_report(report, comparison, changes, [str(fault) for fault in plan.settings.faults])
+            write_comparison_report(report, comparison, changes, faults)
     finally:  # Neither a full disk nor a closed pipe should cost both copies of a long run's result.
         print_result(comparison, show_comparison, as_json)
     warn(comparison.warnings)

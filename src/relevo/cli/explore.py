@@ -90,12 +90,11 @@ def explore(
                 search.run(runs, jobs, scheduler, advance, page.keep if page else None)
         except KeyboardInterrupt:
             _show(search.result(), as_json)
+            _write(page, report)
             raise
         result = search.result()
         _show(result, as_json)
-    if report and page:
-        with options.user_output_on_stderr():
-            page.write(report)
+    _write(page, report)
     sys.exit(0 if result.ok else 1)
 
 
@@ -103,6 +102,12 @@ def _page_of(search: Search) -> ExplorationPage:
     from relevo.sim.report import ExplorationPage
 
     return ExplorationPage(search)
+
+
+def _write(page: ExplorationPage | None, path: str | None) -> None:
+    if page and path:
+        with options.user_output_on_stderr():
+            page.write(path)
 
 
 def _replay(
