@@ -125,7 +125,7 @@ def run_plan(plan: Plan, options: Options) -> Simulated:
 @contextmanager
 def _as_recorded(recording: Recording, seed: int) -> Iterator[None]:
     """In a replay the real clients run. They want a key, and add jitter to their retries with `random`."""
-    missing = {name: value for name, value in recording.environment.items() if name not in os.environ}
+    missing = {name: value for name, value in recording.header.environment.items() if name not in os.environ}
     os.environ.update(missing)
     state = random.getstate()
     random.seed(seed)

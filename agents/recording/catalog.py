@@ -8,12 +8,13 @@ from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from relevo.agents.recording.identity import digest
+from relevo.agents.recording.lines import CallLine, Entry, HttpLine
+from relevo.agents.recording.loading import Recording
 from relevo.agents.recording.matcher import StepIndex
 from relevo.agents.recording.parts import TEXT
 from relevo.agents.recording.retries import first_id, without_notes
 from relevo.agents.recording.shortcut import Shortcut
 from relevo.agents.recording.steps import Question, RecordedStep, said_in
-from relevo.agents.recording.task_file import CallLine, Entry, Recording, RequestLine
 from relevo.agents.state import MODEL
 from relevo.agents.wire import Chunk, Conversation, Exchange, Origin, Request, Response, Turn, conversation_of
 
@@ -46,9 +47,7 @@ class Catalog:
         """What the model was told of each tool call, by its id."""
         self.progress: defaultdict[str | None, set[frozenset[str]]] = defaultdict(set)
         """The points that each conversation with no HTTP has reached, by the tool that it is inside."""
-        self.on_the_wire = {
-            each.inside for each in self.entries if isinstance(each, RequestLine) and each.tool == MODEL
-        }
+        self.on_the_wire = {each.inside for each in self.entries if isinstance(each, HttpLine) and each.tool == MODEL}
         self.known_requests: dict[Hashable, list[RecordedStep]] = {}
         """The steps that a request's very bytes were found to be, in an earlier replay."""
         self.shortcuts: dict[Hashable, Shortcut] = {}
@@ -60,7 +59,7 @@ class Catalog:
         return StepIndex(self.steps)
 
     def _add(self, entry: Entry) -> None:
-        if isinstance(entry, RequestLine):
+        if isinstance(entry, HttpLine):
             step = RecordedStep(len(self.steps), replace(entry.exchange(), origin=Origin()))
             conversation = conversation_of(step.exchange.request)
         else:

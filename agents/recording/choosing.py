@@ -19,12 +19,12 @@ from relevo.agents.recording.catalog import (
 )
 from relevo.agents.recording.data import plain
 from relevo.agents.recording.identity import ANY_VARIANT, arguments_of, digest, variant_of
+from relevo.agents.recording.lines import CallLine
 from relevo.agents.recording.matcher import StepMatcher
 from relevo.agents.recording.parts import TEXT, parts_of
 from relevo.agents.recording.retries import without_failed_turns, without_notes
 from relevo.agents.recording.scrubbing import scrub_request
 from relevo.agents.recording.steps import RecordedStep, identity, said_in
-from relevo.agents.recording.task_file import CallLine
 from relevo.agents.recording.words import likeness
 from relevo.agents.wire import Conversation, Frame, Origin, Reply, Request, conversation_of
 

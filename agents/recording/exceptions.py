@@ -7,7 +7,7 @@ from typing import Any
 
 from relevo.agents.errors import ToolError, attribute, classify
 from relevo.agents.recording.data import find_class, freeze, is_left_out, portable, thaw
-from relevo.agents.recording.task_file import RecordedError
+from relevo.agents.recording.lines import RecordedError
 from relevo.agents.user_code import describe
 from relevo.schemas.secrets import scrub_text
 

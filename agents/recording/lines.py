@@ -1,23 +1,25 @@
-"""Format 2 of a recording: JSON Lines, with a header, a line for each thing as it ends, and a last line.
+"""Format 2 of a recording: JSON Lines, with a header, and then a line for each thing as it ends.
 
-    {"recording": 2, "program": "app.py", ...}
-    {"line": "http", "method": "POST", "url": ..., "body": ..., "response": {...}}
-    {"line": "end", "exit": 0, ...}
+    {"recording": 2, "program": "app.py", ...}            {"recording": 2, "tasks": ["refund"]}
+    {"line": "http", "method": "POST", "url": ...}        {"line": "http", "task": "refund", "method": "POST", ...}
+    {"line": "subprocess", "command": "git log", ...}     {"line": "call", "task": "refund", "tool": "pay", ...}
+    {"line": "end", "exit": 0, ...}                       {"line": "version", "source": "file:a", "version": ...}
 
+A run of tasks that goes on from a store adds another header, and its own lines.
 Bytes are written as text if they are UTF-8, and as {"base64": ...} if not.
 """
 
 import base64
 import json
-from dataclasses import asdict
+import math
 from itertools import accumulate, pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, TypeAdapter, model_validator
 
-from relevo.agents.recording.program import Subprocess, Unreplayable
 from relevo.agents.wire import Chunk, Exchange, Frame, Origin, Request, Response
 from relevo.agents.wire.exchange import Ending, Headers
+from relevo.schemas.outcome import ErrorKind
 
 FORMAT: Literal[2] = 2
 
@@ -35,10 +37,8 @@ class Line(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    @property
-    def nulls(self) -> tuple[str, ...]:
-        """The fields that are written even if they have their default."""
-        return ()
+    def is_written(self, name: str) -> bool:
+        return name in ("recording", "line") or getattr(self, name) != type(self).model_fields[name].default
 
     def encode(self) -> bytes:
         return json.dumps(self, ensure_ascii=False, default=_as_json).encode(errors="backslashreplace") + b"\n"
@@ -46,24 +46,43 @@ class Line(BaseModel):
 
 def _as_json(value: Line | bytes) -> Any:
     if isinstance(value, Line):
-        defaults = type(value).model_fields
-        return {name: part for name, part in value if part != defaults[name].default or name in value.nulls}
+        return {name: part for name, part in value if value.is_written(name)}
     try:
         return value.decode()
     except UnicodeDecodeError:
         return {"base64": base64.b64encode(value).decode()}
 
 
-class Header(Line):
-    recording: Literal[2]
-    program: str
+class HeaderLine(Line):
+    recording: Literal[2] = FORMAT
+    tasks: list[str] = []
+    environment: dict[str, str] = {}
+    """A placeholder for each key that the tasks had, as a client wants one even in a replay."""
+    program: str | None = None
+    """The script's file name, or the module's name."""
     is_module: bool = False
     arguments: list[str] = []
-    started_at: Seconds
-    seed: int
+    started_at: Seconds = 0
+    """As `time.time()` gives it."""
+    seed: int = 0
+    """What `random` was seeded with."""
 
 
-class _Response(Line):
+class _Answered(Line):
+    """Something that a replay answers. In a program's recording these fields have their defaults."""
+
+    line: str
+    task: str = ""
+    attempt: int = 1
+    tool: str = ""
+    """For a request, the call that it was inside. Empty for an unmarked one that is no model's."""
+    inside: str | None = None
+    """The tool that made this call, if one did."""
+    overlaps: NonNegativeInt = 0
+    """How many of the calls and requests above this one ended after it began."""
+
+
+class _RecordedResponse(Line):
     status: Annotated[int, Field(ge=100, le=999)] | None = None
     wait: Seconds = 0
     ending: Ending = "clean"
@@ -80,36 +99,33 @@ class _Response(Line):
         return self
 
 
-class HttpLine(Line):
-    line: Literal["http"]
+class HttpLine(_Answered):
+    line: Literal["http"] = "http"
     method: str
     url: str
     started: Seconds
     ended: Seconds
     timeout: Seconds | None = None
-    stack: list[Frame] = []
+    stack: tuple[Frame, ...] = ()
     depth: NonNegativeInt = 0
-    lineage: list[int] = []
+    lineage: tuple[int, ...] = ()
     headers: Headers = {}
     body: Data = b""
-    response: _Response
+    response: _RecordedResponse
 
     @classmethod
     def of(cls, exchange: Exchange) -> Self:
-        request, response, origin = exchange.request, exchange.response, exchange.origin
+        request, response = exchange.request, exchange.response
         return cls(
-            line="http",
             method=request.method,
             url=request.url,
             started=round(exchange.started, 6),
             ended=round(exchange.ended or 0, 6),
-            timeout=request.timeout if request.timeout != float("inf") else None,
-            stack=list(origin.stack),
-            depth=origin.depth,
-            lineage=list(origin.lineage),
+            timeout=None if request.timeout == math.inf else request.timeout,
+            **exchange.origin._asdict(),
             headers=request.headers,
             body=request.body,
-            response=_Response(
+            response=_RecordedResponse(
                 status=response.status,
                 wait=_floor(response.wait),
                 ending=response.ending,
@@ -125,13 +141,9 @@ class HttpLine(Line):
         waits, sizes = zip(*got.chunks or [(0, 0)], strict=True)
         parts = (got.body[start:end] for start, end in pairwise([0, *accumulate(sizes[:-1]), None]))
         chunks = tuple(map(Chunk, waits, parts)) if got.body else ()
-        return Exchange(
-            Request(self.method, self.url, self.headers, self.body, self.timeout),
-            Origin(tuple(self.stack), tuple(self.lineage), self.depth),
-            self.started,
-            self.ended,
-            Response(got.status, got.headers, chunks, got.wait, got.ending, got.gzipped),
-        )
+        request = Request(self.method, self.url, self.headers, self.body, self.timeout)
+        response = Response(got.status, got.headers, chunks, got.wait, got.ending, got.gzipped)
+        return Exchange(request, Origin(self.stack, self.lineage, self.depth), self.started, self.ended, response)
 
 
 def _floor(seconds: float) -> float:
@@ -139,41 +151,91 @@ def _floor(seconds: float) -> float:
     return int(seconds * 1000) / 1000
 
 
+class RecordedError(Line):
+    """A tool's exception, and how it was classified."""
+
+    kind: ErrorKind
+    message: str
+    retry_after: Seconds | None = None
+    classes: list[str] = []
+    """Its class and bases, nearest first."""
+    args: Any = None
+    attributes: Any = None
+
+
+class CallLine(_Answered):
+    """A tool's call, or that of a model which uses no HTTP."""
+
+    line: Literal["call"] = "call"
+    source: str | None = None
+    effect: bool = False
+    arguments: Any = None
+    parts: list[str] | None = None
+    """What a model was sent: see `parts.py`."""
+    variant: str | None = None
+    """A digest of what else tells it from a call with the same arguments."""
+    seconds: Seconds
+    requests: NonNegativeInt = 0
+    nested: bool = False
+    """A replay runs its function. It had calls inside it, or is a model's stream that starts when it is read."""
+    cancelled: bool = False
+    error: RecordedError | None = None
+    lost: list[str] = []
+    """The types in its result that could not be kept."""
+    result: Any = None
+
+    @property
+    def has_result(self) -> bool:
+        return not (self.error or self.cancelled or self.nested)
+
+    def is_written(self, name: str) -> bool:
+        return self.has_result if name == "result" else super().is_written(name)
+
+
+class VersionLine(Line):
+    """A source has this version, from the end of the call on the line before."""
+
+    line: Literal["version"] = "version"
+    source: str
+    version: str | None
+
+
 class SubprocessLine(Line):
-    line: Literal["subprocess"]
+    """A child process that ran to its end."""
+
+    line: Literal["subprocess"] = "subprocess"
     command: str
+    """With the parts that change from run to run taken out, such as a temporary file's name."""
     exit: int = 0
     errno: int | None = None
+    """Why it could not be started, if it could not."""
     seconds: Seconds = 0
     stdin: Data = b""
     stdout: Data | None = None
+    """None if the program did not capture it."""
     stderr: Data | None = None
-
-    @classmethod
-    def of(cls, subprocess: Subprocess) -> Self:
-        return cls(line="subprocess", **asdict(subprocess))
-
-    def subprocess(self) -> Subprocess:
-        return Subprocess(**self.model_dump(exclude={"line"}))
 
 
 class UnreplayableLine(Line):
-    line: Literal["unreplayable"]
+    """Something that the program did and a replay cannot, such as opening a raw socket."""
+
+    line: Literal["unreplayable"] = "unreplayable"
     kind: Literal["socket", "process"]
     what: str
     where: str
-
-    def unreplayable(self) -> Unreplayable:
-        return Unreplayable(self.kind, self.what, self.where)
+    """The user's FILE:LINE."""
 
 
 class EndLine(Line):
-    line: Literal["end"]
+    line: Literal["end"] = "end"
     exit: int
     stdin: Data = b""
     environment: dict[str, str] = {}
+    """Variables for a replay to set: base URLs and settings as they were, and a placeholder for each secret."""
     created: list[str] = []
+    """Files and folders that the run made. A path is relative to the working folder, if it is inside it."""
 
 
-AnyLine = HttpLine | SubprocessLine | UnreplayableLine | EndLine
-LINES: TypeAdapter[AnyLine] = TypeAdapter(Annotated[AnyLine, Field(discriminator="line")])
+Entry = CallLine | HttpLine
+_AnyLine = Entry | VersionLine | SubprocessLine | UnreplayableLine | EndLine
+LINES: TypeAdapter[_AnyLine] = TypeAdapter(Annotated[_AnyLine, Field(discriminator="line")])

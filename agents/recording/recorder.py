@@ -17,10 +17,9 @@ from relevo.agents.recording.data import freeze, plain
 from relevo.agents.recording.exceptions import freeze_error
 from relevo.agents.recording.file import RecordingFile
 from relevo.agents.recording.identity import arguments_of, caller_of, source_label, variant_of
-from relevo.agents.recording.lines import FORMAT
+from relevo.agents.recording.lines import CallLine, Entry, HeaderLine, HttpLine, VersionLine
 from relevo.agents.recording.parts import parts_of
 from relevo.agents.recording.scrubbing import ExchangeScrubber
-from relevo.agents.recording.task_file import CallLine, Entry, RequestLine, TasksHeader, VersionLine
 from relevo.agents.state import MODEL, ClaimRecord, Flag, Record, Started, State
 from relevo.agents.wire import Answer, Exchange
 from relevo.schemas.errors import InputError
@@ -87,7 +86,7 @@ class Recorder(Stage):
         succeeded = False
         try:
             state.sinks.append(_ClaimWatcher(self._running))
-            self.file.write(TasksHeader(recording=FORMAT, tasks=list(tasks), environment=placeholders()).encode())
+            self.file.write(HeaderLine(tasks=list(tasks), environment=placeholders()))
             yield
             succeeded = all(state.tasks.by_path[task].is_complete for task in tasks)
         finally:
@@ -97,7 +96,7 @@ class Recorder(Stage):
     def note_version(self, source: str, version: str | None) -> None:
         if self._versions.get(source) != version:
             self._versions[source] = version
-            self.file.write(VersionLine(line="version", source=source_label(source), version=version).encode())
+            self.file.write(VersionLine(source=source_label(source), version=version))
 
     async def admit(self, call: Invocation) -> None:
         if call.outer in self._running and not call.outer.effect:  # A replay answers an effect as a whole.
@@ -107,7 +106,7 @@ class Recorder(Stage):
         if call.fn is None:
             self._warn(call.record.task, "its tools run in another process")
             return
-        line = CallLine(line="call", seconds=0, source=self._secrets.scrub(call.source), variant=variant_of(call))
+        line = CallLine(seconds=0, source=self._secrets.scrub(call.source), variant=variant_of(call))
         line.effect = bool(call.effect) and not call.is_inside_an_effect
         if call.tool == MODEL:
             line.parts = self._secrets.scrub(parts_of(call.request or arguments_of(call)))
@@ -124,7 +123,7 @@ class Recorder(Stage):
         if entries_before is not None and not exchange.is_struck:
             since_start = replace(exchange, started=0, ended=(exchange.ended or 0) - exchange.started)
             with self._state.transaction.lock:
-                self._write(RequestLine.of(self._scrubber.scrub(since_start)), call, entries_before)
+                self._write(HttpLine.of(self._scrubber.scrub(since_start)), call, entries_before)
 
     async def after(self, call: Invocation) -> None:
         self._finish(call)
@@ -179,7 +178,7 @@ class Recorder(Stage):
         with self._state.transaction.lock:
             line.overlaps = self._entries - entries_before
             self._entries += 1
-            self.file.write(line.encode())
+            self.file.write(line)
 
     def _warn(self, task: str, why: str) -> None:
         self.warnings[f"{task} cannot be replayed in full, as {why}"] = None

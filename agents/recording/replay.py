@@ -24,11 +24,12 @@ from relevo.agents.recording.choosing import Chooser, NoMatchError
 from relevo.agents.recording.data import plain, thaw
 from relevo.agents.recording.exceptions import thaw_error
 from relevo.agents.recording.identity import arguments_of, caller_of, digest, source_label
+from relevo.agents.recording.lines import CallLine
+from relevo.agents.recording.loading import Recording
 from relevo.agents.recording.parts import with_new_call_ids
 from relevo.agents.recording.retries import with_new_ids
 from relevo.agents.recording.shortcut import Shortcut, shortcut_key
 from relevo.agents.recording.steps import RecordedStep, identity
-from relevo.agents.recording.task_file import CallLine, Recording
 from relevo.agents.session import Failure
 from relevo.agents.state import MODEL, Call, Noted, Started, State
 from relevo.agents.wire import Answer, Exchange, Request, Response, reply_of

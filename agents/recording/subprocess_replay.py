@@ -6,12 +6,11 @@ import signal
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import Any, NoReturn
 
-from relevo.agents.recording.program import ProgramRecording, Subprocess
+from relevo.agents.recording.lines import SubprocessLine
 from relevo.agents.recording.subprocesses import ASYNC_STARTS, command_of, scrubbed
 from relevo.agents.wire.patching import around
 
@@ -21,12 +20,12 @@ _NO_SUCH_PID = 2**22 + 1
 class _Recorded:
     """Gives the runs of one command in order, and the last one again if the program repeats it."""
 
-    def __init__(self, recording: ProgramRecording, on_miss: Callable[[str], NoReturn]) -> None:
-        self._runs = recording.subprocesses
+    def __init__(self, runs: Sequence[SubprocessLine], on_miss: Callable[[str], NoReturn]) -> None:
+        self._runs = runs
         self._on_miss = on_miss
         self._used: Counter[tuple[str, bytes | None]] = Counter()
 
-    def find(self, command: str, stdin: bytes | None) -> Subprocess:
+    def find(self, command: str, stdin: bytes | None) -> SubprocessLine:
         """With any input, if `stdin` is None."""
         runs = [run for run in self._runs if run.command == command and stdin in (None, run.stdin)]
         if not runs:
@@ -35,18 +34,18 @@ class _Recorded:
         return runs[min(self._used[command, stdin], len(runs)) - 1]
 
 
-class _Child:
+class _ReplayedChild:
     """A child that seems to run. Which recorded run it is becomes known when its input does."""
 
     def __init__(self, recorded: _Recorded, args: Any) -> None:
         self._recorded = recorded
         self._began = time.monotonic()
         self._command = command_of(args)
-        self._run: Subprocess | None = None
+        self._run: SubprocessLine | None = None
         if errno := recorded.find(self._command, None).errno:
             raise OSError(errno, os.strerror(errno), self._command.split()[0])
 
-    def run(self, data: str | bytes | None = None) -> Subprocess:
+    def run(self, data: str | bytes | None = None) -> SubprocessLine:
         self._run = self._run or self._recorded.find(self._command, scrubbed(data) or b"")
         return self._run
 
@@ -55,7 +54,7 @@ class _Child:
 
     def send_signal(self, number: int) -> None:
         if self.seconds_left():
-            self._run = replace(self.run(), exit=-number, seconds=0)
+            self._run = self.run().model_copy(update={"exit": -number, "seconds": 0})
 
 
 class _AsyncProcess:
@@ -63,7 +62,7 @@ class _AsyncProcess:
 
     pid, stdin, stdout, stderr = _NO_SUCH_PID, None, None, None
 
-    def __init__(self, child: _Child) -> None:
+    def __init__(self, child: _ReplayedChild) -> None:
         self._child = child
         self.returncode: int | None = None
         self.send_signal = child.send_signal
@@ -82,14 +81,14 @@ class _AsyncProcess:
 
 
 @contextmanager
-def replayed_subprocesses(recording: ProgramRecording, on_miss: Callable[[str], NoReturn]) -> Iterator[None]:
+def replayed_subprocesses(runs: Sequence[SubprocessLine], on_miss: Callable[[str], NoReturn]) -> Iterator[None]:
     """Covers `subprocess`, `os.system` and asyncio's subprocesses. `on_miss` gets a command that was not recorded."""
-    recorded = _Recorded(recording, on_miss)
+    recorded = _Recorded(runs, on_miss)
 
     def start(_: Any, process: Any, args: Any, *more: Any, **options: Any) -> None:
         vars(process).update(args=args, pid=_NO_SUCH_PID, returncode=None, stdin=None, stdout=None, stderr=None)
         process.text_mode = any(map(options.get, ("text", "encoding", "errors", "universal_newlines")))
-        process.replayed = _Child(recorded, list(args) if isinstance(args, Iterator) else args)
+        process.replayed = _ReplayedChild(recorded, list(args) if isinstance(args, Iterator) else args)
 
     def wait(_: Any, process: Any, timeout: float | None = None) -> int:
         seconds = process.replayed.seconds_left()
@@ -114,12 +113,12 @@ def replayed_subprocesses(recording: ProgramRecording, on_miss: Callable[[str], 
         process.replayed.send_signal(number)
 
     def system(_: Any, command: Any) -> int:
-        child = _Child(recorded, command)
+        child = _ReplayedChild(recorded, command)
         time.sleep(child.seconds_left())
         return child.run().exit
 
     async def start_async(_: Any, *args: Any, **options: Any) -> _AsyncProcess:
-        return _AsyncProcess(_Child(recorded, args or options["cmd"]))
+        return _AsyncProcess(_ReplayedChild(recorded, args or options["cmd"]))
 
     methods: list[Callable[..., Any]] = [wait, poll, communicate, send_signal]
     with ExitStack() as undo:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from relevo.agents.recording.program import Subprocess
+from relevo.agents.recording.lines import SubprocessLine
 from relevo.agents.recording.scrubbing import scrub_bytes
 from relevo.agents.wire import current_origin
 from relevo.agents.wire.patching import around
@@ -43,7 +43,7 @@ def scrubbed(data: str | bytes | None) -> bytes | None:
     return None if data is None else scrub_bytes(os.fsencode(data) if isinstance(data, str) else bytes(data))
 
 
-class _Child:
+class _RealChild:
     """A real child that has been started."""
 
     def __init__(self, args: Any) -> None:
@@ -57,10 +57,10 @@ class _Child:
 class SubprocessRecorder:
     """Patches this process for good."""
 
-    def __init__(self, on_end: Callable[[Subprocess], None], on_unreplayable: Callable[[str, Any], None]) -> None:
+    def __init__(self, on_end: Callable[[SubprocessLine], None], on_unreplayable: Callable[[str, Any], None]) -> None:
         self._on_end = on_end
         self._on_unreplayable = on_unreplayable
-        self._running: dict[object, _Child] = {}
+        self._running: dict[object, _RealChild] = {}
         self._patch_popen()
         self._patch_asyncio()
         for owner in (subprocess.Popen, asyncio.subprocess.Process):
@@ -69,7 +69,7 @@ class SubprocessRecorder:
 
         @around(os, "system")
         def system(original: Any, command: Any) -> Any:
-            self._running[key := object()] = _Child(command)
+            self._running[key := object()] = _RealChild(command)
             status = original(command)
             self._end(key, status)
             return status
@@ -82,23 +82,23 @@ class SubprocessRecorder:
 
     def _end(self, process: object, status: int | None, output: Any = (None, None)) -> None:
         if status is not None and (child := self._running.pop(process, None)):
-            seconds = round(time.monotonic() - child.began, 3)
-            stdin, stdout, stderr = map(scrubbed, (child.stdin, *output))
-            self._on_end(Subprocess(child.command, stdin or b"", stdout, stderr, status, seconds))
+            line = SubprocessLine(command=child.command, exit=status, seconds=round(time.monotonic() - child.began, 3))
+            line.stdin, line.stdout, line.stderr = scrubbed(child.stdin) or b"", *map(scrubbed, output)
+            self._on_end(line)
 
     @contextmanager
-    def _starting(self, args: Any) -> Iterator[_Child]:
-        child = _Child(args)
+    def _starting(self, args: Any) -> Iterator[_RealChild]:
+        child = _RealChild(args)
         try:
             yield child
         except OSError as error:
-            self._on_end(Subprocess(child.command, errno=error.errno))
+            self._on_end(SubprocessLine(command=child.command, errno=error.errno))
             raise
 
     @contextmanager
     def _communicating(self, process: object, data: str | bytes | None) -> Iterator[None]:
         """`communicate` waits for the child, and the output is known only after that."""
-        child = self._running.get(process) or _Child("")
+        child = self._running.get(process) or _RealChild("")
         child.stdin, child.is_communicating = child.stdin or data, True
         try:
             yield

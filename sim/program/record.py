@@ -14,8 +14,8 @@ from functools import partial
 from typing import Any, Literal
 
 from relevo.agents.recording.file import RecordingFile
-from relevo.agents.recording.lines import FORMAT, EndLine, Header, HttpLine, Line, SubprocessLine, UnreplayableLine
-from relevo.agents.recording.program_file import why_unusable
+from relevo.agents.recording.lines import EndLine, HeaderLine, HttpLine, Line, UnreplayableLine
+from relevo.agents.recording.loading import why_unusable
 from relevo.agents.recording.scrubbing import ExchangeScrubber
 from relevo.agents.recording.subprocesses import SubprocessRecorder
 from relevo.agents.wire import Exchange, Frame, intercept
@@ -45,8 +45,7 @@ def record_program(
         os.getcwd() if is_module else os.path.dirname(os.path.realpath(program))
     ]
     source = _find(program, is_module)
-    header = Header(
-        recording=FORMAT,
+    header = HeaderLine(
         program=program if is_module else os.path.basename(program),
         is_module=is_module,
         arguments=_scrub_arguments(arguments),
@@ -96,12 +95,12 @@ class _Recorder:
     def __init__(
         self,
         file: RecordingFile,
-        header: Header,
+        header: HeaderLine,
         warn: Callable[[str], None],
         on_recorded: Callable[[int], None],
     ) -> None:
         self.status = 1
-        self._file, self._program, self._warn, self._on_recorded = file, header.program, warn, on_recorded
+        self._file, self._program, self._warn, self._on_recorded = file, str(header.program), warn, on_recorded
         self._pid: int | None = os.getpid()
         self._lock = threading.RLock()  # The garbage collector may end an exchange in the middle of a write.
         self._scrubber = ExchangeScrubber()
@@ -113,9 +112,7 @@ class _Recorder:
         self._watches = ExitStack()
         self._watches.enter_context(intercept(self))
         self._watches.callback(ConnectionWatch(self._name).finish)
-        children = SubprocessRecorder(
-            lambda child: self._write(SubprocessLine.of(child)), partial(self._name, "process")
-        )
+        children = SubprocessRecorder(self._write, partial(self._name, "process"))
         self._watches.callback(children.finish)
 
     def answer(self, exchange: Exchange) -> None:
@@ -135,7 +132,7 @@ class _Recorder:
         self._watches.close()
         environment = self._variables.for_replay([each.request for each in self._exchanges], self._stdin.lines())
         stdin, created = self._scrubber.without_seen(self._stdin.scrubbed()), self._files.paths()
-        self._write(EndLine(line="end", exit=self.status, stdin=stdin, environment=environment, created=created))
+        self._write(EndLine(exit=self.status, stdin=stdin, environment=environment, created=created))
         self._pid = None
         why = why_unusable(self.status, self._exchanges)
         self._file.close(succeeded=not why)
@@ -149,10 +146,10 @@ class _Recorder:
         what, where = scrub_text(what), str(stack[0]) if stack else self._program
         if (what, where) not in self._named and self._pid == os.getpid():
             self._named.add((what, where))
-            self._write(UnreplayableLine(line="unreplayable", kind=kind, what=what, where=where))
+            self._write(UnreplayableLine(kind=kind, what=what, where=where))
             self._warn(f"{where}: Relevo cannot record {what}, so a replay stops there; use HTTP or a stand-in for it")
 
     def _write(self, line: Line) -> None:
         if self._pid == os.getpid():  # A fork of the program has a copy of this object.
             with self._lock:
-                self._file.write(line.encode())
+                self._file.write(line)

@@ -118,7 +118,7 @@ class RecordedProgram:
                 f"{target}: it has no recording; run it once for real with `relevo record {shell_words(target)}`{tasks}"
             )
         loaded = load_program(path, program, is_module)
-        steps = steps_of(loaded.exchanges)
+        steps = steps_of(loaded.exchanges())
         if not steps:
             raise InputError(f"{path}: it holds no HTTP request, so no fault could strike; {self._record_again}")
         connection = next((each.where for each in loaded.unreplayable if each.kind == "socket"), None)
@@ -127,13 +127,13 @@ class RecordedProgram:
                 program,
                 self.folder,
                 is_module,
-                args=loaded.arguments,
-                stdin=loaded.stdin,
-                env=loaded.environment,
-                started_at=loaded.started_at,
-                created=loaded.created,
+                args=loaded.header.arguments,
+                stdin=loaded.end.stdin,
+                env=loaded.end.environment,
+                started_at=loaded.header.started_at,
+                created=list(map(os.path.expanduser, loaded.end.created)),
                 connection=connection,
-                seed=loaded.seed,
+                seed=loaded.header.seed,
             ),
             Replay(steps, loaded, self.folder),
         )

@@ -4,11 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, NoReturn, cast
 from urllib.parse import urlsplit
 
-from relevo.agents.recording import ProgramRecording, replayed_subprocesses, scrub_request
+from relevo.agents.recording import Recording, replayed_subprocesses, scrub_request
 from relevo.agents.recording.matcher import StepIndex, StepMatcher
 from relevo.agents.recording.steps import Question, RecordedStep, identity
 from relevo.agents.wire import (
@@ -81,9 +81,9 @@ class Traffic:
 class Replay:
     """The sandbox's hook."""
 
-    def __init__(self, steps: Sequence[RecordedStep], recording: ProgramRecording, folder: str) -> None:
+    def __init__(self, steps: Sequence[RecordedStep], recording: Recording, folder: str) -> None:
         self.script = StepIndex(steps)
-        self.recording = replace(recording, exchanges=[])
+        self.subprocesses = recording.subprocesses
         self.folder = folder
         self.replies = {step.reply.id: step.reply for step in steps if step.reply and step.reply.id}
         self.lax_routes = {step.question.route for step in steps if history_error(step.exchange.request)}
@@ -96,7 +96,7 @@ class Replay:
         handler = _Handler(self, plan)
         stack = ExitStack()
         stack.enter_context(intercept(handler, root=self.folder))
-        stack.enter_context(replayed_subprocesses(self.recording, handler.miss_command))
+        stack.enter_context(replayed_subprocesses(self.subprocesses, handler.miss_command))
 
         def finish() -> Traffic:
             handler.is_over = True

@@ -101,11 +101,11 @@ def test_the_program_runs_as_it_would_under_python(everything):
     chance, name, argv, answer, _ = done.stdout.splitlines()
     assert (name, argv) == ("__main__", str(["app.py", "--password", "hunter2", "-m", KEY]))
     assert answer == f"Your key is {KEY}" and done.returncode == 0
-    assert float(chance) == random.Random(recording.seed).random()
+    assert float(chance) == random.Random(recording.header.seed).random()
 
 
 def test_requests_are_kept_until_the_process_ends(everything):
-    first, binary, in_thread, at_exit = everything[1].exchanges
+    first, binary, in_thread, at_exit = everything[1].exchanges()
     assert [str(frame) for frame in first.origin.stack] == ["helper.py:8", "app.py:4"]
     assert binary.response.body == BINARY
     assert (
@@ -118,18 +118,18 @@ def test_no_secret_is_written(everything):
     text = Path(recording.path).read_text()
     assert not any(secret in text for secret in (KEY, "hunter2", "my diary", "ollama"))
     assert stat.S_IMODE(os.stat(recording.path).st_mode) == 0o600
-    placeholder, first = recording.environment["MY_API_KEY"], recording.exchanges[0]
-    assert recording.stdin == f"I have {placeholder}\n".encode()
-    assert recording.arguments == ["--password", "REDACTED", "-m", placeholder]
+    placeholder, first = recording.end.environment["MY_API_KEY"], recording.exchanges()[0]
+    assert recording.end.stdin == f"I have {placeholder}\n".encode()
+    assert recording.header.arguments == ["--password", "REDACTED", "-m", placeholder]
     assert reply_of(first.request, first.response).text == f"Your key is {placeholder}"
 
 
 def test_a_replay_is_left_the_variables_and_told_of_the_new_files(everything):
     done, recording = everything
     ours = {"BASE_URL": done.url + "/v1", "MODEL": "my-model", "ROUNDS": "3", "LOCAL_API_KEY": "REDACTED"}
-    assert recording.environment.items() >= ours.items()
-    assert recording.environment.keys().isdisjoint({"PRIVATE", "UNREAD", "HOME", "PATH"})
-    assert recording.created == ["notes.db", "out"]
+    assert recording.end.environment.items() >= ours.items()
+    assert recording.end.environment.keys().isdisjoint({"PRIVATE", "UNREAD", "HOME", "PATH"})
+    assert recording.end.created == ["notes.db", "out"]
 
 
 def test_subprocesses_are_answered_as_they_ran(everything, monkeypatch):
@@ -137,7 +137,7 @@ def test_subprocesses_are_answered_as_they_ran(everything, monkeypatch):
     monkeypatch.setenv("PATH", "")
     names = {}
     exec(CHILDREN, names)
-    with replayed_subprocesses(recording, pytest.fail):
+    with replayed_subprocesses(recording.subprocesses, pytest.fail):
         assert str(names["children"]()) == done.stdout.splitlines()[-1]
         for options in ({"args": ["rm", "x"]}, {"args": ["tr", "a-z", "A-Z"], "input": b"c"}):
             with pytest.raises(pytest.fail.Exception, match=options["args"][0]):
@@ -156,7 +156,7 @@ os.environ.pop("MY_API_KEY"), subprocess.Popen(["true"], stdout=subprocess.PIPE)
     )
     record(tmp_path, source, "app.py", stdin="typ3dByHand42\nWhy?\n")
     recording = load_program(tmp_path / "app.recording.jsonl")
-    assert recording.stdin == b"REDACTED\nWhy?\n" and "OTHER_API_KEY" not in recording.environment
+    assert recording.end.stdin == b"REDACTED\nWhy?\n" and "OTHER_API_KEY" not in recording.end.environment
     assert not recording.unreplayable and recording.subprocesses[-1].command == "true"
 
 
@@ -215,7 +215,7 @@ def test_a_module_is_recorded_at_a_terminal_and_exits_as_it_likes(tmp_path):
         subprocess.run([*RECORD, "-m", "crew"], check=True, timeout=60, **options)
     os.close(ours), os.close(theirs)
     recording = load_program(tmp_path / "crew.recording.jsonl")
-    assert (recording.program, recording.is_module, recording.stdin) == ("crew", True, b"one\ntwo\n")
+    assert (recording.header.program, recording.header.is_module, recording.end.stdin) == ("crew", True, b"one\ntwo\n")
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from kit import outcome
 import relevo
 from relevo import Task
 from relevo.agents.recording import file as recording_file
+from relevo.agents.recording import loading
 from relevo.agents.user_code import load_object
 
 FILE = Path("rec.jsonl")
@@ -174,7 +175,7 @@ def test_a_recording_stops_at_the_limit_and_says_so(record, replay, monkeypatch)
 
 
 def test_a_long_line_is_loaded_unless_it_is_plainly_damaged(replay, monkeypatch):
-    monkeypatch.setattr(recording_file, "_PIECE_BYTES", 40)
+    monkeypatch.setattr(loading, "_PIECE_BYTES", 40)
     FILE.write_text(FORMAT_1)
     assert outcome(replay(TASKS), "t").answer == "Bad"
     FILE.write_text(FORMAT_1[:-20])
