@@ -28,7 +28,7 @@ _Span = tuple[int, int, str]
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]")
 _GROUP_NAME = re.compile(r"(.*_)?(authorization|cookies?|credentials?|secrets)")
 _SECRET_NAME = re.compile(
-    r".*pass(wd|word|phrase)|(.*_)?(secret|(access|account|api|encryption|private|secret|signing|subscription)_?key"
+    r".*pass(wd|word|phrase)|(.*_)?pwd|(admin|db|ftp|mail|root|smtp|user)_pass|(.*_)?(secret|(access|account|api|encryption|private|secret|signing|subscription)_?key"
     r"|(access|api|auth|bearer|refresh|session)_?token|amz_signature|goog_signature)"
 )
 _TOKEN_NAME = re.compile(r"(.*_)?token")
@@ -53,10 +53,11 @@ _SHAPES = {
 }
 """Keys that show what they are: how each starts, and the pattern of the rest."""
 _PLACES = {
-    "://": r"""[^\s:/@"'\\]*+:(?!\d+[,;])([^\s/?#"'\\]+)@|([\w-]{20,}+)@""",  # user:password@host, or token@host
+    "://": r"""[^\s:/@"'\\]*+:(?!\d+[,;/])([^\s?#"'\\]{1,200})@|([\w-]{20,}+)@""",  # user:password@host, or token@host
     "Bearer ": r"(?=[\w.~+/-]*\d|[\w.~+/-]{20})([\w.~+/-]{8,}=*)",
     "key provided: ": r"([\w*-]+)",
     "hooks.slack.com/services/": r"([\w/]+)",
+    " -u ": r"[\w.@-]+:(?!\d+\b)([^\s\"'\\]+)",  # curl
     "/bot": r"(\d+:[\w-]{30,})",  # Telegram
 }
 """What comes before a credential, and a pattern whose group is the credential."""
@@ -69,7 +70,7 @@ _STARTS = re.compile("|".join(map(re.escape, _PATTERNS)))
 """One search for these is many times quicker than a search for each pattern."""
 
 _NAME_END = re.compile(
-    rb"(?:key|token|pass(?:wd|word|phrase)|secrets?|auth(?:orization)?|cookies?|credentials?|sig(?:nature)?|appid)"
+    rb"(?:key|token|pass(?:wd|word|phrase)?|pwd|secrets?|auth(?:orization)?|cookies?|credentials?|sig(?:nature)?|appid)"
     rb"(?![\w-])"
 )
 """The last word of each name above."""
@@ -80,7 +81,8 @@ _SPOKEN = re.compile(
 )
 _NAME = re.compile(
     r"""(?<![\w-])(?: (?P<name>[\w-]{3,80}+) (?P<quote>\\*["'])? (?P<sign>=|[ ]=[ ]|:[ ]*)
-                   | (?P<flag>--[\w-]{3,80}+)[ ] )""",
+                   | (?P<flag>--[\w-]{3,80}+)[ ]
+                   | (?P<item>--[\w-]{3,80}+|(?<=\(["'])[\w-]{3,80}+) \\*["'],[ ]? (?=b?\\*["']) )""",
     re.VERBOSE | re.ASCII,
 )
 _QUOTED = re.compile(r"""b?(\\*+["'])(?![,:)}\] ])((?:(?!\1)(?:\\.|[^\\\n])){1,4096}+)(?:\1|\Z)""")
@@ -304,10 +306,12 @@ _find_cached = lru_cache(maxsize=2048)(_find_by_pattern)
 
 def _secrets_after(named: re.Match[str]) -> list[_Span]:
     """The value in `password=x`, `"api_key": "x"`, `auth=("ann", "x")`, `?key=x`, `Cookie: x` or `--token x`."""
-    text, at, name = named.string, named.end(), named["name"] or named["flag"]
+    text, at, name = named.string, named.end(), named["name"] or named["flag"] or named["item"]
     before = text[named.start() - 1 : named.start()]
     if before == "\\":  # The name starts with the `n` of an escaped line break.
         name = name[1:]
+    if name in ("PWD", "OLDPWD", "pwd") and text.startswith("/", at):  # The working folder.
+        return []
     if name in _KEY_PARAMETERS and before in ("?", "&"):
         name = "token"
     if not _kind_of_name(name):

@@ -35,6 +35,12 @@ LEAKS = [
     ("sent Bearer {} twice", "abc.def.123"),
     ("get(auth=('{0}', '{0}'), n='1')", "ann"),
     ('{{"cookies": {{"id": "{}"}}, "n": "1"}}', "abc"),
+    ("Command '['db', '--password', '{}']' failed", "hunter"),
+    ("Server=h;Uid=u;Pwd={};", "hunter"),
+    ("postgres://ann:{}@db/shop", "ab/cd"),
+    ("[('x-api-key', '{}')]", "abc"),
+    ("curl -u ann:{} example.com", "hunter"),
+    ("db_pass: {}", "hunter22"),
     ("Cookie: {}\nHost: a", "a=1; b=2"),
 ]
 ORDINARY = [
@@ -49,6 +55,7 @@ ORDINARY = [
     "give `api_key=`, or credentials=...; the key is abc123",
     'input("password: ") or input("secret: ")',
     "task-1234567890123456789 uses sk-learn-pipeline-for-models",
+    "PWD=/home/ann docker run -u 1000:1000; first_pass: 2nd; ['password', 'email']",
     "the Bearer instrument, git@example.com:a/b.git, file:src/auth.py:12",
 ]
 

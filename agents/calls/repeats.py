@@ -5,7 +5,8 @@ which is a digest of its source and arguments. Both can mislead, so the call is 
 
 | The call          | Is in doubt if                                                                            |
 |-------------------|-------------------------------------------------------------------------------------------|
-| has a used key    | another tool used it; or this attempt did, with other arguments, and nothing failed since |
+| has a used key    | another tool used it; or it had other arguments or another object, in a step that this    |
+|                   | attempt has skipped, or in this attempt with no failure since                             |
 | looks like a past | this attempt has had that one's result; or has skipped its step, as it knew the claim     |
 | one, with no key  | that followed; or the method's object or the closure differs                              |
 | looks new         | an earlier attempt's call of that tool may be the same, reworded; or the same call was    |
@@ -14,6 +15,7 @@ which is a digest of its source and arguments. Both can mislead, so the call is 
 A model is told when its call was a repeat. So it may repeat itself, unless that tool has done something else since.
 """
 
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Container, Iterator
@@ -25,10 +27,13 @@ from typing import NamedTuple
 
 import anyio
 
-from relevo.agents.calls.captures import Capture, capture, first_difference
+from relevo.agents.calls.captures import Capture, capture, digests, first_difference
 from relevo.agents.calls.invocation import Invocation
-from relevo.agents.state import Call, EffectState, Remembered, Returned, RunBegan, Started, State
+from relevo.agents.session import as_text
+from relevo.agents.state import Call, EffectState, Remembered, Returned, RunBegan, Started, State, TaskState
 
+_STRINGS = re.compile(r'"((?:[^"\\]|\\.)*)"(:?)')
+"""Each string in JSON that may be cut short, and the colon after it if it is a name."""
 _TWO_KEYS = 'if they are different work, give each its own key, as in effect="charge:{order}"'
 _ONE_KEY = 'give the tool a key that says which calls are the same, as in effect="charge:{order}"'
 
@@ -41,8 +46,9 @@ class SharedEffects:
     """An event for each name that a call holds."""
     captures: dict[str, list[Capture]] = field(default_factory=dict)
     """By key, the objects that an effect was run with."""
-    declared: set[str] = field(default_factory=set)
-    """The paths of the tasks that this process has been given."""
+    left_out: dict[TaskState, Container[str]] = field(default_factory=dict)
+    """The known tasks that this process, or their parent's attempt, has not asked for again. Each has the keys that
+    its parent has found it knows."""
 
 
 class Match(NamedTuple):
@@ -122,9 +128,8 @@ class Repeats:
         if effect.call.tool != tool:
             return f"{effect.call.tool} has used its key {effect.key!r}"
         if effect.has_key:
-            if first and first.identity != call.identity and not call.is_from_a_model and not self._failed_since(first):
-                return f"its key {effect.key!r} has just been used with other arguments"
-            return None
+            is_other_work = self._is_other_work(call, effect) and not call.is_from_a_model
+            return f"its key {effect.key!r} has been used with other arguments" if is_other_work else None
         if first and not self._lacks_its_result(first) and not self._is_models_repeat(call, first, effect.key):
             return "this attempt has made a call that looks the same"
         if not first and not call.is_from_a_model and self._was_skipped(effect):
@@ -135,6 +140,16 @@ class Repeats:
             if name:
                 return f"it looks the same as an earlier call, but {name} differs"
         return None
+
+    def _is_other_work(self, call: Invocation, effect: EffectState) -> bool:
+        """For a call with an effect's key: whether it differs, though the agent knows that the effect is done."""
+        first = self._asked.get(effect.key)
+        if first is None:
+            return self._was_skipped(effect) and effect.identity not in (None, call.identity)
+        if self._failed_since(first):
+            return False
+        then, now = (capture([each.origin or each.fn]) for each in (first, call))
+        return first.identity != call.identity or first_difference(now, digests(then), ()) is not None
 
     def _is_models_repeat(self, call: Invocation, first: Invocation, key: str) -> bool:
         is_one_tool_use = call.outer is not None and call.outer is first.outer and call.offered is None
@@ -200,16 +215,20 @@ class Repeats:
         return by_tool
 
     def _in_history(self) -> set[str]:
-        """The keys of the effects whose result reached the agent, which then added to its history."""
+        """The keys of the effects whose result reached the agent, and which its history then told of."""
+        log = self._state.sessions.by_record[self._started.session].log
+        history = as_text([record.item for record in log if isinstance(record, Remembered)])
         known: set[str] = set()
         returned: list[str] = []
         inside: defaultdict[Call, list[str]] = defaultdict(list)
-        for record in self._state.sessions.by_record[self._started.session].log:
+        for record in log:
             if isinstance(record, Returned) and record.error is None:
                 call = record.call
                 keys = [*inside.pop(call, ()), *filter(None, [call.effect])]
-                is_nested = call.inside is not None and call.inside.task == call.task
-                (inside[call.inside] if call.inside and is_nested else returned).extend(keys)
+                if call.inside and call.inside.task == call.task:
+                    inside[call.inside] += keys
+                elif keys and _is_mentioned(record, history):
+                    returned += keys
             elif isinstance(record, Remembered | Started):
                 known.update(returned if isinstance(record, Remembered) else ())
                 returned.clear()
@@ -222,18 +241,25 @@ class Repeats:
 
     @cached_property
     def _departed(self) -> list[str]:
-        """The tasks with effects that an earlier process had, and this one lacks."""
-        if len(self._state.journal.of(RunBegan)) < 2:
-            return []
-        return [path for path in self._effects.by_task if path not in self._shared.declared and self._has_left(path)]
+        """The tasks with effects that this one may have replaced, under another id.
 
-    def _has_left(self, path: str) -> bool:
-        """A subtask is declared only when its parent runs. So it is missed only under a parent that is running now."""
-        ancestry = self._state.tasks.by_path[path].ancestry()
-        topmost = [task for task in ancestry if task.path not in self._shared.declared][-1]
-        if topmost.lost:
-            return False  # A branch that has lost is never declared again.
-        return topmost.parent is None or f"{self._started.task}/".startswith(f"{topmost.parent.path}/")
+        A branch that has lost is never asked for again. Nor is a subtask whose finding its parent knows.
+        """
+        above = {None, *self._state.tasks.by_path[self._started.task].ancestry()}
+        return [
+            member.path
+            for task, skipped in self._shared.left_out.items()
+            if task.parent in above and not task.lost
+            for member in task.subtree()
+            if member.path in self._effects.by_task and not any(key in skipped for key in member.claims)
+        ]
+
+
+def _is_mentioned(returned: Returned, history: str) -> bool:
+    """Whether a history, as JSON, has the call's tool, its result, or the text of one of its arguments."""
+    result = "" if returned.result is None else as_text([returned.result])[1:-1].strip('"')
+    arguments = [text for text, colon in _STRINGS.findall(returned.arguments or "") if not colon]
+    return any(text and text in history for text in (returned.call.tool, result, *arguments))
 
 
 def _both_have_keys(call: Invocation, effect: EffectState) -> bool:

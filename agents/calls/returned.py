@@ -18,7 +18,7 @@ from relevo.schemas.secrets import REDACTED, KnownSecrets, is_secret
 def write_returned(state: State, call: Invocation, error: ErrorKind | None) -> None:
     returned = Returned(call.record, error)
     is_kept = error is None and call.arguments is not None and call.tool != MODEL and not call.is_repeat
-    if is_kept or error or (state.failures.by_task and state.failures.has_any(call.record)):
+    if is_kept or error or call.effect is True or (state.failures.by_task and state.failures.has_any(call.record)):
         _add_excerpts(state, call, returned, is_kept)
     if call.effect and not call.is_repeat:
         _write_effect(state, call, returned)

@@ -13,6 +13,7 @@ from contextlib import nullcontext
 from typing import Protocol
 
 import anyio
+from pydantic import BaseModel
 
 from relevo.agents.calls import (
     AttemptScope,
@@ -124,7 +125,7 @@ class Attempt:
                 self._start()
                 try:
                     returned = await self._work()
-                    if isinstance(returned, str):
+                    if isinstance(returned, str) or (isinstance(returned, dict | list | BaseModel) and not self.answer):
                         self.answer = shortened(returned, MAX_ANSWER_CHARS)
                 except BaseException as error:
                     raised = error

@@ -1,10 +1,13 @@
 """Refusing new work under an old task's id, where the old result would pass for its own.
 
 A task is matched with its earlier attempts by id alone. So what it is asked is compared too, as far as that can be
-seen: the run's goal, an adapted agent's prompt, and what a subtask's body closes over.
+seen: the run's goal, a body's prompt, and all that a subtask's body closes over.
 """
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from relevo.agents.calls import Capture, capture, digests, first_difference, short_hash
@@ -26,7 +29,20 @@ def with_prompt(body: T, prompt: str) -> T:
 
 
 def prompt_of(task: Task) -> str | None:
-    return getattr(task.body, "__relevo_prompt__", None)
+    """A digest of an adapted agent's prompt, or else of the sentences that the body was built with.
+
+    A single word is more likely a path or a key, which may change from one process to the next.
+    """
+    body = task.body
+    if hasattr(body, "__relevo_prompt__"):
+        return str(body.__relevo_prompt__)
+    given = [*body.args, *body.keywords.values()] if isinstance(body, partial) else []
+    for cell in getattr(body, "__closure__", None) or ():
+        with suppress(ValueError):  # The variable has no value yet.
+            given.append(cell.cell_contents)
+    given += getattr(body, "__defaults__", None) or ()
+    sentences = [each for each in given if isinstance(each, str) and " " in each and not os.path.isabs(each)]
+    return short_hash(encodable(sentences)) if sentences else None
 
 
 def check_same_work(state: State, settings: Settings, tasks: Sequence[Task]) -> None:

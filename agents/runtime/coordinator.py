@@ -69,6 +69,7 @@ class Coordinator:
         self.loop = EventLoop.running()
         if self.host.versions:
             self.sources = SourceWatcher(self.state, self.host.versions, self.halt, self.host.on_version)
+        self.effects.left_out = {task: () for task in self.state.tasks.by_path.values() if not task.parent}
         self.tasks = by_state = {self._declare(task, None): task for task in tasks}
         needs_attempt, by_path = self.state.tasks.needs_attempt, self.state.tasks.by_path
 
@@ -119,6 +120,7 @@ class Coordinator:
 
     def start(self, attempt: Attempt) -> Started:
         self._apply_requests()
+        self.effects.left_out |= dict.fromkeys(attempt.task_state.children, attempt.known_keys)
         untried = [task.id for task in attempt.task.alternatives]
         if any(f"{attempt.task_state.path}/{name}" in self.state.tasks.by_path for name in untried):
             untried = []
@@ -165,7 +167,6 @@ class Coordinator:
     def _declare(self, task: Task, parent: Attempt | None) -> TaskState:
         prefix = f"{parent.task_state.path}/" if parent else ""
         path = prefix + task.id
-        self.effects.declared.add(path)
         known = self.state.tasks.by_path.get(path)
         is_branch = parent is not None and bool(parent.task.alternatives)
         if not parent or not is_branch:
@@ -179,6 +180,7 @@ class Coordinator:
         after = tuple([prefix + name for name in task.after])
         prompt = prompt_of(task)
         if known:
+            self.effects.left_out.pop(known, None)
             check_prompt(known, prompt)
         old = known and (known.spec.session, tuple(known.spec.expects), tuple(known.spec.after), known.spec.prompt)
         if old != (session, task.expects, after, prompt):

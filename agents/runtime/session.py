@@ -59,6 +59,8 @@ class Session(StandaloneSession):
         self._lease = _Lease(store)
         self._is_fork = self._is_closed = False
         self._last_move: Move = "resume"
+        self._was_stale = False
+        """Whether the last decision knew that the session holds something retracted."""
         try:
             lifecycle = self._lease.shared.lifecycle
             if "/" in name and name not in lifecycle.state.sessions.by_name:
@@ -85,6 +87,7 @@ class Session(StandaloneSession):
     def decision(self, alternatives: int = 0, policy: str | Policy = "default") -> Decision:
         decision = super().decision(alternatives, policy)
         self._last_move = decision.move
+        self._was_stale = self._session.record in self._state.ledger.retractions
         return decision
 
     def follow(self, decision: Decision) -> Self:
@@ -93,7 +96,11 @@ class Session(StandaloneSession):
             raise InputError(f"cannot follow {decision!r:.60}; give what `decision()` returned")
         if decision.move == "fresh_summary":
             return self.fresh()
-        return self.rewind() if decision.move == "rewind" else self
+        if decision.move == "rewind":
+            return self.rewind()
+        self._update()
+        has_gone_stale = self._session.record in self._state.ledger.retractions and not self._was_stale
+        return self.fresh() if has_gone_stale else self
 
     def rewind(self) -> Self:
         """A session in the place of this one, from its last valid point. With no such point, it is as `fresh`."""
@@ -124,7 +131,7 @@ class Session(StandaloneSession):
             elif self._last_move == "fresh_summary" or fork._session.record in state.ledger.retractions:
                 fork._session = self._lifecycle.refresh(fork._session)
         fork._task = state.tasks.by_path[path]
-        fork._is_fork, fork._last_move = True, "resume"
+        fork._is_fork, fork._last_move, fork._was_stale = True, "resume", False
         return fork
 
     def close(self) -> None:
@@ -146,7 +153,7 @@ class Session(StandaloneSession):
         self._check_writable()
         self._update()
         new = copy(self)
-        new._last_move = "resume"
+        new._last_move, new._was_stale = "resume", False
         with self._state.transaction:
             new._session = successor(self._session)
         return new

@@ -83,6 +83,17 @@ def stale_reads(state: State, session: SessionState) -> list[Call]:
     return sorted(stale, key=attrgetter("id"), reverse=True)
 
 
+def refreshed_sources(state: State, session: SessionState, refreshes: list[Call]) -> set[str | None]:
+    """The sources of which every read in the context before this one has been repeated with success."""
+    if not refreshes or session.replaces is None:
+        return set()
+    again = {(call.tool, call.source, call.rerun) for call in refreshes}
+    held = (entry for record in session.replaces.log for entry in entries_in(record))
+    reads = [call for call in held if isinstance(call, Call) and call.effect is None]
+    missed = {call.source for call in reads if (call.tool, call.source, call.rerun) not in again}
+    return {call.source for call in refreshes} - missed
+
+
 def public_observations(state: State, calls: Iterable[Call]) -> list[Observation]:
     shown = []
     for call in calls:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from relevo.agents.session.observations import public_observations, within_budget
+from relevo.agents.session.observations import public_observations, refreshed_sources, within_budget
 from relevo.agents.session.pending import UNFINISHED, PendingWork
 from relevo.agents.session.summary_text import with_text
 from relevo.agents.state import ClaimRecord, EffectState, SessionState, State, TaskState
@@ -60,7 +60,7 @@ def summarize_session(state: State, session: SessionState, tasks: Sequence[TaskS
     # An adapter's refreshes have no `function`. Their results are in its conversation.
     refreshes = [call for call in session.kept if call.is_refresh and call.function and call not in session.carried]
     refreshes = state.observations.valid(refreshes)
-    work = PendingWork(state, held, {call.source for call in refreshes})
+    work = PendingWork(state, held, refreshed_sources(state, session, refreshes))
     # A session without a coordinator has made no attempt, and that does not make it an unfinished task.
     pending = [item for task in related for item in work.of(task) if task.attempts or item.text != UNFINISHED]
     goal = state.session_goals.get(session.name.partition("/")[0], state.goal)

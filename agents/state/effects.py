@@ -150,7 +150,7 @@ class Effects:
         call, effect = returned.call, self.by_key[key]
         if returned.error is None and call.task == effect.call.task:
             self._awaiting_claim.setdefault(call.task, []).append(effect)
-        if call is effect.call:
+        if call is effect.call and (returned.excerpt is not None or returned.error):
             effect.arguments = returned.arguments
         if call.replayed:
             return

@@ -114,6 +114,11 @@ class Returned(Record):
     message: str | None = None
     """What went wrong, unless it only passes on the error of a call inside it."""
 
+    @property
+    def found_no_file(self) -> bool:
+        """Whether it was a read of a file that is not there. The agent has then seen that, though the call failed."""
+        return self.call.version == "missing" and self.call.effect is None
+
 
 @_record
 class ClaimRecord(Entry):

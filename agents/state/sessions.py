@@ -241,7 +241,7 @@ class Sessions:
         session.log.append(returned)
         if returned.excerpt is not None:
             session.kept.append(call)
-        if call.source is not None and returned.error is None:
+        if call.source is not None and (returned.error is None or returned.found_no_file):
             session.observations[call.source] = call
             if call.effect is None:  # An edit does not show what else is in its source.
                 session.caught_up[call.source] = max(call.id, session.caught_up.get(call.source, 0))

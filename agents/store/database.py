@@ -88,6 +88,10 @@ class Database:
         """Makes a store with no rows, unless one is there. It appears whole, so an empty file is never a store."""
         if os.path.exists(self.path):
             return False
+        for log in [self.path + suffix for suffix in ("-wal", REDO_SUFFIX)]:
+            if os.path.exists(log) and not os.path.exists(self.path):
+                name = os.path.basename(log)
+                raise self.error(f"it is gone, but {name} holds its latest work; put it back, or delete {name} too")
         folder, name = os.path.split(self.path)
         descriptor, draft = tempfile.mkstemp(prefix=f"{name}-new", dir=folder)  # Only its owner may read it.
         try:

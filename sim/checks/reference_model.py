@@ -64,7 +64,7 @@ class ReferenceModel:
                 self._session_of[record.task] = record.session
                 if record.source is not None:
                     self._readers[record.source].append(record)
-            case Returned(error=None) if record.call.source:
+            case Returned() if record.call.source and (record.error is None or record.found_no_file):
                 self._take_in(record.call.session, record.call, record)
                 if record.call.effect is None:
                     self._see(record.call.session, record.call.source, record.call)

@@ -293,3 +293,64 @@ def test_a_history_that_the_store_could_not_keep_is_not_resumed():
     once(body)
     assert day(Task("t", body)).rounds[-1].decisions[0].reasons[0].code == "history_lost"
     assert done == [(None, []), ("fresh_summary", [])]
+
+
+@pytest.mark.parametrize(("memory", "stops"), [("What is the weather?", True), ("first done", False)])
+def test_only_a_history_that_tells_of_an_effect_shows_that_the_agent_knows_of_it(memory, stops):
+    async def body(ctx):
+        await tool(act, effect=True)("first" if ctx.attempt == 1 else "second")
+        ctx.remember(memory)
+        fail_first(ctx)
+
+    day(Task("t", body))
+    assert done == (["first"] if stops else ["first", "second"])
+
+
+def test_a_subtask_that_a_retry_gives_a_new_id_does_not_repeat_its_effect():
+    async def lead(ctx):
+        await ctx.delegate([Task(f"mail-{ctx.attempt}", lambda _: tool(act, effect=True)("mail"))])
+        fail_first(ctx)
+
+    assert (day(Task("t", lead)).status, done) == ("partial", ["mail"])
+
+
+def test_a_retry_that_skips_a_known_subtask_goes_on_to_the_same_effect_in_the_next():
+    async def step(ctx):
+        await tool(act, effect=True)("commit")
+        ctx.confirm(ctx.task[-1])
+
+    async def lead(ctx):
+        for name in "ab":
+            if not ctx.knows(name):
+                await ctx.delegate([Task(name, step)])
+                fail_first(ctx)
+
+    assert (day(Task("t", lead)).status, done) == ("complete", ["commit", "commit"])
+
+
+def test_a_key_that_is_too_short_stops_a_retry_as_it_stops_the_first_attempt():
+    async def body(ctx):
+        for to in ("buyer", "seller"):
+            if not ctx.knows(to):
+                await tool(act, effect="notify")(to)
+                ctx.confirm(to)
+                fail_first(ctx)
+
+    assert "with other arguments" in why_it_stopped(day(Task("t", body)))
+
+
+def test_one_key_on_two_objects_stops():
+    @dataclass
+    class Customer:
+        name: str
+
+        @tool(effect="charge:{month}")
+        async def charge(self, month):
+            done.append(self.name)
+
+    async def body(ctx):
+        for name in ("ann", "ann", "bob"):
+            await Customer(name).charge("may")
+
+    assert "with other arguments" in why_it_stopped(once(body))
+    assert done == ["ann"]

@@ -115,3 +115,52 @@ def test_a_blocking_body_stops_the_run_at_its_first_use():
     with pytest.raises(InputError, match="the body of a is not async"):
         day(Task("a", ran.append), Task("b", ran.append))
     assert len(ran) == 1
+
+
+@pytest.mark.parametrize("is_partial", [False, True])
+def test_a_body_that_is_built_with_another_question_needs_a_new_id(is_partial):
+    async def answer(ctx, question):
+        return f"An answer to {question}"
+
+    def ask(question):
+        return Task("ask", partial(answer, question=question) if is_partial else lambda ctx: answer(ctx, question))
+
+    assert [day(ask("Where is Lima?")).status for _ in range(2)] == ["complete", "complete"]
+    with pytest.raises(InputError, match="another prompt"):
+        day(ask("Where is Quito?"))
+
+
+@relevo.tool(source="file:{path}")
+async def read(path):
+    return Path(path).read_text()
+
+
+def test_an_answer_that_is_data_is_kept_and_goes_stale():
+    async def lines(ctx):
+        return (await read("a")).split()
+
+    for text in ("old", "new"):
+        Path("a").write_text(text)
+        assert day(Task("t", lines)).rounds[-1].outcomes[0].answer == f'["{text}"]'
+
+
+def test_a_claim_that_a_file_is_missing_goes_stale_when_it_appears():
+    async def look(ctx):
+        try:
+            ctx.confirm("config", await read("local.cfg"))
+        except FileNotFoundError:
+            ctx.confirm("config", "There is none")
+
+    day(Task("t", look))
+    Path("local.cfg").write_text("debug=1")
+    assert [claim.text for claim in day(Task("t", look)).summary.confirmed] == ["debug=1"]
+
+
+def test_a_session_does_not_resume_what_has_changed_since_its_decision():
+    Path("a").write_text("old")
+    session = relevo.Session("debug")
+    session.observe("file:a")
+    session.remember("old")
+    decision = session.decision()
+    Path("a").write_text("new")
+    assert not session.follow(decision).history

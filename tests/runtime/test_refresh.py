@@ -177,3 +177,20 @@ def test_a_scripted_step_uses_its_refresh_and_saves_no_request():
     without, refreshed = (scripted(each, event={"after_round": 2, "change": "file:db"}) for each in (False, True))
     assert (refreshed.tool_calls, refreshed.tokens, refreshed.correct) == (without.tool_calls, without.tokens, True)
     assert refreshed.cost == pytest.approx(without.cost + 2000 * 0.1)
+
+
+def test_a_source_is_still_to_be_read_if_only_some_of_its_reads_were_repeated():
+    async def look(path):
+        return "something"
+
+    size = relevo.tool(look, name="size", source="file:{path}", read_only=True)
+    read = relevo.tool(look, name="read", source="file:{path}")
+    pending = []
+
+    async def body(ctx):
+        pending.extend(item.text for item in ctx.summary.pending)
+        await size("a")
+        ctx.confirm("ttl", await read("a"))
+
+    relevo.simulate([Task("t", body)], events=[{"after_round": 1, "change": "file:a"}])
+    assert "read file:a again" in pending[0]

@@ -129,8 +129,11 @@ def test_another_process_can_ask_while_a_session_writes_and_a_tool_reads_the_fil
     assert (len(confirmed()), len(Database(STORE).read().requests)) == (written, 10)
 
 
-def test_a_log_without_its_store_is_not_applied_to_a_new_one(killed):
+def test_a_log_without_its_store_is_refused_until_it_is_deleted_too(killed):
     STORE.unlink()
+    with pytest.raises(relevo.InputError, match=r"put it back, or delete run\.db-wal"):
+        relevo.Session("debug", store=STORE)
+    LOG.unlink()
     with relevo.Session("debug", store=STORE) as session:
         session.confirm("new")
     assert confirmed() == {"new"}
