@@ -21,8 +21,8 @@ from relevo.agents.wire import Frame
 from relevo.sim import audit
 from relevo.sim.clock.patches import VirtualProcess, replace_everywhere
 from relevo.sim.clock.scheduler import Scheduler
-from relevo.sim.program import landlock
 from relevo.sim.program.caches import Caches
+from relevo.sim.program.confinement import confine, unknown_c_code
 from relevo.sim.program.execution import Ending, Execution, Hook, Program, Raised
 from relevo.sim.program.main import run_as_main
 from relevo.sim.program.mirror import Mirror
@@ -69,7 +69,7 @@ class ContainedProcess:
         self.scheduler = Scheduler(self._on_stuck, lambda: not self._frames(_stack(sys._getframe())))
         self.redirect = Redirect(mirror)
         audit.add_hook(self._audit)
-        landlock.restrict(os.path.dirname(mirror.root))
+        self._is_confined = confine(os.path.dirname(mirror.root))
         self._virtual = VirtualProcess(self.scheduler, program.started_at)
         replace_everywhere({os._exit: lambda status: self._end(Execution("exited", exit=status))})
         for name in ("load_verify_locations", "load_default_certs", "set_default_verify_paths"):
@@ -111,7 +111,9 @@ class ContainedProcess:
     # The ways in which a run ends early.
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
-        if event in audit.EVENTS and self.redirect.is_on:
+        if not self.redirect.is_on:
+            return
+        if event in audit.EVENTS:
             if action := audit.contact(event, args):
                 self._refuse(action)
             for path in audit.written(event, args):
@@ -120,8 +122,10 @@ class ContainedProcess:
                 if not self.redirect.prepare_to_write(path, event not in _ACTS_ON_THE_LINK, is_emptied):
                     self._refuse(f"write {path} in a way that cannot be undone")
                 signal.setitimer(signal.ITIMER_PROF, cpu_left)
-        elif event == "os.chdir" and self.redirect.is_on and not isinstance(args[0], int):
+        elif event == "os.chdir" and not isinstance(args[0], int):
             self.redirect.prepare_to_write(os.fsdecode(args[0]))
+        elif not self._is_confined and (code := unknown_c_code(event, args)):
+            self._refuse(f"load {code}, whose writes only Linux with Landlock or macOS can contain")
         elif event == "import" and self._report and self.preloader.is_new_package(args[0]):
             self._end(Execution("stopped"), args[0])  # The warm process imports it, and runs the trial again.
 

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from relevo.agents.user_code import is_installed, is_library
@@ -24,6 +25,7 @@ class Preloader:
 
     def __init__(self) -> None:
         self._tried = set(sys.modules)
+        self._count = len(sys.modules)
 
     def is_new_package(self, name: str) -> bool:
         if "." in name or name in self._tried:
@@ -32,9 +34,9 @@ class Preloader:
         return bool(spec and is_installed(spec.origin or ""))
 
     def wanted(self, *more: str) -> Imports:
-        new = sys.modules.keys() - self._tried
-        modules = [name for name in list(sys.modules) if name in new and is_library_module(name)] if new else []
-        modules += more
+        # New ones come last. To look at the rest would make a fork copy each page of memory that holds a name.
+        newest = list(islice(reversed(sys.modules), max(len(sys.modules) - self._count, 0)))
+        modules = [name for name in reversed(newest) if name not in self._tried and is_library_module(name)] + [*more]
         return Imports(modules, dict(os.environ) if modules else {})
 
     def load(self, wanted: Imports) -> None:
@@ -48,6 +50,7 @@ class Preloader:
             os.environ.pop(name, None)
             os.environ.update({name: before[name]} if name in before else {})
         self._tried.update(sys.modules, wanted.modules)
+        self._count = len(sys.modules)
 
 
 @contextmanager

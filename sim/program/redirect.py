@@ -136,8 +136,17 @@ class Redirect:
     def _connect(self, real: Any, database: Any, *args: Any, **options: Any) -> Any:
         name = os.fsdecode(database)
         if name.startswith("file:/"):
-            return real("file:" + self._place("/" + name.removeprefix("file:").lstrip("/")), *args, **options)
-        return real(self._place(name), *args, **options)
+            name = "file:" + self._place("/" + name.removeprefix("file:").lstrip("/"))
+        connection = real(self._place(name), *args, **options)
+        connection.set_authorizer(_audit_attach)
+        return connection
+
+
+def _audit_attach(action: int, file: str | None, *_: object) -> int:
+    """ATTACH and VACUUM INTO open a file without telling Python. A name that SQLite has yet to work out may be any."""
+    if action == sqlite3.SQLITE_ATTACH:
+        sys.audit("sqlite3.connect", "/(a database that a parameter names)" if file is None else file)
+    return sqlite3.SQLITE_OK
 
 
 class _Entry(os.PathLike[str]):

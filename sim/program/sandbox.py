@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, Self
 
 from relevo.schemas.errors import InputError
-from relevo.sim.program import landlock
+from relevo.sim.program import confinement
 from relevo.sim.program.execution import Execution, Hook, Program
 
 _SERVE = "from relevo.sim.program.warm import serve; serve()"
@@ -109,7 +109,7 @@ def _check_containable(program: Program) -> None:
         raise InputError(f"{program.target}: a replay cannot be contained on this platform; use Linux, WSL or macOS")
     if not os.path.isdir(program.folder):
         raise InputError(f"{program.folder}: no such folder; each worker needs the program's files at the same path")
-    if program.connection and landlock.version() < landlock.STOPS_CONNECTIONS:
+    if program.connection and confinement.landlock_version() < confinement.LANDLOCK_STOPS_CONNECTIONS:
         raise InputError(
             f"{program.connection}: the program opens a connection of its own, and this system cannot keep a replay "
             "from using it; give the program a fake for it and record again, or use a newer Linux with Landlock"

@@ -3,13 +3,15 @@
 import os
 import socket
 import sqlite3
+import sys
 from contextlib import closing
+from importlib.machinery import EXTENSION_SUFFIXES
 
 import pytest
 from sandboxes import Rewritable
 
 from relevo import InputError
-from relevo.sim.program import landlock
+from relevo.sim.program import confinement
 
 IMPORTS = "import ctypes, os, shutil, socket, sqlite3, subprocess, tempfile; from pathlib import Path\n"
 
@@ -136,7 +138,7 @@ def test_the_guard_ends_the_run_and_names_the_line(box, port, action, detail):
     assert (done.ended, str(done.frames[-1])) == ("refused", "app.py:2") and detail in done.detail
 
 
-@pytest.mark.skipif(landlock.version() < 4, reason="needs Landlock")
+@pytest.mark.skipif(confinement.landlock_version() < 4, reason="needs Landlock")
 def test_landlock_stops_what_c_code_does(box, port):
     printed = box.prints(
         IMPORTS
@@ -150,9 +152,38 @@ print(c.system(b"true") != 0)"""
 
 
 def test_without_landlock_a_program_with_a_connection_of_its_own_does_not_run(box, monkeypatch):
-    monkeypatch.setattr(landlock, "version", lambda: 0)
+    monkeypatch.setattr(confinement, "landlock_version", lambda: 0)
     with pytest.raises(InputError, match=r"app\.py:9: the program opens a connection of its own"):
         Rewritable(box.folder, connection="app.py:9")
+
+
+@pytest.fixture(scope="module")
+def unconfined(box, tmp_path_factory):
+    """As on a kernel that has no Landlock."""
+    site = tmp_path_factory.mktemp("site")
+    (site / "sitecustomize.py").write_text("import relevo.sim.program.confinement as c; c.landlock_version = lambda: 0")
+    (site / f"fast{EXTENSION_SUFFIXES[0]}").touch()
+    env = box._program.env
+    with Rewritable(box.folder, env=env | {"PYTHONPATH": f"{site}:{env['PYTHONPATH']}"}) as other:
+        yield other
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems confine in another way")
+@pytest.mark.parametrize(
+    "action, refusal",
+    [
+        ("sqlite3.connect(NOTES).executescript('insert into notes values (1); vacuum')", ""),
+        ("db.executescript('attach [../other/notes.db] as o; insert into o.notes values (1)')", ""),
+        ("db.executescript(f'attach {NOTES!r} as o; insert into o.notes values (1)')", "cannot be undone"),
+        ("db.execute('attach ? as o', [NOTES]); db.executescript('drop table o.notes')", "cannot be undone"),
+        ("db.execute('vacuum into ?', [NOTES + '.copy'])", "cannot be undone"),
+        ("ctypes.CDLL(None).unlink(NOTES.encode())", "the C library"),
+        ("import yaml, fast", "the C code of fast"),
+    ],
+)
+def test_without_landlock_c_code_is_contained_or_refused(unconfined, action, refusal):
+    done = unconfined(IMPORTS + f"db, NOTES = sqlite3.connect(''), os.environ['TOP'] + '/other/notes.db'\n{action}")
+    assert (done.ended, done.exit) == (("refused", None) if refusal else ("exited", 0)) and refusal in done.detail
 
 
 def test_closing_leaves_nothing_behind(box, tmp_path, monkeypatch):
