@@ -33,8 +33,8 @@ def count(number: int, noun: str) -> str:
 
 
 def listed(items: Sequence[str]) -> str:
-    """`a`, `a and b`, `a, b and c`."""
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+    """`a`, `a and b`, `a, b and c`. The items may come from `first_few`."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1].removeprefix("and ")]))
 
 
 def first_few(items: Sequence[str], limit: int, noun: str = "") -> list[str]:

@@ -57,7 +57,7 @@ def test_an_outage_passes_and_the_story_trace_and_page_tell_of_it(cli, record):
     told = cli("run", "app.py", "--fault", "*:crash,for=150s", "--trace", "t.jsonl", "--report", "run.html").stdout
     assert "help call 1: crash (500), 3 times" in told and "3m  help call 1: answered" in told
     assert cli("trace", "t.jsonl", "--event", "fault").stdout.count("crash strikes model") == 3
-    assert "crash (500)" in Path("run.html").read_text()
+    assert Path("run.html").read_text().count("crash (500)</b> after 50ms") == 3  # Without the minute's sleep.
     cli("explore", "app.py", "--runs", 0, "--jobs", 1, "--report", "all.html")
     assert "&lt;b&gt;Plan" in Path("all.html").read_text()
 

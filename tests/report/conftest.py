@@ -1,8 +1,13 @@
+from contextlib import suppress
+from functools import cache
 from html.parser import HTMLParser
 
+import anyio
 import pytest
 
-from relevo.sim.report import write_run_report
+import relevo
+from relevo.sim.explore import ExploreRequest, searching
+from relevo.sim.report import ExplorationPage, write_run_report
 from relevo.sim.run import Options, run_plan
 from relevo.sim.scenario import load_plan
 
@@ -62,8 +67,9 @@ def read_page():
         parser = Parser()
         parser.feed(path.read_text(encoding="utf-8"))
         [page] = parser.stack
-        anchors = {f"#{node.attributes['id']}" for node in page if "id" in node.attributes}
-        assert {node.attributes["href"] for node in page if "href" in node.attributes} <= anchors
+        ids = [node.attributes["id"] for node in page if "id" in node.attributes]
+        targets = {node.attributes.get(name) for node in page for name in ("href", "popovertarget")} - {None}
+        assert len(set(ids)) == len(ids) and {target.removeprefix("#") for target in targets} <= set(ids)
         page.path = path
         return page
 
@@ -78,6 +84,42 @@ def report(tmp_path_factory, read_page):
         plan, chosen = load_plan(target).with_settings(settings or {}), Options(**options)
         path = tmp_path_factory.mktemp("report") / "run.html"
         write_run_report(path, run_plan(plan, chosen), (plan, chosen))
+        return read_page(path)
+
+    return make
+
+
+async def search():
+    await anyio.sleep(1)
+    return "three hits"
+
+
+async def careless(ctx):
+    with suppress(Exception):
+        return f"Found <b id=mine>{await ctx.call('search', search)}"
+    return "Found <b id=mine>nothing"
+
+
+async def stubborn(ctx):
+    while True:
+        with suppress(Exception):
+            return await ctx.call("search", search)
+        await anyio.sleep(10)
+
+
+@pytest.fixture(scope="session")
+def explore(tmp_path_factory, read_page):
+    """Explores a scenario, or else one careless and two stubborn tasks, and reads the page."""
+
+    @cache
+    def make(scenario=None):
+        bodies = {"careless": careless, "stubborn": stubborn, "dogged": stubborn}
+        tasks = [relevo.Task(name, body, timeout=120, max_attempts=2) for name, body in bodies.items()]
+        path = tmp_path_factory.mktemp("report") / "exploration.html"
+        with searching(ExploreRequest(scenario or tasks)) as found:
+            page = ExplorationPage(found)
+            found.run(0, 1, None, keep=page.keep)
+            page.write(path)
         return read_page(path)
 
     return make

@@ -7,15 +7,16 @@ from relevo.sim.report import write_comparison_report
 def standings(costs, spread=1):
     """Policies that differ only in cost."""
 
-    def figures(cost):
+    def figures(cost, correct=1):
         same = {"mean": 0, "low": 0, "high": 0, "clear": False}
         costly = {"mean": cost, "low": cost - spread, "high": cost + spread, "clear": abs(cost) > spread}
-        return {**dict.fromkeys(METRICS, same), "cost": costly}
+        share = {**same, "mean": correct, "low": correct, "high": correct}
+        return {**dict.fromkeys(METRICS, same), "correct": share, "cost": {**costly, "rough": spread > 10}}
 
     first, *others = costs
     return {
         "policies": {name: figures(cost) for name, cost in costs.items()},
-        "differences": {name: figures(costs[name] - costs[first]) for name in others},
+        "differences": {name: figures(costs[name] - costs[first], 0) for name in others},
         "best": [min(costs, key=costs.get)],
         "verdict": [f"{min(costs, key=costs.get)} does best."],
     }
@@ -51,6 +52,25 @@ def test_a_ring_marks_where_the_lines_cross(draw):
     page = draw({"a": 1, "b": 2}, {4: {"a": 20, "b": 50}, 0: {"a": 20, "b": 10}})
     assert page.one("figcaption").text == "a overtakes b between 0 and 4."
     assert page.one("field").one("crossing").attributes["style"].startswith("left:25%")
+
+
+def test_the_headline_says_when_the_winner_changes(draw):
+    page = draw({"a": 1, "b": 2}, {0: {"a": 20, "b": 10}, 4: {"a": 20, "b": 50}})
+    assert page.one("headline").text == "The best policy changes with model.drift."
+    assert page.all("winner")[0].text == "b does best with model.drift=0"
+    assert draw({"a": 1, "b": 2}, {0: {"a": 1, "b": 3}, 4: {"a": 2, "b": 5}}).one("headline").text == "a does best."
+
+
+def test_the_header_has_all_that_the_verdict_rests_on(cli, tmp_path, read_page):
+    given = ["--set", "model.reread=0", "--fault", "fix:crash@1"]
+    cli("compare", "lost-morning", "--runs", 2, "--jobs", 1, "--report", "c.html", *given)
+    header = read_page(tmp_path / "c.html").one("header").text
+    assert " ".join(given) in header and "Broke invariants: always-resume" in header
+
+
+def test_an_interval_that_needs_more_runs_says_so(draw):
+    assert draw({"a": 1, "b": 2}, spread=50).one("intervals").text.count("needs more runs") == 3
+    assert "more runs" not in draw({"a": 1, "b": 2}).one("main").text
 
 
 def test_any_two_policies_can_cross(draw):

@@ -1,4 +1,7 @@
+import re
 import shutil
+import subprocess
+from itertools import pairwise
 
 import pytest
 from kit import step, task
@@ -11,6 +14,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chro
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
 PHONE, DESKTOP = 360, 1280
+SWEPT = [0, 0.0625, 0.125, 0.1875, 1]
 LOWEST_CONTRAST = """() => {
   const pen = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
   const light = colours => {
@@ -45,14 +49,16 @@ def tab(browser):
 
 
 @pytest.fixture(scope="module")
-def pages(report, tmp_path_factory):
+def pages(report, explore, tmp_path_factory):
     compared = tmp_path_factory.mktemp("report") / "comparison.html"
-    write_comparison_report(compared, relevo.compare("lost-morning", runs=3, sweep={"model.trust_stale": [0, 1]}))
+    write_comparison_report(compared, relevo.compare("lost-morning", runs=2, sweep={"model.trust_stale": SWEPT}))
     long = "x" * 300
     wordy = {"name": long, "tasks": [task(long, step(long, text=long))], "faults": ["*:crash"]}
-    crowd = {"tasks": [task(f"w{n}", f"k{n}") for n in range(1000)], "faults": ["w777:denied"]}
+    crowd = {"tasks": [task(f"w{n}", f"k{n}") for n in range(500)], "faults": ["w377:denied"]}
     targets = {"pause": "lost-morning", "faults": "middle-timeout", "wordy": wordy, "crowd": crowd}
-    return {"compared": compared.as_uri(), **{name: report(target).path.as_uri() for name, target in targets.items()}}
+    paths = {name: report(target).path for name, target in targets.items()}
+    paths |= {"compared": compared, "explored": explore().path}
+    return {name: path.as_uri() for name, path in paths.items()}
 
 
 def test_pages_fetch_nothing_fit_a_phone_and_are_legible_in_both_themes(tab, pages):
@@ -83,9 +89,44 @@ def test_one_second_calls_keep_their_names_beside_a_pause_and_a_pin_leads_to_its
     assert "auth was refuted" in tab.inner_text(":target")
 
 
-def test_a_thousand_subagents_open_as_a_short_page_with_the_failure_in_view(tab, pages):
+def test_500_tasks_open_as_a_short_page_whose_failure_is_a_key_press_away(tab, pages):
     tab.goto(pages["crowd"])
     assert tab.evaluate("document.documentElement.scrollHeight") < 4000
-    assert tab.is_visible("#lane-1") and not tab.is_visible("#lane-1000")
-    tab.click("#timeline .more > summary")
-    assert tab.is_visible("#lane-1000")
+    assert "w377" in tab.inner_text("#lane-1") and not tab.is_visible("#lane-500")
+    for key in ("Tab", "Enter"):
+        tab.keyboard.press(key)
+    assert "w377 failed: denied" in tab.inner_text(":target")
+    for key in ("Tab", "Enter", "Enter"):
+        tab.keyboard.press(key)
+    assert tab.locator(".calls[open] .bad").is_visible()
+
+
+def test_a_cell_opens_and_closes_its_run_by_keyboard(tab, pages):
+    tab.set_viewport_size({"width": PHONE, "height": 700})
+    tab.goto(pages["explored"])
+    cell = tab.locator("button.cell.went_on").first
+    cell.press("Enter")
+    story = tab.locator(":popover-open")
+    assert story.locator("ins").first.is_visible() and story.evaluate("e => e.scrollWidth == e.clientWidth")
+    tab.keyboard.press("Escape")
+    assert not story.count() and cell.evaluate("e => e == document.activeElement")
+
+
+def test_a_sweeps_labels_keep_apart_on_a_phone(tab, pages):
+    tab.set_viewport_size({"width": PHONE, "height": 700})
+    tab.goto(pages["compared"])
+    boxes = [label.bounding_box() for label in tab.locator(".plot").first.locator(".value").all()]
+    assert len(boxes) > 1 and all(a["x"] + a["width"] < b["x"] for a, b in pairwise(boxes))
+
+
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs pdftotext, from poppler")
+@pytest.mark.parametrize(
+    ("name", "folded", "chart"),
+    [("faults", "hang injected", r"Timeline.*lead/queue"), ("explored", "What was told", r"Timeline.*stubborn")],
+)
+def test_paper_has_what_was_folded_and_a_whole_chart(tab, pages, name, folded, chart):
+    tab.goto(pages[name])
+    assert folded not in tab.inner_text("main")
+    text = subprocess.run(["pdftotext", "-layout", "-", "-"], input=tab.pdf(), capture_output=True).stdout.decode()
+    assert folded in text
+    assert any(re.search(chart, sheet, re.DOTALL) for sheet in text.split("\f"))

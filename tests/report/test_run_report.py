@@ -1,4 +1,5 @@
 import itertools
+from contextlib import suppress
 
 import anyio
 import pytest
@@ -35,6 +36,49 @@ def test_a_bundled_scenario_gives_the_same_bytes_each_time(report, name):
 )
 def test_the_verdict_says_how_the_run_ended(report, target, options, headline):
     assert report(target, **options).one("headline").text == headline
+
+
+def test_a_run_that_nothing_checked_is_not_called_correct_and_costs_no_zero(report):
+    async def plans(ctx):
+        ctx.decide("plan", "later")
+
+    page = report([relevo.Task("a", plans)])
+    assert page.one("headline").text == "Complete"
+    assert "unknown" in page.one("figures").text
+    assert "decided plan" in page.one("outcome").text and "confirmed" not in page.one("main").text
+
+
+def test_failures_come_first_with_their_own_arguments_and_why_retrying_stopped(report):
+    async def fetch(number):
+        if number != "good":
+            raise ValueError("no such\n  customer")
+
+    async def refund():
+        raise ConnectionError("reset")
+
+    async def billing(ctx):
+        await ctx.call("fetch", fetch, "good")
+        await ctx.call("fetch", fetch, "bad")
+
+    async def audit(ctx):
+        with suppress(ValueError):
+            await ctx.call("fetch", fetch, "ugly")
+
+    async def refunds(ctx):
+        await ctx.call("refund", refund, effect="refund:7")
+
+    page = report([relevo.Task(body.__name__, body) for body in (audit, billing, refunds)])
+    effect, failed, unsafe, caught = page.all("trouble")
+    assert "whether refund:7 happened" in effect.text and "a retry could repeat it" in unsafe.text
+    assert "bad" in failed.text and "good" not in failed.text and "attempt 3 was the last" in failed.text
+    assert "ugly" in caught.text and "no such\n  customer" in caught.one("pre").children[0]
+    links = [lane.one("name").one("a").attributes["href"] for lane in page.one("timeline").all("summary")]
+    assert links == [f"#{card.attributes['id']}" for card in (caught, failed, unsafe)]
+
+
+def test_a_round_too_narrow_for_a_label_shares_the_next_ones(report):
+    tasks = [task("a", step("x", takes=0)), task("b", step("y", takes=100), after=["a"])]
+    assert report({"tasks": tasks}).one("rounds").text == "Round 1\N{EN DASH}2"
 
 
 def test_a_change_without_a_flag_explains_a_wrong_result(report):
