@@ -20,6 +20,7 @@ from relevo.agents.calls.fingerprint import Fingerprint
 from relevo.agents.calls.invocation import Invocation, Stage
 from relevo.agents.calls.repeats import Repeats, SharedEffects
 from relevo.agents.errors import ToolError
+from relevo.agents.session import Failure
 from relevo.agents.state import EffectState, Noted, Started, State, explain
 from relevo.agents.values import Lost, detached
 
@@ -28,8 +29,6 @@ class Idempotency(Stage):
     """Guards one attempt's effects. `skipped` has the keys of the claims that the agent has found it knows."""
 
     def __init__(self, state: State, started: Started, shared: SharedEffects, skipped: Container[str]) -> None:
-        self.stale_effect: ToolError | None = None
-        """An error that ends the attempt, even if the agent catches it."""
         self._state = state
         self._shared = shared
         self._repeats = Repeats(state, started, shared, skipped)
@@ -38,29 +37,27 @@ class Idempotency(Stage):
     async def admit(self, call: Invocation) -> None:
         # An effect that was begun under cancellation would count as unknown, though it never had a chance to run.
         await anyio.lowlevel.checkpoint_if_cancelled()
-        fingerprint = Fingerprint(call.identified_by)
-        call.identity = fingerprint.digest
+        record, fingerprint = call.record, Fingerprint(call.identified_by)
+        record.identity = fingerprint.digest
         if call.effect is True:
             call.beside_arguments = [call.origin or call.fn, *fingerprint.partly_seen]
         await self._hold_its_name(call)
-        key, call.doubt, call.resembles = self._repeats.match(call)
-        call.effect_key = key
+        key, record.doubt, record.resembles = self._repeats.match(call)
+        record.effect = key
         effect = self._state.effects.by_key.get(key)
         if effect and effect.status != "not_done":
-            call.is_repeat = True
-            call.premises = ()
+            record.replayed, record.premises = True, ()
             if effect.status == "done" and isinstance(effect.result, Lost):
-                call.doubt = f"it has run, but the store could not keep its result ({effect.result}); give a --result"
+                record.doubt = f"it has run, but the store could not keep its result ({effect.result}); give a --result"
             return
-        call.is_repeat = call.doubt is not None
+        record.replayed = record.doubt is not None
         if call.beside_arguments:
             self._shared.captures[key] = capture(call.beside_arguments)
-            call.captured = digests(self._shared.captures[key]) or None
+            record.captured = digests(self._shared.captures[key]) or None
 
     async def before(self, call: Invocation) -> None:
-        assert call.effect_key
-        self._repeats.note(call, call.effect_key)
-        effect = self._state.effects.by_key[call.effect_key]
+        effect = self._state.effects.by_key[call.record.effect or ""]
+        self._repeats.note(call, effect.key)
         refusal = self._why_not_repeat(call, effect) if call.is_repeat else self._why_not_run(call, effect)
         if refusal:
             await anyio.lowlevel.checkpoint()  # Or an agent that retries in a loop would never let go.
@@ -93,15 +90,15 @@ class Idempotency(Stage):
             return ToolError("incomplete", effect.how_to_settle())
         why_stale = self._state.effects.why_stale(effect)
         if why_stale:
-            self.stale_effect = ToolError("stale_effect", f"{call.tool} has run, but since then {why_stale}")
-            return self.stale_effect
+            self.failure = Failure("stale_effect", f"{call.tool} has run, but since then {why_stale}", call.record)
+            return ToolError("stale_effect", self.failure.message)
         return None
 
     def _report_other_arguments(self, call: Invocation, effect: EffectState) -> None:
         """The key says that they are one effect. But this may be the first sign that it is too short."""
         task, first = call.record.task, effect.call
         is_other_attempt_of_its_task = first.task == task and first.attempt != call.record.attempt
-        if effect.identity != call.identity and not is_other_attempt_of_its_task:
+        if effect.identity != call.record.identity and not is_other_attempt_of_its_task:
             what = f"did not run {call.tool}, as {first.task} has used its key {effect.key!r} with other arguments"
             fix = "if they are different work, put what differs in the key"
             self._state.write(Noted("warning", {"task": task, "message": f"{task} {what}; {fix}"}))

@@ -39,7 +39,7 @@ class Invocation:
     why_not_fault: Callable[[Fault], str | None] | None = None
     """Says why a fault cannot be injected into this call, if it cannot."""
     not_run: tuple[type[BaseException], ...] = ()
-    """The exceptions that put the tool off before it has done anything."""
+    """Exceptions which mean that the tool never started."""
     is_metered: bool = False
     """It is a model request whose tokens are to be read from its result."""
     read_reply: Callable[[Any], Reply | None] | None = None
@@ -59,7 +59,7 @@ class Invocation:
     is_named_in_reply: bool = False
     """The last reply of a model in a hand-written loop asks for this tool."""
     rerun: str | None = None
-    """This and the next two are as in `Call`."""
+    """See `Call` for `rerun`, `function` and `is_refresh`."""
     function: str | None = None
     is_refresh: bool = False
 
@@ -69,16 +69,8 @@ class Invocation:
     """Set when the thread that runs its tool has ended. None if no thread has begun."""
     was_cancelled: bool = False
     """A deadline, or someone above it, cut it short."""
-    effect_key: str | None = None
-    identity: str | None = None
-    """This and the next three are as in `Call`."""
-    doubt: str | None = None
-    resembles: str | None = None
-    captured: dict[str, list[str]] | None = None
     beside_arguments: Sequence[object] = ()
     """The functions and objects that an effect with no key runs with, and that its identity does not cover."""
-    is_repeat: bool = False
-    """It asks for an effect that has run, or may have."""
     is_answered: bool = False
     """A stage has supplied the result, so the tool does not run."""
     is_held_back: bool = False
@@ -91,16 +83,15 @@ class Invocation:
     """The last reply of a model inside it. It is there before `check` runs, unless the result is an unread stream."""
     result: Any = None
     error: BaseException | None = None
-    message: str | None = None
-    """See `Returned.message`."""
-    may_have_run: bool = False
     late_error: Exception | None = None
     """What the agent is told of an effect that finished, but not in time."""
-    version_after: str | None = None
-    changed: dict[str, str | None] | None = None
-    """The sources that an edit has changed, with their new versions. None if nobody has looked."""
     record: Call = field(init=False)
-    """Its entry in the journal, once it has been admitted."""
+    """Its entry in the journal. The stages may fill it in while they admit the call, and then it is written."""
+
+    @property
+    def is_repeat(self) -> bool:
+        """Whether it asks for an effect that has run, or may have."""
+        return self.record.replayed
 
     @property
     def is_edit(self) -> bool:

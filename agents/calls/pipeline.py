@@ -12,7 +12,7 @@ The pipeline also remembers which calls failed and which were cancelled, so that
 """
 
 import math
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -28,27 +28,27 @@ from relevo.agents.calls.sources import SourceWatcher
 from relevo.agents.calls.tokens import reply_from
 from relevo.agents.calls.traffic import RequestHandler
 from relevo.agents.errors import ToolError, classify, is_cancellation, is_pause, leaves
-from relevo.agents.session import as_text, message_of
-from relevo.agents.state import MODEL, NEVER_RAN, Call, Started, State
+from relevo.agents.session import Failure, as_text, message_of
+from relevo.agents.state import MODEL, NEVER_RAN, Call, Entry, Returned, Started, State
 from relevo.agents.user_code import caller, describe, origin
 from relevo.agents.wire import Interception, intercept_here
 from relevo.schemas.duration import format_duration
-from relevo.schemas.outcome import ErrorKind
 
 
 class Pipeline:
-    """The calls of one attempt. `effects` is a stage of those that are effects, and `stages` apply to all."""
+    """The calls of one attempt. `stages` apply to all of them, and a guard to those that are effects."""
 
     def __init__(
         self,
         state: State,
         started: Started,
         scope: AttemptScope,
-        sources: SourceWatcher | None,
-        effects: Stage,
         stages: Sequence[Stage],
-        disk: Disk | None = None,
+        make_guard: Callable[[], Stage],
+        sources: SourceWatcher | None,
+        disk: Disk | None,
     ) -> None:
+        self.stages = stages
         self.failed_calls: list[tuple[BaseException, Call]] = []
         self.cancelled_calls: list[Call] = []
         """The calls, here or in a subtask, that were cancelled since the attempt last made progress."""
@@ -57,10 +57,11 @@ class Pipeline:
         self._state = state
         self._started = started
         self._scope = scope
+        self._make_guard = make_guard
         self._sources = sources
-        self._stages = stages
         self._disk = disk
-        self._effect_stages = (effects, *stages)
+        self._effect_stages: Sequence[Stage] = ()
+        """Made for the first effect, since most attempts have none."""
         self._in_flight = state.tasks.by_path[started.task].in_flight
         self._driven: dict[Invocation, None] = {}
         """The calls that have had their `begin` and await their `end`."""
@@ -77,10 +78,18 @@ class Pipeline:
     def has_calls(self) -> bool:
         return self._count > 0
 
+    @property
+    def failure(self) -> Failure | None:
+        """Why a stage has ended the attempt, if one has."""
+        for stage in self._effect_stages or self.stages:
+            if stage.failure:
+                return stage.failure
+        return None
+
     def watch_requests(self) -> None:
         """From here on, the HTTP requests of the current context go through this pipeline."""
-        needs_bodies = any(stage.needs_bodies for stage in self._stages)
-        self._interception = intercept_here(RequestHandler(self, self._stages), needs_bodies=needs_bodies)
+        needs_bodies = any(stage.needs_bodies for stage in self.stages)
+        self._interception = intercept_here(RequestHandler(self, self.stages), needs_bodies=needs_bodies)
 
     @property
     def is_over(self) -> bool:
@@ -92,7 +101,8 @@ class Pipeline:
     def begin_request(self, call: Invocation) -> None:
         """Begins the call of an unmarked HTTP request."""
         with self._state.transaction.lock:
-            self._open(call, None)
+            self._draft(call)
+            self._open(call)
             self._last_request = call.record
 
     def blame_last_request(self, raised: BaseException) -> None:
@@ -106,7 +116,7 @@ class Pipeline:
             if error:
                 self._fail(call, error)
             else:
-                self._close(call, None)
+                self._close(call, Returned(call.record))
 
     def run(self, call: Invocation) -> Awaitable[Any]:
         """Runs a call's tool, unless a stage answers for it, and gives its result."""
@@ -114,6 +124,20 @@ class Pipeline:
         if scope.loop.current_task() == scope.owner_task:
             return self._run(call)
         return self.run_in_child_scope(call)
+
+    async def wait(self, tool: str, source: str | None, premises: Sequence[Entry], timer: Awaitable[None]) -> None:
+        """Makes a scripted read, which only takes time. It writes what `run` would, if there are no `stages`."""
+        started, write = self._started, self._state.write
+        self._count += 1
+        record = write(Call(started.task, started.attempt, started.session, self._count, tool, source, None, premises))
+        try:
+            await timer
+        except BaseException as error:
+            call = Invocation(tool)
+            call.record = record
+            self._fail(call, error)
+            raise
+        write(Returned(record))
 
     async def begin(self, call: Invocation) -> None:
         """Begins a call whose tool runs elsewhere. If it `is_answered` afterwards, it has ended, and must not run."""
@@ -148,7 +172,7 @@ class Pipeline:
             except BaseException as raised:
                 self._fail(call, raised)
                 raise
-            self._close(call, None)
+            self._close(call, Returned(call.record))
             await self._sync_result(call)
 
     def cancel_driven_calls(self) -> None:
@@ -172,22 +196,20 @@ class Pipeline:
         call.outer = enclosing_call.get()
         if call.outer and isinstance(call.effect, str) and any(each.effect == call.effect for each in call.outers()):
             call.effect = False  # It is the same effect, marked twice, and would wait for itself.
-        is_plain = not (call.effect or self._stages or self._sources or call.check) and call.timeout_s is None
-        if is_plain:
-            self._open(call, None)
-        else:
-            await self._admit(call)
+        await self._admit(call)
         enclosing_call.set(call)
         if call.request is not None:
             self.awaiting_requests.append(call)
         try:
-            if is_plain:
-                call.result = await call.fn(*call.args)
-                if call.tool == MODEL:
-                    self._read_reply(call)
-            else:
+            if call.effect:
                 await self._sync_start(call)
-                await self._perform(call)
+            try:
+                await (self._run_tool(call) if call.timeout_s is None else self._run_tool_in_time(call, call.timeout_s))
+                if self.late_call is None and self._scope.is_past_deadline:
+                    self.late_call = call.record
+            finally:
+                if call.effect:
+                    await self._look_after_edit(call)
         except SystemExit as error:
             # Left as it is, asyncio would let it out of any task that the agent started, and stop the loop.
             crash = ToolError("crash", describe(error))
@@ -200,7 +222,7 @@ class Pipeline:
             enclosing_call.set(call.outer)
             if call in self.awaiting_requests:
                 self.awaiting_requests.remove(call)
-        self._close(call, None)
+        self._close(call, Returned(call.record))
         if call.effect:
             await self._sync_result(call)
         if call.late_error:
@@ -220,17 +242,6 @@ class Pipeline:
             with anyio.CancelScope(shield=True):  # The effect has happened, so its caller should hear of it.
                 await self._disk.sync()
 
-    async def _perform(self, call: Invocation) -> None:
-        try:
-            if call.timeout_s is None:
-                await self._run_tool(call)
-            else:
-                await self._run_tool_in_time(call, call.timeout_s)
-            if self.late_call is None and self._scope.is_past_deadline:
-                self.late_call = call.record
-        finally:
-            await self._look_after_edit(call)
-
     async def _run_tool_in_time(self, call: Invocation, timeout_s: float) -> None:
         """A tool that blocks cannot be cancelled, and returns late. That is a timeout too."""
         limit = anyio.move_on_after(timeout_s)
@@ -245,11 +256,15 @@ class Pipeline:
 
     async def _run_tool(self, call: Invocation) -> None:
         assert call.fn
-        await self._before(call)
+        has_stages = call.effect or self.stages
+        if has_stages:
+            await self._before(call)
         if not call.is_answered:
             call.result = await call.fn(*call.args)
-        await self._after(call)
-        self._read_reply(call)
+        if has_stages:
+            await self._after(call)
+        if call.read_reply or call.is_metered:
+            self._read_reply(call)
         if call.check and not call.is_repeat:
             call.check(call.result)
 
@@ -269,7 +284,9 @@ class Pipeline:
             await self._sources.after_edit(call, call.source)
 
     def _stages_of(self, call: Invocation) -> Sequence[Stage]:
-        return self._effect_stages if call.effect else self._stages
+        if call.effect and not self._effect_stages:
+            self._effect_stages = self._make_guard(), *self.stages
+        return self._effect_stages if call.effect else self.stages
 
     async def _admit(self, call: Invocation) -> None:
         if call.effect and call.offered is None:
@@ -277,15 +294,16 @@ class Pipeline:
             call.is_named_in_reply = any(each.name == call.tool for each in asked) or (
                 self._last_reply is not None and f'"{call.tool}"' in as_text(self._last_reply)
             )
+        self._draft(call)
+        stages = self._stages_of(call)
         try:
-            for stage in self._stages_of(call):
+            for stage in stages:
                 await stage.admit(call)
-            version = None
             if self._sources and call.source is not None:
-                version = await self._sources.before(call, call.source)
-            self._open(call, version)
+                call.record.version = await self._sources.before(call, call.source)
+            self._open(call)
         except BaseException:
-            for stage in self._stages_of(call):
+            for stage in stages:
                 stage.close(call)
             raise
 
@@ -307,73 +325,59 @@ class Pipeline:
         for stage in reversed(self._stages_of(call)):
             await stage.after(call)
 
-    def _open(self, call: Invocation, version: str | None) -> None:
+    def _draft(self, call: Invocation) -> None:
+        started = self._started
+        record = Call(started.task, started.attempt, started.session, 0, call.tool, call.source, None, call.premises)
+        record.rerun, record.function, record.agent = call.rerun, call.function, call.agent
+        record.inside = call.outer.record if call.outer else None
+        record.is_refresh = call.is_refresh or (record.inside is not None and record.inside.is_refresh)
+        call.record = record
+
+    def _open(self, call: Invocation) -> None:
         if self.cancelled_calls and not self._scope.cancel_scope.cancel_called:
             self.cancelled_calls.clear()
-        if not call.is_repeat:
+        if not call.record.replayed:
             self._count += 1
-        started = self._started
-        call.record = Call(
-            started.task,
-            started.attempt,
-            started.session,
-            self._count,
-            call.tool,
-            call.source,
-            version,
-            call.premises,
-            call.effect_key,
-            call.is_repeat,
-            call.identity,
-            call.captured,
-            call.outer.record if call.outer else None,
-            call.doubt,
-            call.resembles,
-            call.rerun,
-            call.function,
-            call.is_refresh or (call.outer is not None and call.outer.record.is_refresh),
-            agent=call.agent,
-        )
+        call.record.number = self._count
         self._state.write(call.record)
         if call.tool == MODEL and not (self.first_request or call.outer):
             self.first_request = call.record
 
     def _fail(self, call: Invocation, error: BaseException) -> None:
         kind, scope = classify(error, is_model=call.tool == MODEL).kind, self._scope
+        returned = Returned(call.record, kind)
         is_from_inside = any(error is earlier for earlier, _ in self.failed_calls)
-        if not is_from_inside:
-            call.message = message_of(error, origin(error) or caller())
         if isinstance(error, call.not_run) or is_pause(error):
-            kind = "denied"
+            returned.error = "denied"
         elif kind in NEVER_RAN:
             # Only the tool itself can say that it has done nothing. A status or an inner call's error cannot.
-            call.may_have_run = is_from_inside or not all(isinstance(leaf, ToolError) for leaf in leaves(error))
-        if kind == "cancelled" and (scope.cancel_scope.cancel_called or scope.is_closing or is_being_cancelled(error)):
+            returned.may_have_run = is_from_inside or not all(isinstance(leaf, ToolError) for leaf in leaves(error))
+        is_stopped = scope.cancel_scope.cancel_called or scope.is_closing
+        if returned.error == "cancelled" and (is_stopped or is_being_cancelled(error)):
             call.was_cancelled = True
             self.cancelled_calls.append(call.record)
-            if scope.expired():
-                kind = "timeout"
-            call.message = "it had not returned when " + ("time ran out" if kind == "timeout" else "it was cancelled")
+            returned.error, when = ("timeout", "time ran out") if scope.expired() else ("cancelled", "it was cancelled")
+            returned.message = f"it had not returned when {when}"
         else:
             self.failed_calls.append((error, call.record))
+            returned.message = None if is_from_inside else message_of(error, origin(error) or caller())
         call.error = error
-        self._close(call, kind)
+        self._close(call, returned)
         call.error = None  # Its traceback holds the call.
 
-    def _close(self, call: Invocation, error: ErrorKind | None) -> None:
+    def _close(self, call: Invocation, returned: Returned) -> None:
         self._driven.pop(call, None)
-        if self._sources:
-            self._sources.forget(call)
+        versions = self._sources.end_edit(call) if self._sources else None
         try:
             if call.record not in self._in_flight:
                 return  # The run was abandoned around it.
-            write_returned(self._state, call, error)
+            write_returned(self._state, call, returned, versions)
             if call.tool == MODEL:
                 self._last_reply = None if call.requests else call.result
             if call.reply:
                 self.replies.count(call)
         finally:
-            for stage in self._effect_stages if call.effect else self._stages:
+            for stage in self._effect_stages if call.effect else self.stages:
                 stage.close(call)
 
 

@@ -75,7 +75,9 @@ class Repeats:
 
     def name(self, call: Invocation) -> str:
         """The key that a call has, unless a different call has taken that."""
-        return call.effect if isinstance(call.effect, str) else f"{self._started.task}:{call.tool}:{call.identity}"
+        if isinstance(call.effect, str):
+            return call.effect
+        return f"{self._started.task}:{call.tool}:{call.record.identity}"
 
     def match(self, call: Invocation) -> Match:
         doubts = []
@@ -114,7 +116,7 @@ class Repeats:
 
     def _with_identity(self, call: Invocation, task: str) -> list[str]:
         """The keys of a task's effects that had the call's source and arguments."""
-        keys = list(self._effects.by_identity.get(call.identity or "", {}).get(task, ()))
+        keys = list(self._effects.by_identity.get(call.record.identity or "", {}).get(task, ()))
         if self._has_released_effects:
             from relevo.agents.store.migration import released_digest  # A run without a store does not import SQLite.
 
@@ -145,11 +147,11 @@ class Repeats:
         """For a call with an effect's key: whether it differs, though the agent knows that the effect is done."""
         first = self._asked.get(effect.key)
         if first is None:
-            return self._was_skipped(effect) and effect.identity not in (None, call.identity)
+            return self._was_skipped(effect) and effect.identity not in (None, call.record.identity)
         if self._failed_since(first):
             return False
         then, now = (capture([each.origin or each.fn]) for each in (first, call))
-        return first.identity != call.identity or first_difference(now, digests(then), ()) is not None
+        return first.record.identity != call.record.identity or first_difference(now, digests(then), ()) is not None
 
     def _is_models_repeat(self, call: Invocation, first: Invocation, key: str) -> bool:
         is_one_tool_use = call.outer is not None and call.outer is first.outer and call.offered is None

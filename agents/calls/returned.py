@@ -7,21 +7,23 @@ from typing import Any
 
 from relevo.agents.calls.captures import capture, digests
 from relevo.agents.calls.invocation import Invocation
+from relevo.agents.calls.sources import EditedVersions
 from relevo.agents.session import MAX_ARGUMENT_CHARS, MAX_REFRESH_CHARS, MAX_RESULT_CHARS, as_text, excerpt
-from relevo.agents.state import MODEL, NEVER_RAN, Flag, Returned, State
+from relevo.agents.state import MODEL, Flag, Returned, State, status_after
 from relevo.agents.user_code import signature_of
 from relevo.agents.values import detached
-from relevo.schemas.outcome import ErrorKind
 from relevo.schemas.secrets import REDACTED, KnownSecrets, is_secret
 
 
-def write_returned(state: State, call: Invocation, error: ErrorKind | None) -> None:
-    returned = Returned(call.record, error)
-    is_kept = error is None and call.arguments is not None and call.tool != MODEL and not call.is_repeat
-    if is_kept or error or call.effect is True or (state.failures.by_task and state.failures.has_any(call.record)):
+def write_returned(state: State, call: Invocation, returned: Returned, versions: EditedVersions | None) -> None:
+    record = call.record
+    is_kept = not (returned.error or record.replayed) and call.arguments is not None and call.tool != MODEL
+    failed = state.tasks.by_path[record.task].failed
+    may_mend_a_failure = failed and any(each.call.tool == call.tool for each in failed.values())
+    if is_kept or returned.error or call.effect is True or may_mend_a_failure:
         _add_excerpts(state, call, returned, is_kept)
-    if call.effect and not call.is_repeat:
-        _write_effect(state, call, returned)
+    if call.effect and not record.replayed:
+        _write_effect(state, call, returned, versions)
     else:
         state.write(returned)
 
@@ -30,10 +32,11 @@ def _add_excerpts(state: State, call: Invocation, returned: Returned, keeps_resu
     """A result or an error may quote a credential that was among the arguments."""
     arguments = (given_arguments(call.fn, call.args) or None) if call.arguments is None else call.arguments
     text = "" if arguments is None else as_text(arguments)
-    returned.arguments = excerpt(text, MAX_ARGUMENT_CHARS) or None
-    if returned.error and call.tool != MODEL:
-        state.secrets.learn(text)
-    returned.message = call.message and state.secrets.scrub(call.message)
+    if text:
+        returned.arguments = excerpt(text, MAX_ARGUMENT_CHARS)
+        if returned.error and call.tool != MODEL:
+            state.secrets.learn(text)
+    returned.message = returned.message and state.secrets.scrub(returned.message)
     if keeps_result:
         result = shown_result(call)
         if REDACTED in (returned.arguments or ""):
@@ -55,19 +58,19 @@ def given_arguments(fn: Any, args: Sequence[object]) -> object:
     return [*args, *filter(None, [keywords])]
 
 
-def _write_effect(state: State, call: Invocation, returned: Returned) -> None:
+def _write_effect(state: State, call: Invocation, returned: Returned, versions: EditedVersions | None) -> None:
     """Keeps an effect's result. If it has edited its source, what others saw of that is stale."""
-    record, changed, error = call.record, call.changed, returned.error
-    was_refused = error in NEVER_RAN and not call.may_have_run
-    if record.source is None or was_refused or call.is_held_back:
-        changed = {}
-    elif changed is None:
-        changed = {record.source: None}
+    record = call.record
     returned.never_ran, returned.altered = call.is_held_back, _altered(call)
-    returned.version = None if was_refused else call.version_after
-    returned.may_have_run = call.may_have_run
-    if error is None:
+    if returned.error is None:
         returned.result = call.stored_as(call.result) if call.stored_as else detached(call.result)
+    if record.source is None or status_after(returned) == "not_done":
+        state.write(returned)
+        return
+    changed: dict[str, str | None] = {record.source: None}
+    if versions and versions.after:
+        returned.version = versions.after[record.source]
+        changed = {name: now for name, now in versions.after.items() if now is None or now != versions.before.get(name)}
     with state.transaction:
         for source, version in changed.items():
             why = f"by {record.tool} in {record.task}"
@@ -76,10 +79,10 @@ def _write_effect(state: State, call: Invocation, returned: Returned) -> None:
 
 
 def _altered(call: Invocation) -> list[str] | None:
-    if not call.captured:
+    if not call.record.captured:
         return None
     now = digests(capture(call.beside_arguments))
-    return [name for name, then in call.captured.items() if now.get(name) != then] or None
+    return [name for name, then in call.record.captured.items() if now.get(name) != then] or None
 
 
 def shown_result(call: Invocation) -> object:

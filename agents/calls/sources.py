@@ -7,6 +7,7 @@ folder that holds it, so every source that overlaps the edited one is looked at 
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import anyio
 import anyio.to_thread
@@ -25,6 +26,15 @@ _REST_FACTOR = 10
 _MAX_REST_S = 1
 
 
+@dataclass(slots=True)
+class EditedVersions:
+    """The versions of the sources that an effect may change."""
+
+    before: dict[str, str | None]
+    after: dict[str, str | None] | None = None
+    """None if nobody has looked."""
+
+
 class SourceWatcher:
     """Watches the sources of one run. A failure of the user's `versions` is no agent's fault, so it goes to `halt`."""
 
@@ -38,24 +48,23 @@ class SourceWatcher:
         self._halt = halt
         self._next_look_at = 0.0
         self._threads = anyio.CapacityLimiter(_HASHING_THREADS)  # Not the default one, which tools may have filled.
-        self._edits: dict[Invocation, dict[str, str | None]] = {}
-        """For each effect under way, the sources that it may change, with the versions that they had."""
+        self._edits: dict[Invocation, EditedVersions] = {}
+        """Of each effect that is under way."""
 
     @property
     def has_just_looked(self) -> bool:
         """Whether many files were looked at a moment ago. Between quick rounds, looking would be all that a run did."""
-        is_costly = self._files is not None and len(self._state.ledger.versioned) > _FEW_SOURCES
+        is_costly = self._files is not None and len(self._state.ledger.versions) > _FEW_SOURCES
         return is_costly and time.monotonic() < self._next_look_at
 
     async def look_at_all(self) -> list[Call]:
         """Flags what has changed. Returns the edits of complete tasks that have been undone."""
         began = time.monotonic()
         undone: list[Call] = []
-        for name, source in list(self._state.ledger.versioned.items()):
-            if source.observations:
-                version = await self._look(name)
-                if not source.observations:
-                    undone += self._undone_edits(name, version)
+        for source in self._state.ledger.watched_versions():
+            version = await self._look(source)
+            if self._state.ledger.watched_version(source) is None:  # It has just been flagged.
+                undone += self._undone_edits(source, version)
         ended = time.monotonic()
         self._next_look_at = ended + min(_MAX_REST_S, _REST_FACTOR * (ended - began))
         return undone
@@ -72,23 +81,21 @@ class SourceWatcher:
         except InputError as error:
             self._halt(error)
             raise Halted from None
-        self._edits[call] = before
+        self._edits[call] = EditedVersions(before)
         return before[source]
 
     async def after_edit(self, call: Invocation, source: str) -> None:
-        """Notes in the call which sources it has changed, and the versions that it has left."""
-        before = self._edits[call]
+        """Looks at the versions that an effect has left."""
         try:
             with anyio.CancelScope(shield=True):
                 after = {name: await self._version(name) for name in (source, *self._overlapping(source))}
         except InputError as error:
             self._halt(error)
-            return
-        call.version_after = after[source]
-        call.changed = {name: now for name, now in after.items() if now is None or now != before.get(name)}
+        else:
+            self._edits[call].after = after
 
-    def forget(self, call: Invocation) -> None:
-        self._edits.pop(call, None)
+    def end_edit(self, call: Invocation) -> EditedVersions | None:
+        return self._edits.pop(call, None)
 
     def _undone_edits(self, source: str, version: str | None) -> Iterator[Call]:
         effects, tasks = self._state.effects, self._state.tasks.by_path
@@ -98,9 +105,9 @@ class SourceWatcher:
 
     async def _look(self, source: str) -> str | None:
         while True:
-            known = self._known(source)
+            known = self._state.ledger.versions.get(source)
             version = await self._version(source)
-            if self._known(source) == known:  # Or another call has seen a later version while this one waited.
+            if self._state.ledger.versions.get(source) == known:  # Or another call saw a later one meanwhile.
                 break
         if not any(self._overlap(source, edit.source or "") for edit in self._edits):
             check_version(self._state, source, version)
@@ -115,12 +122,8 @@ class SourceWatcher:
             self._on_version(source, version)
         return version
 
-    def _known(self, source: str) -> str | None:
-        known = self._state.ledger.sources.get(source)
-        return known.version if known else None
-
     def _overlapping(self, source: str) -> list[str]:
-        watched = [name for name, known in self._state.ledger.versioned.items() if known.observations]
+        watched = self._state.ledger.watched_versions()
         return [name for name in watched if name != source and self._overlap(source, name)]
 
     def _overlap(self, source: str, other: str) -> bool:

@@ -82,7 +82,7 @@ class Meter:
             tokens = {"input_tokens": usage.input, "output_tokens": usage.output}
             labels = {"model": reply.model and encodable(reply.model), "provider": reply.provider}
             self._state.write(Noted("model.usage", where | tokens | labels))
-        self._state.write(Spent(self._session.record, growth, apart, usage=usage, request=request))
+        self._state.write(Spent(self._session.record, growth, apart=apart, usage=usage, request=request))
 
 
 class Budget(Stage):

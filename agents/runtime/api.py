@@ -15,7 +15,7 @@ import anyio.lowlevel
 
 from relevo.agents.calls import AttemptScope, Invocation, Pipeline, given_arguments
 from relevo.agents.runtime.scheduler import check_order
-from relevo.agents.session import Lifecycle, SessionHandle, names, source_name, summarize_session
+from relevo.agents.session import Lifecycle, SessionHandle, names, source_name
 from relevo.agents.state import ClaimRecord, Scored, Started, TaskState
 from relevo.schemas.decision import Action
 from relevo.schemas.duration import parse_duration
@@ -106,7 +106,7 @@ class RunningAttempt(Protocol):
     pipeline: Pipeline
     answer: str | None
     awaits_answer: bool
-    known_keys: dict[str, None]
+    known_keys: set[str]
 
     @property
     def abandoned_threads(self) -> dict[tuple[str, str], threading.Event]: ...
@@ -164,7 +164,7 @@ class Context(SessionHandle):
     @property
     def summary(self) -> Summary:
         """What the agent may rely on now, what is ruled out and what is left. `summary.text` goes in a prompt."""
-        return summarize_session(self._state, self._session, [self._task])
+        return self._lifecycle.summarizer.summarize(self._session, [self._task])
 
     async def call(
         self,
@@ -182,7 +182,8 @@ class Context(SessionHandle):
         `source` is what it reads or edits. An `effect` runs at most once: a repeat returns the first result. `because`
         names the premises that the call is made on. `keep` keeps excerpts of its arguments and result.
         """
-        await self._before_call()
+        if self._must_yield():
+            await self._yield()
         if not is_async(fn):
             await anyio.lowlevel.checkpoint()
             raise TypeError(
@@ -227,20 +228,21 @@ class Context(SessionHandle):
             raise InputError(f"{value!r} cannot be a score; give a finite number")
         self._state.write(Scored(self.task, float(value)))
 
-    async def _before_call(self) -> None:
+    def _must_yield(self) -> bool:
+        """Without this, no deadline could end a loop over a tool that never waits, or one that retries for ever."""
         self._calls += 1
-        if self._calls > _UNINTERRUPTED_CALLS and self._calls % _CALLS_PER_CHECKPOINT == 0:
-            await anyio.lowlevel.checkpoint()  # Or no deadline could end a loop over a tool that never waits.
-        if self._scope.is_over:
-            await anyio.lowlevel.checkpoint()  # Or an agent that retries in a loop would never let go.
-            self._check_writable()
+        return self._scope.is_over or (self._calls > _UNINTERRUPTED_CALLS and self._calls % _CALLS_PER_CHECKPOINT == 0)
+
+    async def _yield(self) -> None:
+        await anyio.lowlevel.checkpoint()
+        self._check_writable()
 
     def _believes(self, claim: ClaimRecord) -> bool:
         """What is in the context is believed, unless the agent has itself retracted it in this attempt."""
-        flags = self._state.ledger.retractions.get(claim, ())
-        if any(flag.by == self.task and flag.id > self._started.id for flag in flags):
+        flags = self._state.ledger.retractions.get(claim)
+        if flags and any(flag.by == self.task and flag.id > self._started.id for flag in flags):
             return False
-        self._attempt.known_keys[claim.key] = None
+        self._attempt.known_keys.add(claim.key)
         return True
 
     def _check_writable(self) -> None:

@@ -6,10 +6,12 @@ store or by Ctrl-C, is nobody's failure: it halts the run, after every running a
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 import threading
 from collections.abc import Awaitable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Protocol
 
 import anyio
@@ -23,6 +25,7 @@ from relevo.agents.calls import (
     Pipeline,
     SharedEffects,
     SourceWatcher,
+    Stage,
     enclosing_call,
 )
 from relevo.agents.errors import Halted, leaves, refuses_history
@@ -67,9 +70,7 @@ class Attempt:
 
     __slots__ = (
         "_delegations",
-        "_effects",
         "_has_slot",
-        "_stages",
         "_supervisor",
         "answer",
         "awaits_answer",
@@ -105,7 +106,7 @@ class Attempt:
         """The subtasks that it has delegated to, and whether it is waiting for each."""
         self.answer: str | None = None
         self.awaits_answer = False
-        self.known_keys: dict[str, None] = {}
+        self.known_keys: set[str] = set()
         """The keys that the agent has asked about and found that it knows, so that it may skip their steps."""
         self._supervisor = supervisor
         self._has_slot = False
@@ -184,14 +185,14 @@ class Attempt:
         supervisor = self._supervisor
         state, host = supervisor.state, supervisor.host
         self.started = started = supervisor.start(self)
-        self._effects = Idempotency(state, started, supervisor.effects, self.known_keys)
-        stages = list(filter(None, [make_stage(state, started) for make_stage in host.stages]))
-        if supervisor.max_tokens:
-            stages.insert(0, Budget(state, supervisor.max_tokens))
-        self._stages = stages
+        stages: list[Stage] = [Budget(state, supervisor.max_tokens)] if supervisor.max_tokens else []
+        for make_stage in host.stages:
+            if stage := make_stage(state, started):
+                stages.append(stage)
         if self.parent is None:
             enclosing_call.set(None)  # The whole run may be inside a tool of another run.
-        self.pipeline = Pipeline(state, started, self.scope, supervisor.sources, self._effects, stages, host.disk)
+        make_guard = partial(Idempotency, state, started, supervisor.effects, self.known_keys)
+        self.pipeline = Pipeline(state, started, self.scope, stages, make_guard, supervisor.sources, host.disk)
         self.scope.start()
 
     def _work(self) -> Awaitable[object]:
@@ -282,11 +283,8 @@ class Attempt:
         return outcome
 
     def _failure(self, raised: BaseException | None) -> Failure | None:
-        if self._effects.stale_effect:
-            return diagnose(self._effects.stale_effect, self.pipeline.failed_calls)
-        for stage in self._stages:
-            if stage.failure:
-                return stage.failure
+        if stopped := self.pipeline.failure:
+            return stopped
         if raised:
             self.pipeline.blame_last_request(raised)
         failure = diagnose(raised, self.pipeline.failed_calls) if raised else None
@@ -324,11 +322,26 @@ class Attempt:
 
 
 async def run_side_by_side(attempts: Sequence[Attempt]) -> None:
-    """Returns, or lets a cancellation through, only when every attempt has ended.
+    """Returns, or lets a cancellation through, only when every attempt has ended. Each is cancelled by its own scope.
 
-    The attempts run behind a shield and are cancelled one by one. If their common scope were cancelled instead, anyio
-    would walk all of them again each time that one ends.
+    Under asyncio the attempts are bare tasks, which no scope above them reaches. A task group costs four times as much.
     """
+    if anyio.get_cancelled_exc_class() is not asyncio.CancelledError:
+        return await _run_in_a_nursery(attempts)
+    loop = asyncio.get_running_loop()
+    tasks = [loop.create_task(attempt.run(), name=attempt.task_state.path) for attempt in attempts]
+    try:
+        await asyncio.wait(tasks)
+    except asyncio.CancelledError:
+        for attempt in attempts:
+            attempt.scope.abort()
+        while not all(task.done() for task in tasks):
+            with anyio.CancelScope(shield=True), suppress(asyncio.CancelledError):
+                await asyncio.wait(tasks)
+        raise
+
+
+async def _run_in_a_nursery(attempts: Sequence[Attempt]) -> None:
     all_ended = anyio.Event()
 
     async def run_all() -> None:

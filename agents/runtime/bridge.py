@@ -16,7 +16,8 @@ from relevo.schemas.secrets import scrub
 
 async def invoke(ctx: Context, call: Invocation) -> Any:
     """Makes a call, and returns its result."""
-    await ctx._before_call()
+    if ctx._must_yield():
+        await ctx._yield()
     call.source = call.source and source_name(call.source)
     abandoned, key = ctx._attempt.abandoned_threads, (ctx.task, call.tool)
     thread = abandoned.pop(key, None)
@@ -98,7 +99,7 @@ def remembered_since_rewind(ctx: Context) -> list[Any] | None:
 
 def finished_calls(ctx: Context) -> list[Call]:
     """The task's tool calls that gave a result, in any attempt."""
-    return ctx._state.observations.by_task.get(ctx.task, [])
+    return ctx._task.finished
 
 
 def is_same_call(ctx: Context, call: Invocation, finished: Call) -> bool:

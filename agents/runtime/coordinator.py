@@ -19,7 +19,7 @@ from relevo.agents.runtime.briefs import Questions, check_prompt, prompt_of
 from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.launcher import Launcher
 from relevo.agents.runtime.scheduler import Scheduler
-from relevo.agents.session import Lifecycle, hand_down, hand_up, latest_outcome, stale_answers
+from relevo.agents.session import Lifecycle, hand_down, hand_up, latest_outcomes, stale_answers
 from relevo.agents.state import Declared, Noted, Reopened, RoundBegan, RunBegan, Started, State, TaskState, explain
 from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import Outcome
@@ -120,7 +120,8 @@ class Coordinator:
 
     def start(self, attempt: Attempt) -> Started:
         self._apply_requests()
-        self.effects.left_out |= dict.fromkeys(attempt.task_state.children, attempt.known_keys)
+        for child in attempt.task_state.children:
+            self.effects.left_out[child] = attempt.known_keys
         untried = [task.id for task in attempt.task.alternatives]
         if any(f"{attempt.task_state.path}/{name}" in self.state.tasks.by_path for name in untried):
             untried = []
@@ -156,7 +157,7 @@ class Coordinator:
         finally:
             parent.children |= dict.fromkeys(children, False)
             hand_up(self.lifecycle, parent.started, children)
-        return list(filter(None, [latest_outcome(self.state, child) for child in children]))
+        return latest_outcomes(self.state, children)
 
     def halt(self, error: BaseException) -> None:
         """Ends the run with `error`, once every running attempt has its outcome."""

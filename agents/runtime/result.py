@@ -28,7 +28,7 @@ def build_run(
     """The run so far. Its status is that of `tasks`, and the rest also covers any earlier tasks in its store."""
     began = state.journal.of(RunBegan)[-1]
     metrics = Metrics(
-        tool_calls=state.tasks.tool_calls,
+        tool_calls=sum(task.calls for task in state.tasks.by_path.values()),
         repeated_calls=state.tasks.repeated_calls,
         tokens=state.sessions.tokens,
         cost=round(state.sessions.cost, 3),

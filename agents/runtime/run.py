@@ -30,7 +30,7 @@ from relevo.agents.session import (
     resolve_policy,
     set_constraints,
 )
-from relevo.agents.state import Noted, Priced, RunBegan, State
+from relevo.agents.state import LockedState, Noted, Priced, RunBegan, State
 from relevo.agents.tracing import TraceTarget, tracing
 from relevo.schemas.decision import Limits, Policy
 from relevo.schemas.errors import InputError
@@ -171,7 +171,7 @@ def open_run(
             if host.seed is None:
                 host = replace(host, disk=writer)
         clock = host.start_clock(writer.stored if writer else None)
-        state = State(clock, settings.model, may_use_threads=host.may_use_threads)
+        state = (LockedState if host.may_use_threads else State)(clock, settings.model)
         stack.callback(state.seal)
         coordinator = Coordinator(state, host, settings, writer.apply_requests if writer else lambda: None)
         if writer:

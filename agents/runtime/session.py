@@ -29,7 +29,7 @@ from relevo.agents.session import (
     set_constraints,
     source_name,
 )
-from relevo.agents.state import Declared, RunBegan, SessionState, State
+from relevo.agents.state import Declared, LockedState, RunBegan, SessionState
 from relevo.schemas.decision import Decision, Limits, Move, Policy
 from relevo.schemas.errors import InputError
 from relevo.schemas.settings import check_task_id
@@ -170,7 +170,7 @@ class Session(StandaloneSession):
 
     def _version_now(self, source: str) -> str | None:
         """A coordinator with its own `versions` may have used the store, and its versions are not hashes."""
-        return self._lease.shared.files(source) if is_file_version(self._state.ledger.sources[source].version) else None
+        return self._lease.shared.files(source) if is_file_version(self._state.ledger.versions[source]) else None
 
     def _warn(self, message: str) -> None:
         warnings.warn(f"{self.name} {message}", stacklevel=4)
@@ -191,7 +191,7 @@ class _SharedState:
         with ExitStack() as stack:
             if store is not None:
                 self._writer = stack.enter_context(open_store(store, Limits(), simulated=False, hashes_files=True))
-            state = State(start_real_clock(self._writer.stored if self._writer else None))
+            state = LockedState(start_real_clock(self._writer.stored if self._writer else None))
             if self._writer:
                 self._writer.attach(state, halt=None)
                 check_working_folder(state, self._writer.stored, self.files)

@@ -21,11 +21,11 @@ def check_working_folder(state: State, stored: StoredRun, files: FileVersions) -
     if not os.path.isdir(setup.folder) or (has_moved_with_store and setup.store != stored.database.path):
         return
     there = FileVersions([stored.database.path], setup.folder)
-    for name, source in state.ledger.versioned.items():
-        if not source.observations or not is_file_version(source.version) or files.path(name) == there.path(name):
+    for name, seen in state.ledger.watched_versions().items():
+        if not is_file_version(seen) or files.path(name) == there.path(name):
             continue
         version = files(name)
-        if version != source.version and (version == "missing" or there(name) == source.version):
+        if version != seen and (version == "missing" or there(name) == seen):
             raise stored.database.error(
                 f"its run was in {setup.folder}, and {name} is not the same here; start it from that folder, or, if "
                 "the project has moved, first flag the source with `relevo session flag --changed`"

@@ -24,7 +24,7 @@ from relevo.agents.session.observations import (
     shortened,
     stale_reads,
 )
-from relevo.agents.session.outcomes import abandon, conclude, has_work, latest_outcome, stale_answers
+from relevo.agents.session.outcomes import abandon, conclude, has_work, latest_outcomes, stale_answers
 from relevo.agents.session.sources import (
     Versions,
     check_all_versions,
@@ -34,8 +34,8 @@ from relevo.agents.session.sources import (
     version_of,
 )
 from relevo.agents.session.standalone import StandaloneSession
-from relevo.agents.session.summary import public, standing_claims, summarize_run, summarize_session
-from relevo.agents.session.summary_text import is_summary_line, with_text
+from relevo.agents.session.summary import Summarizer, standing_claims, summarize_run
+from relevo.agents.session.summary_text import is_summary_line
 
 __all__ = [
     "MAX_ANSWER_CHARS",
@@ -48,6 +48,7 @@ __all__ = [
     "Lifecycle",
     "SessionHandle",
     "StandaloneSession",
+    "Summarizer",
     "Versions",
     "abandon",
     "as_possible",
@@ -67,13 +68,12 @@ __all__ = [
     "has_work",
     "is_file_version",
     "is_summary_line",
-    "latest_outcome",
+    "latest_outcomes",
     "message_of",
     "names",
     "oldest_innermost",
     "path_in",
     "policy_name",
-    "public",
     "resolve_policy",
     "set_constraints",
     "shortened",
@@ -82,8 +82,6 @@ __all__ = [
     "stale_reads",
     "standing_claims",
     "summarize_run",
-    "summarize_session",
     "version_of",
     "with_causes",
-    "with_text",
 ]

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
+from relevo.agents.session.claims import public
 from relevo.agents.session.lifecycle import Lifecycle
 from relevo.agents.session.sources import source_name
-from relevo.agents.session.summary import public
 from relevo.agents.state import ClaimRecord, Entry, Flag, Noted, Remembered, SessionState, Spent, TaskState
 from relevo.agents.values import detached
 from relevo.schemas.decision import FlagKind
@@ -186,7 +186,7 @@ class SessionHandle(ABC):
             return claims
         # A fresh summary drops observations and retracted claims, but an agent may still name them.
         if name in ledger.sources:
-            return [ledger.sources[name].latest]
+            return [ledger.sources[name][-1]]
         retracted = ledger.retracted_entry(name, self._task)
         if retracted:
             return [retracted]

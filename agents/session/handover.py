@@ -40,8 +40,8 @@ def hand_up(lifecycle: Lifecycle, parent: Started, children: Iterable[TaskState]
     entries: list[Entry] = [claim for child in joined for claim in state.tasks.valid_claims(child)]
     observations = state.observations
     if observations.kept:  # The parent reads these in its subtasks' outcomes, so its own claims rest on them.
-        paths = [member.path for child in joined for member in child.subtree()]
-        kept = [call for path in paths for call in observations.by_task.get(path, ()) if call in observations.kept]
+        members = [member for child in joined for member in child.subtree()]
+        kept = [call for member in members for call in member.finished if call in observations.kept]
         entries += [call for call in observations.with_reads_inside(observations.valid(kept)) if call.source]
     lifecycle.add_to_context(state.sessions.by_record[parent.session], entries)
 

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from relevo.agents.session.observations import within_budget
 from relevo.agents.session.premises import StaleEvidence
+from relevo.agents.session.summary import Summarizer
 from relevo.agents.state import (
     Briefed,
+    Call,
     Constraint,
     Entry,
     Group,
@@ -27,8 +29,8 @@ _MAX_LOOSE_ENTRIES = 8
 
 def set_constraints(state: State, constraints: Sequence[str]) -> None:
     """Puts these in the place of those that the same giver gave before. With none, those stay."""
-    giver = state.constraints.giver
-    given = [text for text, givers in state.constraints.givers.items() if giver in givers]
+    giver = state.giver
+    given = [text for text, givers in state.constraints.items() if giver in givers]
     with state.transaction:
         for text in given:
             if constraints and text not in constraints:
@@ -44,6 +46,7 @@ class Lifecycle:
     def __init__(self, state: State) -> None:
         self.state = state
         self.packer = Packer(state.write, state.ledger.retractions)
+        self.summarizer = Summarizer(state)
         self._stale_evidence = StaleEvidence(state)
         self._prefixes: dict[SessionState, tuple[Group, int]] = {}
         """A group of a session's first entries, and how many those are. The next group need hold only the rest."""
@@ -109,12 +112,15 @@ class Lifecycle:
         return [
             *self.packer.filter_valid(entries, is_evidence),
             *self._stale_evidence.unnoticed(session),
-            *(call for call in session.edited_since.values() if self._is_outdated_only_by(session, call)),
+            *(call for call in session.read_before_edit.values() if self._is_outdated_only_by(session, call)),
             *(call for call in task.in_flight if call.source is not None and call.effect is None),
         ]
 
-    def _is_outdated_only_by(self, session: SessionState, entry: Entry) -> bool:
-        return all(is_exempt(session.record, flag) for flag in self.state.ledger.retractions.get(entry, ()))
+    def _is_outdated_only_by(self, session: SessionState, read: Call) -> bool:
+        """Whether only the session's own edits have outdated a read, and it has nothing newer, as of a folder."""
+        flags = self.state.ledger.retractions.get(read, ())
+        is_latest = session.observations[read.source or ""] is read
+        return is_latest and all(is_exempt(session.record, flag) for flag in flags)
 
     def _entries(self, session: SessionState) -> list[Entry]:
         if session not in self._prefixes:

@@ -7,8 +7,8 @@ from operator import attrgetter
 
 from pydantic_core import to_json
 
-from relevo.agents.state import Call, SessionState, State, TaskState, entries_in
-from relevo.schemas.outcome import Observation
+from relevo.agents.state import Call, Returned, SessionState, State, TaskState, entries_in
+from relevo.schemas.outcome import FailedCall, Observation
 from relevo.schemas.secrets import scrub_text
 from relevo.schemas.text import encodable
 
@@ -52,9 +52,27 @@ def shortened(value: object, limit: int) -> str:
 
 def seen_by(state: State, tasks: Iterable[TaskState]) -> list[Observation]:
     """The latest valid observations of some tasks, in the order that their calls began."""
-    calls = state.observations.valid([call for task in tasks for call in state.observations.by_task.get(task.path, ())])
-    calls.sort(key=attrgetter("id"))
+    calls: list[Call] = []
+    for task in tasks:
+        calls += task.finished
+    calls = sorted(state.observations.valid(calls), key=attrgetter("id"))
     return public_observations(state, _without_repeats(state, calls)[-_MAX_IN_OUTCOME:])
+
+
+def failed_calls(tasks: Iterable[TaskState]) -> list[FailedCall]:
+    return [
+        FailedCall(
+            task=task.path,
+            tool=failed.call.tool,
+            call=failed.call.number,
+            attempt=failed.call.attempt,
+            arguments=failed.arguments,
+            kind=failed.error or "crash",
+            message=failed.message or "",
+        )
+        for task in tasks
+        for failed in task.failed.values()
+    ]
 
 
 def within_budget(state: State, calls: Iterable[Call]) -> list[Call]:
@@ -78,7 +96,7 @@ def stale_reads(state: State, session: SessionState) -> list[Call]:
     latest = {(call.tool, call.source, call.rerun): call for call in held if isinstance(call, Call) and call.rerun}
     for call in session.log:
         if isinstance(call, Call) and call.session is session.record:
-            latest.pop((call.tool, call.source, call.rerun), None)
+            latest.pop((call.tool, call.source, call.rerun or ""), None)
     stale = [call for call in latest.values() if not state.observations.valid([call])]
     return sorted(stale, key=attrgetter("id"), reverse=True)
 
@@ -95,14 +113,12 @@ def refreshed_sources(state: State, session: SessionState, refreshes: list[Call]
 
 
 def public_observations(state: State, calls: Iterable[Call]) -> list[Observation]:
-    shown = []
-    for call in calls:
-        kept = state.observations.kept.get(call)
-        if kept:
-            shown.append(Observation(tool=call.tool, source=call.source, arguments=kept.arguments, result=kept.excerpt))
-        else:
-            shown.append(_without_result(call.tool, call.source))
-    return shown
+    kept = state.observations.kept
+    return [_with_result(kept[call]) if call in kept else _without_result(call.tool, call.source) for call in calls]
+
+
+def _with_result(kept: Returned) -> Observation:
+    return Observation(tool=kept.call.tool, source=kept.call.source, arguments=kept.arguments, result=kept.excerpt)
 
 
 @lru_cache(maxsize=4096)

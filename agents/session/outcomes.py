@@ -9,10 +9,10 @@ An outcome holds the valid claims of the task and of all below it. Its error is 
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from relevo.agents.session.claims import public_by_kind
 from relevo.agents.session.failure import Failure, oldest_innermost
-from relevo.agents.session.observations import seen_by
-from relevo.agents.session.summary import public_by_kind
-from relevo.agents.state import Call, Ended, Flag, Returned, State, TaskState
+from relevo.agents.session.observations import failed_calls, seen_by
+from relevo.agents.state import Call, ClaimRecord, Ended, Flag, Returned, State, TaskState
 from relevo.schemas.outcome import Error, ErrorKind, Outcome, Where
 from relevo.schemas.text import one_line
 
@@ -32,42 +32,67 @@ def conclude(
     """The outcome of a task's running attempt, which delegated to `children` and returned unless it has a failure."""
     if failure is None and len(children) < len(task.children):
         children = [*children, *_skipped_children(state, task, set(children))]
-    outcome = _without_error(state, task, children, open_branches)
+    members = task.subtree(open_branches=open_branches)
+    held = state.tasks.claims_of(members)
+    pending = _pending(state, task, children, held)
+    error = _why_unfinished(state, task, failure, children, pending, needs_every_child)
+    confirmed, hypotheses = public_by_kind(held)
+    return Outcome(
+        task=task.path,
+        attempt=task.attempts,
+        status="complete" if error is None else "partial" if has_work(state, members) else "failed",
+        confirmed=confirmed,
+        hypotheses=hypotheses,
+        pending=pending,
+        error=error,
+        observations=seen_by(state, members),
+        failed_calls=failed_calls(members),
+        children=latest_outcomes(state, children) if children else [],
+    )
+
+
+def _why_unfinished(
+    state: State,
+    task: TaskState,
+    failure: Failure | None,
+    children: Sequence[TaskState],
+    pending: list[str],
+    needs_every_child: bool,
+) -> Error | None:
     unfinished = [child for child in children if not child.is_complete and not child.lost]
-    is_missing_keys = bool(outcome.pending) and not set(task.spec.expects).isdisjoint(outcome.pending)
+    is_missing_keys = bool(pending) and not set(task.spec.expects).isdisjoint(pending)
     error = None
     if failure:
-        error = _error(state, task, failure, outcome.pending)
+        error = _error(state, task, failure, pending)
         wait_s = _rate_limited_for(state, unfinished)
         if wait_s:
             error.retry_after = max(wait_s, error.retry_after or 0)
     elif unfinished and (needs_every_child or is_missing_keys):
         error = _child_error(state, unfinished)
     if error is None and is_missing_keys:
-        error = _error(
-            state, task, Failure("incomplete", f"it returned without {_some(outcome.pending)}"), outcome.pending
-        )
+        error = _error(state, task, Failure("incomplete", f"it returned without {_some(pending)}"), pending)
     unknown = state.tasks.unknown_effects(task)
     if error is None and unknown:
-        error = _error(state, task, Failure("incomplete", unknown[0].how_to_settle(), unknown[0].call), outcome.pending)
-    if error is None:
-        outcome.status = "complete"
+        error = _error(state, task, Failure("incomplete", unknown[0].how_to_settle(), unknown[0].call), pending)
+    if error:
+        error.unknown_effects = [effect.call.tool for effect in unknown]
+        error.retryable &= not unknown
+    return error
+
+
+def latest_outcomes(state: State, tasks: Iterable[TaskState]) -> list[Outcome]:
+    """The last outcome of each task that has one, without anything that has been retracted since."""
+    return [_still_valid(state, task, task.outcome) for task in tasks if task.outcome]
+
+
+def _still_valid(state: State, task: TaskState, outcome: Outcome) -> Outcome:
+    if not state.ledger.has_flags:
         return outcome
-    error.unknown_effects = [effect.call.tool for effect in unknown]
-    if error.unknown_effects:
-        error.retryable = False
-    outcome.error = error
-    return outcome
-
-
-def latest_outcome(state: State, task: TaskState) -> Outcome | None:
-    """A task's last outcome, without anything that has been retracted since."""
-    if task.outcome is None or not state.ledger.has_flags:
-        return task.outcome
-    now = _without_error(state, task, [], open_branches=True)
-    answer = None if state.observations.change_under_answer(task.path) else task.outcome.answer
-    valid = {"confirmed": now.confirmed, "hypotheses": now.hypotheses, "observations": now.observations}
-    return task.outcome.model_copy(update={**valid, "answer": answer})
+    members = task.subtree(open_branches=True)
+    confirmed, hypotheses = public_by_kind(state.tasks.claims_of(members))
+    answer = None if state.observations.change_under_answer(task.path) else outcome.answer
+    valid = {"confirmed": confirmed, "hypotheses": hypotheses, "observations": seen_by(state, members)}
+    return outcome.model_copy(update={**valid, "answer": answer})
 
 
 def has_work(state: State, tasks: Iterable[TaskState]) -> bool:
@@ -109,25 +134,8 @@ def abandon(state: State, kind: ErrorKind, message: str) -> None:
             state.write(Ended(outcome, interrupted=True))
 
 
-def _without_error(state: State, task: TaskState, children: Sequence[TaskState], open_branches: bool) -> Outcome:
-    members = task.subtree(open_branches=open_branches)
-    held = [claim for member in members for claim in member.claims.values() if claim not in state.ledger.retractions]
-    confirmed, hypotheses = public_by_kind(held)
-    return Outcome(
-        task=task.path,
-        attempt=task.attempts,
-        status="partial" if has_work(state, members) else "failed",
-        confirmed=confirmed,
-        hypotheses=hypotheses,
-        pending=_pending(state, task, children, {claim.key for claim in held}),
-        error=None,
-        observations=seen_by(state, members),
-        failed_calls=state.failures.public(member.path for member in members),
-        children=list(filter(None, [latest_outcome(state, child) for child in children])),
-    )
-
-
-def _pending(state: State, task: TaskState, children: Sequence[TaskState], held: set[str]) -> list[str]:
+def _pending(state: State, task: TaskState, children: Sequence[TaskState], claims: list[ClaimRecord]) -> list[str]:
+    held = {claim.key for claim in claims}
     wanted = [key for key in task.spec.expects if key not in held]
     if state.ledger.retraction_log:
         wanted += [claim.key for member in task.subtree() for claim in state.tasks.stale_claims(member)]

@@ -16,29 +16,26 @@ _MAX_CAUSES = 5
 
 
 class PendingWork:
-    """Serves one summary, whose valid claims are `held`, and which shows the new contents of `refreshed` sources."""
+    """Serves one summary, which has valid claims under the keys `held`, and shows `refreshed` sources anew."""
 
-    def __init__(self, state: State, held: Iterable[ClaimRecord], refreshed: Container[str | None] = ()) -> None:
+    def __init__(self, state: State, held: Container[str], refreshed: Container[str | None] = ()) -> None:
         self._state = state
         self._refreshed = refreshed
-        self._held = {claim.key for claim in held}
+        self._held = held
         self._causes: dict[Entry, list[Flag]] = {}
 
     def of(self, task: TaskState) -> Iterator[Pending]:
         missing: dict[str, str] = {}
         for member in task.subtree():
             for key in member.spec.expects:
-                if self._is_open(key, member):
+                if key not in self._held and not self._state.ledger.discarded(key, member):
                     missing[key] = f"find this out and record it; not yet reached by {member.path}"
             for claim in self._state.tasks.stale_claims(member):
-                if self._is_open(claim.key, member):
+                if claim.key not in self._held and not self._state.ledger.discarded(claim.key, member):
                     missing[claim.key] = _how_to_check(self._causes_of(claim), self._refreshed)
         yield from (Pending(key=key, text=text) for key, text in missing.items())
         if not missing and not task.running and not task.is_complete:
             yield Pending(key=task.path, text=UNFINISHED)
-
-    def _is_open(self, key: str, task: TaskState) -> bool:
-        return key not in self._held and not self._state.ledger.discarded(key, task)
 
     def _causes_of(self, claim: ClaimRecord) -> list[Flag]:
         """A flag for each target that has made the claim stale, up to one more than a line names."""

@@ -16,6 +16,8 @@ Versions = Callable[[str], object]
 
 def source_name(source: object) -> str:
     """A source as text. A path is a `file:` source, and a URL loses its credentials."""
+    if type(source) is str and source.isascii() and "://" not in source:
+        return source
     if isinstance(source, os.PathLike):
         return f"file:{encodable(os.fspath(source))}"
     name = encodable(source)
@@ -33,8 +35,7 @@ def version_of(versions: Versions, source: str) -> str | None:
 
 def check_version(state: State, source: str, version: str | None) -> None:
     """Flags a source if `version`, which it has now, is not the version that was last seen."""
-    known = state.ledger.sources.get(source)
-    if known and known.observations and None not in (version, known.version) and version != known.version:
+    if version is not None and state.ledger.watched_version(source) not in (None, version):
         state.write(Flag("file_changed", source))
 
 
@@ -52,6 +53,5 @@ def distrust_unchecked(state: State) -> None:
 
 
 def check_all_versions(state: State, versions: Versions) -> None:
-    for name, source in list(state.ledger.versioned.items()):
-        if source.observations:
-            check_version(state, name, version_of(versions, name))
+    for source in state.ledger.watched_versions():
+        check_version(state, source, version_of(versions, source))

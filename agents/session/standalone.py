@@ -12,7 +12,6 @@ from relevo.agents.session.handle import SessionHandle, names
 from relevo.agents.session.lifecycle import Lifecycle
 from relevo.agents.session.outcomes import conclude
 from relevo.agents.session.sources import check_version
-from relevo.agents.session.summary import summarize_session
 from relevo.agents.state import OBSERVE, Call, ClaimRecord, Declared, Ended, Returned, Started
 from relevo.schemas.decision import Decision, Limits, Policy
 from relevo.schemas.errors import InputError
@@ -48,7 +47,7 @@ class StandaloneSession(SessionHandle):
         above = list(self._task.ancestry())[::-1]
         beside = [task for task in list(self._state.tasks.by_path.values()) if task.spec.session == self.name]
         tasks = [task for task in beside if task not in above] + above
-        return summarize_session(self._state, self._session, tasks)
+        return self._lifecycle.summarizer.summarize(self._session, tasks)
 
     def observe(self, source: str, version: object = None) -> None:
         """Records that the agent has read a source. A new `version` makes all that rests on the old one stale."""

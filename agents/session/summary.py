@@ -1,111 +1,171 @@
-"""The summary: derived from the ledger, so it can neither fail nor invent."""
+"""The summary: derived from the ledger, so it can neither fail nor invent.
+
+A summary lists all that came before its task. If each task of a chain gathered that anew, the chain's time would grow
+with the square of its length. So a task takes over what the one before it has gathered, and adds only what is new.
+"""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from operator import attrgetter
 
-from relevo.agents.session.observations import public_observations, refreshed_sources, within_budget
+from relevo.agents.session.claims import StandingClaims, latest_of_each_task
+from relevo.agents.session.observations import failed_calls, public_observations, refreshed_sources, within_budget
 from relevo.agents.session.pending import UNFINISHED, PendingWork
 from relevo.agents.session.summary_text import with_text
-from relevo.agents.state import ClaimRecord, EffectState, SessionState, State, TaskState
-from relevo.schemas.outcome import Claim, ClaimKind, Error
-from relevo.schemas.summary import Effect, Pending, Summary
+from relevo.agents.state import Call, ClaimRecord, EffectState, Entry, Flag, Group, SessionState, State, TaskState
+from relevo.schemas.summary import Discarded, Pending, Summary
 
-_CLAIM_FIELDS = set(Claim.model_fields)
-
-
-def public(claim: ClaimRecord) -> Claim:
-    """A claim as results show it."""
-    return _frozen_claim(claim.key, claim.kind, claim.text, claim.task)
-
-
-def public_by_kind(claims: Iterable[ClaimRecord]) -> tuple[list[Claim], list[Claim]]:
-    """The confirmed claims and the hypotheses, as results show them."""
-    confirmed, hypotheses = [], []
-    for claim in claims:
-        shown = public(claim)
-        if claim.kind == "hypothesis":
-            hypotheses.append(shown)
-        else:
-            confirmed.append(shown)
-    return confirmed, hypotheses
-
-
-@lru_cache(maxsize=4096)
-def _frozen_claim(key: str, kind: ClaimKind, text: str, task: str) -> Claim:
-    """One claim is shown in many outcomes and summaries, and again in each run of a batch."""
-    claim = Claim(key=key, kind=kind, text=text, task=task)
-    # The set of fields that were given is half of a model's memory, and is the same for every claim.
-    object.__setattr__(claim, "__pydantic_fields_set__", _CLAIM_FIELDS)
-    return claim
+_MAX_REMEMBERED = 64
 
 
 def summarize_run(state: State, tasks: Sequence[TaskState]) -> Summary:
     """What the main line holds, after the given top-level tasks."""
-    held = standing_claims(state, tasks)
-    errors = [task.outcome.error for task in tasks if task.outcome and task.outcome.error]
-    work = PendingWork(state, held)
+    claims, discarded = StandingClaims(), list(state.ledger.all_discarded(None))
+    claims.add(_valid_claims(state, tasks), _important_keys(state, tasks, discarded, None))
+    work = PendingWork(state, claims.keys)
     pending = [item for task in tasks for item in work.of(task)]
-    summary = _summarize(state, state.goal, held, pending, None, errors[-1] if errors else None)
-    summary.effects = _public_effects(state, _effects_below(state, tasks))
-    summary.failed_calls = state.failures.public(member.path for task in tasks for member in task.subtree())
-    return with_text(summary, important=_important_keys(state, summary, tasks, None))
-
-
-def summarize_session(state: State, session: SessionState, tasks: Sequence[TaskState]) -> Summary:
-    """What an agent in `session` may rely on, and what is left of its tasks and of those that they come after."""
-    viewer = tasks[-1] if tasks else None
-    error = viewer.outcome.error if viewer and viewer.outcome else None
-    related = _with_predecessors(state, tasks)
-    held = _standing(state, session.all_claims())
-    # An adapter's refreshes have no `function`. Their results are in its conversation.
-    refreshes = [call for call in session.kept if call.is_refresh and call.function and call not in session.carried]
-    refreshes = state.observations.valid(refreshes)
-    work = PendingWork(state, held, refreshed_sources(state, session, refreshes))
-    # A session without a coordinator has made no attempt, and that does not make it an unfinished task.
-    pending = [item for task in related for item in work.of(task) if task.attempts or item.text != UNFINISHED]
-    goal = state.session_goals.get(session.name.partition("/")[0], state.goal)
-    summary = _summarize(state, goal, held, pending, viewer, error)
-    effects = _effects_in_session(state, session, tasks) | _effects_below(state, related)
-    summary.effects = _public_effects(state, effects)
-    summary.failed_calls = state.failures.public(member.path for task in related for member in task.subtree())
-    summary.observations = public_observations(state, within_budget(state, session.carried))
-    refreshed = public_observations(state, refreshes)
-    return with_text(summary, important=_important_keys(state, summary, related, viewer), refreshed=refreshed)
+    summary = _summarize(state, claims, discarded, pending, tasks, _effects_below(state, tasks))
+    errors = [task.outcome.error for task in tasks if task.outcome and task.outcome.error]
+    summary.goal, summary.last_error = state.goal, errors[-1] if errors else None
+    return with_text(summary, claims)
 
 
 def standing_claims(state: State, tasks: Sequence[TaskState]) -> list[ClaimRecord]:
     """The claims that stand on the main line, after the given top-level tasks."""
-    return _standing(state, [claim for task in tasks for claim in state.tasks.valid_claims(task)])
+    return list(latest_of_each_task(_valid_claims(state, tasks)).values())
+
+
+class Summarizer:
+    """Summarises the sessions of a run. It holds a cache only."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._recent: dict[str, _Gathered] = {}
+        """By the path of the task that it was last used for."""
+
+    def summarize(self, session: SessionState, tasks: Sequence[TaskState]) -> Summary:
+        """What an agent in `session` may rely on, and what is left of its tasks and of those that they come after."""
+        state, viewer = self._state, tasks[-1] if tasks else None
+        with state.transaction.lock:
+            discarded = list(state.ledger.all_discarded(viewer))
+            gathered = self._gather(session, tasks, discarded)
+            related = [*tasks, *sorted(gathered.noteworthy, key=attrgetter("index"), reverse=True)]
+            # An adapter's refreshes have no `function`. Their results are in its conversation.
+            refreshes = [call for call in session.kept if call.is_refresh and call.function]
+            refreshes = state.observations.valid(call for call in refreshes if call not in session.carried)
+            work = PendingWork(state, gathered.claims.keys, refreshed_sources(state, session, refreshes))
+            # A session without a coordinator has made no attempt, and that does not make it an unfinished task.
+            pending = [item for task in related for item in work.of(task) if task.attempts or item.text != UNFINISHED]
+            effects = _effects_in_session(state, session, tasks) | _effects_below(state, related)
+            summary = _summarize(state, gathered.claims, discarded, pending, related, effects)
+            summary.goal = state.session_goals.get(session.name.partition("/")[0], state.goal)
+            summary.last_error = viewer.outcome.error if viewer and viewer.outcome else None
+            summary.observations = public_observations(state, within_budget(state, session.carried))
+            return with_text(summary, gathered.claims, public_observations(state, refreshes))
+
+    def _gather(self, session: SessionState, tasks: Sequence[TaskState], discarded: list[Discarded]) -> "_Gathered":
+        paths = [tasks[0].path, *tasks[0].spec.after] if len(tasks) == 1 else []
+        gathered = next((self._recent.pop(path) for path in paths if path in self._recent), None)
+        if not (gathered and gathered.extend(session, tasks, discarded)):
+            gathered = _Gathered(self._state)
+            gathered.extend(session, tasks, discarded)
+        if paths:
+            self._recent[paths[0]] = gathered
+        if len(self._recent) > _MAX_REMEMBERED:
+            del self._recent[next(iter(self._recent))]
+        return gathered
+
+
+class _Gathered:
+    """The claims in a session, and what there is to say of the tasks that came before its own."""
+
+    def __init__(self, state: State) -> None:
+        self.claims = StandingClaims()
+        self.noteworthy: list[TaskState] = []
+        """The earlier tasks that have work pending, effects or failed calls."""
+        self._state = state
+        self._revision = self._revision_now()
+        self._earlier: set[TaskState] = set()
+        self._session: SessionState | None = None
+        self._length = 0
+        """How many of that session's entries have been read."""
+        self._entries: set[Entry] = set()
+        self._newest = -1
+
+    def extend(self, session: SessionState, tasks: Sequence[TaskState], discarded: list[Discarded]) -> bool:
+        """Takes in what is new. Returns False, and is of no more use, if what it has gathered does not all hold."""
+        state = self._state
+        claims = self._new_claims(session) if self._revision == self._revision_now() else None
+        if claims is None or (claims and claims[0].id < self._newest):
+            return False
+        self._newest = claims[-1].id if claims else self._newest
+        related = list(tasks)
+        for task in related:
+            earlier = [state.tasks.by_path[path] for path in task.spec.after]
+            related += [each for each in earlier if each not in self._earlier and each not in tasks]
+            self._earlier.update(earlier)
+        if not self.claims.add(claims, _important_keys(state, related, discarded, tasks[-1] if tasks else None)):
+            return False
+        work = PendingWork(state, self.claims.keys)
+        for task in related[len(tasks) :]:
+            if any(work.of(task)) or failed_calls(task.subtree()) or _effects_below(state, [task]):
+                self.noteworthy.append(task)
+        return True
+
+    def _revision_now(self) -> tuple[int, ...]:
+        """It changes with anything that can alter an earlier claim or a finished task."""
+        return len(self._state.journal.of(Flag)), len(self._state.ledger.retraction_log), self._state.tasks.revision
+
+    def _new_claims(self, session: SessionState) -> list[ClaimRecord] | None:
+        """The valid ones, oldest first. None if this is another session, and it lacks something of the last one's."""
+        queue, to_meet = session.entries[self._length :], set()
+        if self._session and self._session is not session:
+            queue = session.entries[:]
+            to_meet = {entry for entry in self._session.entries[: self._length] if not isinstance(entry, Call)}
+        self._session, self._length = session, len(session.entries)
+        claims = []
+        for entry in queue:
+            if entry in self._entries:
+                to_meet.discard(entry)
+                continue
+            self._entries.add(entry)
+            if isinstance(entry, Group):
+                queue += entry.because
+            elif isinstance(entry, ClaimRecord) and entry not in self._state.ledger.retractions:
+                claims.append(entry)
+        return None if to_meet else sorted(claims, key=attrgetter("id"))
 
 
 def _summarize(
     state: State,
-    goal: str,
-    held: Sequence[ClaimRecord],
-    pending: Sequence[Pending],
-    viewer: TaskState | None,
-    error: Error | None,
+    claims: StandingClaims,
+    discarded: list[Discarded],
+    pending: Iterable[Pending],
+    tasks: Sequence[TaskState],
+    effects: dict[str, EffectState],
 ) -> Summary:
-    confirmed, hypotheses = public_by_kind(held)
     summary = Summary(
-        goal=goal,
-        constraints=list(state.constraints.givers),
-        confirmed=confirmed,
-        hypotheses=hypotheses,
-        discarded=list(state.ledger.all_discarded(viewer)),
+        constraints=list(state.constraints),
+        discarded=discarded,
         pending=list({item.key: item for item in pending}.values()),
-        last_error=error,
+        effects=[state.effects.public(effect) for effect in effects.values() if effect.status != "not_done"],
+        failed_calls=failed_calls(member for task in tasks for member in task.subtree()),
     )
-    edited = state.ledger.before_edit
-    if edited:
-        summary.before_edit = {claim.key: edited[claim] for claim in held if claim in edited}
+    summary.confirmed, summary.hypotheses = claims.confirmed[:], claims.hypotheses[:]  # Validating these takes longer.
+    if edited := state.ledger.before_edit:
+        summary.before_edit = {claim.key: edited[claim] for claim in claims.records.values() if claim in edited}
     return summary
 
 
-def _important_keys(state: State, summary: Summary, tasks: Sequence[TaskState], viewer: TaskState | None) -> set[str]:
+def _valid_claims(state: State, tasks: Sequence[TaskState]) -> list[ClaimRecord]:
+    return [claim for task in tasks for claim in state.tasks.valid_claims(task)]
+
+
+def _important_keys(
+    state: State, tasks: Sequence[TaskState], discarded: list[Discarded], viewer: TaskState | None
+) -> list[str]:
     """The keys that a task expects, and those that were refuted or reverted themselves."""
-    expected = {key for task in tasks for member in task.subtree() for key in member.spec.expects}
-    return expected | {item.key for item in summary.discarded if state.ledger.refutations(item.key, viewer)}
+    expected = [key for task in tasks for member in task.subtree() for key in member.spec.expects]
+    return expected + [item.key for item in discarded if state.ledger.refutations(item.key, viewer)]
 
 
 def _effects_below(state: State, tasks: Sequence[TaskState]) -> dict[str, EffectState]:
@@ -132,24 +192,3 @@ def _effects_in_session(state: State, session: SessionState, tasks: Sequence[Tas
             if member.spec.branch and member.parent in above:
                 break  # Branches cannot see each other.
     return effects
-
-
-def _public_effects(state: State, effects: dict[str, EffectState]) -> list[Effect]:
-    return [state.effects.public(effect) for effect in effects.values() if effect.status != "not_done"]
-
-
-def _with_predecessors(state: State, tasks: Sequence[TaskState]) -> list[TaskState]:
-    related, seen = list(tasks), set(tasks)
-    for task in related:
-        for path in task.spec.after:
-            earlier = state.tasks.by_path[path]
-            if earlier not in seen:
-                seen.add(earlier)
-                related.append(earlier)
-    return related
-
-
-def _standing(state: State, claims: Iterable[ClaimRecord]) -> list[ClaimRecord]:
-    """Each task's last valid claim under each key. Two tasks may mean different things by a key, so both are kept."""
-    retracted = state.ledger.retractions
-    return list({(claim.task, claim.key): claim for claim in claims if claim not in retracted}.values())

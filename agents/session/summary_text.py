@@ -11,19 +11,16 @@ Within a rank the sections take turns, so a long one cannot crowd out a short on
 """
 
 import json
-from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 
+from relevo.agents.session.claims import MAX_LINES, StandingClaims
 from relevo.agents.session.line_fitter import Bid, fit_lines
 from relevo.schemas.outcome import Claim, Error, FailedCall, Observation
 from relevo.schemas.summary import Discarded, Effect, Pending, Summary
 from relevo.schemas.text import one_line
 
 Item = Claim | Discarded | Pending | Effect | FailedCall | Observation
-Owners = defaultdict[str, set[str]]
-"""By key, the tasks that have a standing claim under it."""
 
-MAX_LINES = 30
 _FIRST, _URGENT, _IMPORTANT, _ORDINARY = range(4)
 _MAX_TEXT_CHARS = 400
 _MAX_KEY_CHARS = 120
@@ -43,12 +40,9 @@ def is_summary_line(line: str) -> bool:
     return line.startswith(_LINE_STARTS)
 
 
-def with_text(
-    summary: Summary, notes: Sequence[str] = (), important: Container[str] = (), refreshed: Sequence[Observation] = ()
-) -> Summary:
-    """Fills in `text`. `notes` go under the goal, `important` keys are cut last, and `refreshed` ends the text."""
+def with_text(summary: Summary, claims: StandingClaims, refreshed: Sequence[Observation] = ()) -> Summary:
+    """Fills in the `text` of a summary that lists these claims. `refreshed` ends the text."""
     top = [f"Goal: {one_line(summary.goal, _MAX_TEXT_CHARS)}"] if summary.goal else []
-    top += notes
     bottom = [_error_line(summary.last_error)] if summary.last_error else []
     bottom += map(_seen_line, refreshed)
     error = summary.last_error
@@ -64,17 +58,14 @@ def with_text(
     spare = room - sum(map(len, sections.values()))
     shown = dict(sections)
     if spare < 0:
-        shown = _most_important(sections, room - 1, important)  # One line counts the rest.
+        shown["confirmed"], shown["unverified"] = claims.shortlists
+        shown = _most_important(shown, room - 1, claims.important)  # One line counts the rest.
     if spare != 0:  # With no line to count them in, observations go unmentioned.
         sections["seen"] = summary.observations
         shown["seen"] = _latest(summary.observations, spare)
 
-    owners: Owners = defaultdict(set)
-    keys = {item.key for items in shown.values() for item in items if isinstance(item, Claim | Discarded)}
-    for claim in [claim for claim in (*summary.confirmed, *summary.hypotheses) if claim.key in keys]:
-        owners[claim.key].add(claim.task)
     lines = [*top, *(f"Constraint: {one_line(text)}" for text in summary.constraints)]
-    lines += [_item_line(summary, item, owners) for items in shown.values() for item in items]
+    lines += [_item_line(summary, item, claims) for items in shown.values() for item in items]
     lines += bottom
     cut = [f"{len(items) - len(shown[name])} {name}" for name, items in sections.items() if items != shown[name]]
     if cut:
@@ -98,12 +89,7 @@ def _most_important(
     for name, items in sorted(sections.items()):
         # Of what is known the latest matters most, and of what is to do, the next.
         places = range(len(items)) if name == "pending" else reversed(range(len(items)))
-        own, counts = {}, Counter[tuple[int, object]]()
-        for place in places:
-            bid = _bid(name, items[place], important)
-            if counts[bid] < room:  # No more of one bid can win.
-                counts[bid] += 1
-                own[name, place] = Bid(*bid)
+        own = {(name, place): _bid(name, items[place], important) for place in places}
         if own:
             own[min(own, key=lambda key: own[key].rank)] = Bid(_FIRST, name)  # Every section keeps a line.
         bids |= own
@@ -111,19 +97,19 @@ def _most_important(
     return {name: [items[place] for owner, place in chosen if owner == name] for name, items in sections.items()}
 
 
-def _bid(section: str, item: Item, important: Container[str]) -> tuple[int, object]:
+def _bid(section: str, item: Item, important: Container[str]) -> Bid:
     if type(item) is Claim and item.kind == "decision":
-        return _IMPORTANT, "decisions"
+        return Bid(_IMPORTANT, "decisions")
     if type(item) is Claim or type(item) is Pending or type(item) is Discarded:
-        return _IMPORTANT if item.key in important else _ORDINARY, section
-    return _URGENT if type(item) is Effect and item.status != "done" else _ORDINARY, section
+        return Bid(_IMPORTANT if item.key in important else _ORDINARY, section)
+    return Bid(_URGENT if type(item) is Effect and item.status != "done" else _ORDINARY, section)
 
 
-def _item_line(summary: Summary, item: Item, owners: Owners) -> str:
+def _item_line(summary: Summary, item: Item, claims: StandingClaims) -> str:
     if isinstance(item, Claim):
-        return _claim_line(summary, item, owners[item.key])
+        return _claim_line(summary, item, claims)
     if isinstance(item, Discarded):
-        return _discarded_line(item, owners[item.key])
+        return _discarded_line(item, claims)
     if isinstance(item, Pending):
         return _line("Pending", item.key, item.text)
     if isinstance(item, Effect):
@@ -133,11 +119,11 @@ def _item_line(summary: Summary, item: Item, owners: Owners) -> str:
     return _seen_line(item)
 
 
-def _discarded_line(item: Discarded, tasks: set[str]) -> str:
+def _discarded_line(item: Discarded, claims: StandingClaims) -> str:
     """It does not quote the claim, since a model that reads a claim tends to repeat it."""
     line = _line("Discarded", item.key, item.reason)
-    if tasks:
-        if item.task and item.task not in tasks:
+    if item.key in claims.keys:
+        if item.task and (item.task, item.key) not in claims.records:
             return f"{line} (this was the answer of {one_line(item.task, _MAX_KEY_CHARS)} only)"
         return f"{line} (this was an earlier answer, which has been replaced)"
     return line
@@ -148,9 +134,9 @@ def _effect_line(effect: Effect) -> str:
     return f"{line} ({one_line(effect.label or effect.key, _MAX_TEXT_CHARS)})"
 
 
-def _claim_line(summary: Summary, claim: Claim, tasks: set[str]) -> str:
+def _claim_line(summary: Summary, claim: Claim, claims: StandingClaims) -> str:
     line = _line(_LABELS[claim.kind], claim.key, claim.text)
-    if len(tasks) > 1:
+    if claims.keys[claim.key] > 1:
         line += f" (from {one_line(claim.task, _MAX_KEY_CHARS)})"
     if claim.key in summary.before_edit:
         return f"{line} (from before the edit of {one_line(summary.before_edit[claim.key], _MAX_KEY_CHARS)})"

@@ -1,6 +1,6 @@
 """A run's state, as a fold over its records. Nothing here has a clock of its own, does I/O or awaits."""
 
-from relevo.agents.state.effects import NEVER_RAN, Effects, EffectState
+from relevo.agents.state.effects import NEVER_RAN, Effects, EffectState, status_after
 from relevo.agents.state.journal import Journal
 from relevo.agents.state.ledger import Ledger, explain, is_exempt
 from relevo.agents.state.provenance import Packer, is_anything, is_claim, is_evidence, unpack
@@ -33,7 +33,7 @@ from relevo.agents.state.records import (
     Started,
 )
 from relevo.agents.state.sessions import SessionState
-from relevo.agents.state.state import State
+from relevo.agents.state.state import LockedState, State
 from relevo.agents.state.tasks import TaskState
 from relevo.agents.state.turns import entries_in
 
@@ -55,6 +55,7 @@ __all__ = [
     "Group",
     "Journal",
     "Ledger",
+    "LockedState",
     "Noted",
     "Packer",
     "Priced",
@@ -79,5 +80,6 @@ __all__ = [
     "is_claim",
     "is_evidence",
     "is_exempt",
+    "status_after",
     "unpack",
 ]

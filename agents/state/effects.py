@@ -15,11 +15,19 @@ from typing import Any
 
 from relevo.agents.state.edits import Edit, Edits
 from relevo.agents.state.ledger import Ledger, explain, is_exempt
-from relevo.agents.state.records import Call, ClaimRecord, Flag, Resolved, Returned, Started
+from relevo.agents.state.records import Call, ClaimRecord, Flag, Resolved, Returned
 from relevo.schemas.summary import Effect, EffectStatus
 
 NEVER_RAN = ("rate_limit", "denied")
 """The kinds of error which show that an effect did not happen."""
+
+
+def status_after(returned: Returned) -> EffectStatus:
+    """What the end of an effect's call shows."""
+    if returned.error is None:
+        return "done"
+    was_refused = returned.error in NEVER_RAN and not returned.may_have_run
+    return "not_done" if was_refused or returned.never_ran else "unknown"
 
 
 @dataclass(slots=True, eq=False)
@@ -81,7 +89,6 @@ class Effects:
         """The variables and attributes that effects have been seen to alter, named as in `Call.captured`."""
         self.edits = Edits()
         self._ledger = ledger
-        self._awaiting_claim: dict[str, list[EffectState]] = {}
 
     def public(self, effect: EffectState) -> Effect:
         call = effect.call
@@ -121,14 +128,7 @@ class Effects:
         """Whether it needs a person: nobody knows if it happened, or it is stale."""
         return effect.status == "unknown" or (effect.status == "done" and self.why_stale(effect) is not None)
 
-    # The methods below are the steps of `State.apply`.
-
-    def start_attempt(self, started: Started) -> None:
-        self._awaiting_claim.pop(started.task, None)
-
-    def add_claim(self, claim: ClaimRecord) -> None:
-        for effect in self._awaiting_claim.pop(claim.task, ()):
-            effect.next_claim = claim
+    # The methods below are steps of `fold.py`.
 
     def begin(self, key: str, call: Call) -> None:
         if not call.replayed:
@@ -146,33 +146,24 @@ class Effects:
             fate = self.edits.fate(effect.edit, call.source, call.version)
             effect.lost_edit = None if fate == "stands" else (fate, call.version)
 
-    def end(self, key: str, returned: Returned) -> None:
-        call, effect = returned.call, self.by_key[key]
-        if returned.error is None and call.task == effect.call.task:
-            self._awaiting_claim.setdefault(call.task, []).append(effect)
+    def end(self, effect: EffectState, returned: Returned) -> None:
+        call = returned.call
         if call is effect.call and (returned.excerpt is not None or returned.error):
             effect.arguments = returned.arguments
         if call.replayed:
             return
         effect.result = returned.result
         self.altered.update(returned.altered or ())
-        if returned.error is None:
-            self._set_status(effect, "done")
-        elif (returned.error in NEVER_RAN and not returned.may_have_run) or returned.never_ran:
-            self._set_status(effect, "not_done")
-        else:
-            self._set_status(effect, "unknown")
+        self._set_status(effect, status_after(returned))
         if effect.edit:
             effect.edit.after = effect.edit.before if effect.status == "not_done" else returned.version
             effect.edit.ended_in = returned.id
 
     def note_change(self, flag: Flag) -> None:
         """An edit of a file is also an edit of each folder that holds it, and the other way round."""
-        known = self._ledger.sources.get(flag.target)
-        if flag.edit and flag.edit.source != flag.target and known and known.version is not None:
-            self.edits.add(
-                Edit(flag.target, flag.edit.session.name, known.version, flag.edit.id, flag.version, flag.id)
-            )
+        before = self._ledger.versions.get(flag.target)
+        if flag.edit and flag.edit.source != flag.target and before is not None:
+            self.edits.add(Edit(flag.target, flag.edit.session.name, before, flag.edit.id, flag.version, flag.id))
 
     def resolve(self, resolved: Resolved) -> None:
         effect = self.by_key[resolved.effect]

@@ -2,6 +2,7 @@
 
 import threading
 from collections import defaultdict
+from itertools import chain
 from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
@@ -15,20 +16,13 @@ class Journal:
 
     def __init__(self) -> None:
         self.records: list[Record] = []
-        self._by_kind: defaultdict[type, list[Any]] = defaultdict(list)
-
-    def append(self, record: Record, t: float) -> None:
-        record.id = len(self.records)
-        record.t = t
-        self.records.append(record)
-        self._by_kind[type(record)].append(record)
+        self.by_kind: defaultdict[type, list[Any]] = defaultdict(list)
 
     def of(self, kind: type[R]) -> list[R]:
-        return self._by_kind[kind]
+        return self.by_kind[kind]
 
     def of_any(self, *kinds: type[Record]) -> list[Record]:
-        records = [record for kind in kinds for record in self._by_kind[kind]]
-        return sorted(records, key=attrgetter("id"))
+        return sorted(chain.from_iterable(map(self.of, kinds)), key=attrgetter("id"))
 
 
 class Sink(Protocol):

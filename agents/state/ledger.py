@@ -17,7 +17,6 @@ Most runs never see a flag. So the edges that the walk needs are indexed only wh
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 from relevo.agents.state.journal import Journal
@@ -27,26 +26,12 @@ from relevo.agents.state.records import (
     Entry,
     Flag,
     Group,
-    Returned,
     SessionOpened,
     Settled,
 )
 from relevo.schemas.summary import Discarded
 
 _VERBS = {"file_changed": "changed", "hypothesis_refuted": "was refuted", "decision_reverted": "was reverted"}
-
-
-@dataclass(slots=True)
-class Source:
-    """Something that has been observed."""
-
-    observations: list[Call]
-    """Those that its next change would retract."""
-    latest: Call
-    version: str | None = None
-    edited_by: str | None = None
-    reached: int = 0
-    """How many of `observations` that editor's earlier edits have reached. Its next edit need not walk those again."""
 
 
 class Viewer(Protocol):
@@ -63,8 +48,10 @@ class Ledger:
 
     def __init__(self) -> None:
         self.claims: dict[str, list[ClaimRecord]] = {}
-        self.sources: dict[str, Source] = {}
-        self.versioned: dict[str, Source] = {}
+        self.sources: dict[str, list[Call]] = {}
+        """The calls that have read or edited each."""
+        self.versions: dict[str, str] = {}
+        """The last that was seen of each source that has versions."""
         self.retractions: dict[Entry, tuple[Flag, ...]] = {}
         """The flags that have reached each entry. A valid entry is not in here."""
         self.retraction_log: list[tuple[ClaimRecord, Flag]] = []
@@ -73,6 +60,10 @@ class Ledger:
         """The claims on a source that their own session has edited since, and those drawn from them."""
         self.has_flags = False
         self._dependents: defaultdict[Entry, list[Entry]] = defaultdict(list)
+        self._outdated: dict[str, int] = {}
+        """For each source, how many of its calls a change from outside has retracted."""
+        self._edited: dict[str, tuple[str | None, int]] = {}
+        """Its last editor, and how many calls that one's edits have reached. Its next edit need not walk those."""
         self._refutations: dict[str, list[Flag]] = {}
         self._refutations_in_branch: defaultdict[str, list[Flag]] = defaultdict(list)
         self._discarded_by: dict[Entry, Flag] = {}
@@ -80,6 +71,16 @@ class Ledger:
         self._joined: dict[str, str] = {}
         """For each branch that has won, the branch that it is now part of."""
         self._settled: list[Settled] = []
+
+    def watched_version(self, source: str) -> str | None:
+        """The version that was last seen of a source, unless a change would now retract nothing."""
+        is_watched = len(self.sources.get(source, ())) > self._outdated.get(source, 0)
+        return self.versions.get(source) if is_watched else None
+
+    def watched_versions(self) -> dict[str, str]:
+        return {
+            source: version for source in list(self.versions) if (version := self.watched_version(source)) is not None
+        }
 
     def discarded_by(self, entry: Entry) -> Flag | None:
         """The flag that discarded an entry. None for one that is valid or only stale."""
@@ -156,43 +157,19 @@ class Ledger:
                 losers.pop(settled.winner, None)
         yield from (Discarded(key=path, text="", reason=why) for path, why in losers.items())
 
-    # The methods below are the steps of `State.apply`.
+    # The methods below are steps of `fold.py`.
 
-    def observe(self, call: Call) -> None:
-        if call.source is None:
-            return
-        source = self.sources.get(call.source)
-        if source is None:
-            source = self.sources[call.source] = Source([call], call)
-        else:
-            source.observations.append(call)
-            source.latest = call
-        if call.version is not None:
-            source.version = call.version
-            self.versioned[call.source] = source
-
-    def note_edit(self, returned: Returned) -> None:
-        if returned.call.source is not None and returned.version is not None:
-            self.sources[returned.call.source].version = returned.version
-
-    def add_claim(self, claim: ClaimRecord) -> None:
-        self.claims.setdefault(claim.key, []).append(claim)
-        if self.has_flags:
-            self.link(claim, claim.because)
-            for premise in claim.because if self.before_edit else ():
-                if (
-                    isinstance(premise, ClaimRecord)
-                    and premise in self.before_edit
-                    and not _share_session(premise, claim)
-                ):
-                    self.before_edit[claim] = self.before_edit[premise]  # Its own session has not seen the edit.
-            for flag in self._refutations.get(claim.key, ()):
-                if self._reaches(flag, claim):
-                    self._retract([claim], flag, discards=True)
-
-    def add_group(self, group: Group) -> None:
-        if self.has_flags:
-            self.link(group, group.because)
+    def link_claim(self, claim: ClaimRecord) -> None:
+        """Puts a new claim in the graph, and retracts it if a flag has reached its premises or its key."""
+        self.link(claim, claim.because)
+        for premise in claim.because if self.before_edit else ():
+            if isinstance(premise, ClaimRecord) and premise in self.before_edit and not _share_session(premise, claim):
+                self.before_edit[claim] = self.before_edit[premise]  # Its own session has not seen the edit.
+        for flag in self._refutations.get(claim.key, ()):
+            if self._reaches(flag, claim):
+                self._retract([claim], flag, discards=True)
+        if claim.session:
+            self.link(claim.session, (claim,))
 
     def build_index(self, journal: Journal, sessions: Iterable[tuple[Entry, Sequence[Entry]]]) -> None:
         """Links all that came before the first flag. `sessions` gives each session with what it holds."""
@@ -221,16 +198,20 @@ class Ledger:
             self._discarded_keys[flag.target] = None
             self._refute(flag)
         elif flag.target in self.sources:
-            source = self.sources[flag.target]
-            start = source.reached if flag.edit and source.edited_by == _editor(flag) else 0
-            self._retract(source.observations[start:], flag, discards=False)
-            if flag.exempt_task is None:
-                source.observations = []
-            # The edit itself is exempt from its own flag, but not from the next.
-            is_last = bool(source.observations) and source.observations[-1] is flag.edit
-            source.edited_by, source.reached = _editor(flag), len(source.observations) - 1 if is_last else start
-            if flag.version is not None:
-                source.version = flag.version
+            self._change(flag, self.sources[flag.target])
+
+    def _change(self, flag: Flag, calls: list[Call]) -> None:
+        source, start = flag.target, self._outdated.get(flag.target, 0)
+        editor, reached = self._edited.pop(source, (None, 0))
+        if flag.edit and editor == _editor(flag):
+            start = reached
+        self._retract(calls[start:], flag, discards=False)
+        if flag.exempt_task is None:
+            self._outdated[source] = len(calls)
+        else:  # The edit itself is exempt from its own flag, but not from the next.
+            self._edited[source] = _editor(flag), max(start, len(calls) - 1) if calls[-1] is flag.edit else start
+        if flag.version is not None:
+            self.versions[source] = flag.version
 
     def join_branch(self, settled: Settled) -> None:
         self._settled.append(settled)

@@ -1,4 +1,4 @@
-"""What each task has seen: its finished calls, which are partial results whether or not it drew a conclusion.
+"""Which finished calls still hold, and which answers.
 
 An observation is valid until its source changes. A call that had other calls inside it, as when a tool runs an agent,
 repeats what those saw. So it is valid only while their sources are unchanged too.
@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from relevo.agents.state.ledger import Ledger, is_exempt
-from relevo.agents.state.records import MODEL, Call, Ended, Flag, Returned
+from relevo.agents.state.records import Call, Flag, Returned
 from relevo.agents.state.sessions import SessionState
 
 
-class Answer(NamedTuple):
+class Answered(NamedTuple):
     """The record in which an attempt gave an answer, and what its session held then."""
 
     id: int
@@ -28,9 +28,8 @@ class Observations:
     """The finished tool calls of a run. A call is `kept` if its arguments and result were."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self.by_task: defaultdict[str, list[Call]] = defaultdict(list)
         self.kept: dict[Call, Returned] = {}
-        self.answers: dict[str, Answer] = {}
+        self.answers: dict[str, Answered] = {}
         """By path, the tasks whose last attempt gave an answer."""
         self._reads_inside: defaultdict[Call, list[Call]] = defaultdict(list)
         self._ledger = ledger
@@ -55,23 +54,8 @@ class Observations:
         news = [flag for flag in flags if flag.by != path and not is_exempt(answer.session.record, flag)]
         return min(news, key=lambda flag: flag.kind != "file_changed", default=None)
 
-    # The methods below are the steps of `State.apply`.
-
-    def add(self, returned: Returned) -> None:
-        call = returned.call
-        if returned.error is not None or call.replayed or call.tool == MODEL:
-            return
-        self.by_task[call.task].append(call)
-        if returned.excerpt is not None:
-            self.kept[call] = returned
-        outer = call.inside if call.source is not None else None
+    def note_inner_read(self, call: Call) -> None:
+        outer = call.inside
         while outer:
             self._reads_inside[outer].append(call)
             outer = outer.inside
-
-    def note_answer(self, ended: Ended, session: SessionState) -> None:
-        if ended.outcome.answer:
-            reads = list(session.observations.values())
-            self.answers[ended.outcome.task] = Answer(ended.id, session, len(session.entries), reads)
-        else:
-            self.answers.pop(ended.outcome.task, None)

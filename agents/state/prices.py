@@ -18,36 +18,18 @@ T = TypeVar("T", Cache, Prefix)
 
 
 class Prices:
-    """The prices of one session. A cache `is_warm` if a request has used it within its lifetime."""
-
-    __slots__ = (
-        "_cold_prefix",
-        "_warm_prefix",
-        "_warm_token",
-        "lifetime_s",
-        "miss",
-        "output",
-        "prefix_tokens",
-        "read",
-        "write",
-    )
+    """The prices of one session. A cache is warm if a request has used it within its lifetime."""
 
     def __init__(self, cache: Cache, prefix: Prefix, output: float) -> None:
         self.lifetime_s, self.read, self.write, self.output = cache.lifetime, cache.read, cache.write, output
         self.miss, self.prefix_tokens = cache.miss, prefix.tokens
-        self._warm_token = _expected(cache.miss, cache.write, cache.read)
-        self._cold_prefix = prefix.tokens * _expected(prefix.cached, cache.read, cache.write)
-        self._warm_prefix = _expected(cache.miss, self._cold_prefix, prefix.tokens * cache.read)
+        self.warm_token = _expected(cache.miss, cache.write, cache.read)
+        self.cold_prefix = prefix.tokens * _expected(prefix.cached, cache.read, cache.write)
+        self.warm_prefix = _expected(cache.miss, self.cold_prefix, prefix.tokens * cache.read)
 
     def of_usage(self, usage: Usage) -> float:
         uncached = max(0, usage.input - usage.cache_read - usage.cache_write)
         return uncached + usage.cache_read * self.read + usage.cache_write * self.write + usage.output * self.output
-
-    def of_context(self, tokens: int, is_warm: bool) -> float:
-        return tokens * (self._warm_token if is_warm else self.write)
-
-    def of_prefix(self, is_warm: bool) -> float:
-        return self._warm_prefix if is_warm else self._cold_prefix
 
 
 class PriceList:

@@ -9,6 +9,7 @@ Groups nest as deep as a run is long, so nothing here recurses. The two classes 
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import TypeGuard
 
 from relevo.agents.state.records import Call, ClaimRecord, Entry, Group
 
@@ -21,7 +22,7 @@ def is_anything(entry: Entry) -> bool:
     return True
 
 
-def is_claim(entry: Entry) -> bool:
+def is_claim(entry: Entry) -> TypeGuard[ClaimRecord]:
     return isinstance(entry, ClaimRecord)
 
 

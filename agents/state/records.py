@@ -184,14 +184,14 @@ class Spent(Record):
 
     session: SessionOpened
     tokens: int
+    kind: Literal["step", "summary", "refresh"] | None = None
+    """What a simulated agent adds. A step's tokens come before its call. The others go with the next request."""
+    output: int | None = None
+    """The tokens that a simulated model wrote, which have a price of their own."""
     apart: int | None = None
     """More tokens, which went to another conversation than the session's own, as for an agent inside a tool."""
     used: int | None = None
     """The input and output tokens of the whole request. A store of format 2 has this in place of `usage`."""
-    output: int | None = None
-    """The tokens that a simulated model wrote, which have a price of their own."""
-    kind: Literal["step", "summary", "refresh"] | None = None
-    """What a simulated agent adds. A step's tokens come before its call. The others go with the next request."""
     usage: Usage | None = None
     """What the provider reported for the whole request."""
     request: Call | None = None

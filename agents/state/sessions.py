@@ -1,30 +1,27 @@
 """What each agent has in its context, and what its model requests have cost."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from operator import attrgetter
-from typing import Any, TypeGuard
+from typing import Any
 
 from relevo.agents.state.forecast import Forecaster
 from relevo.agents.state.journal import Journal
 from relevo.agents.state.ledger import Ledger
 from relevo.agents.state.prices import PriceList, Prices
-from relevo.agents.state.provenance import KeyIndex, newest_first, unpack
+from relevo.agents.state.provenance import KeyIndex, is_claim, newest_first, unpack
 from relevo.agents.state.records import (
     Briefed,
     Call,
     ClaimRecord,
-    Ended,
     Entry,
-    Flag,
     Record,
     Remembered,
     Returned,
     SessionOpened,
     Spent,
-    Started,
 )
 from relevo.agents.state.turns import entries_in, last_valid_point
 from relevo.agents.values import Lost, detached
@@ -39,7 +36,6 @@ class SessionState:
     name: str
     parent: "SessionState | None"
     prices: Prices
-    active_at: float
     log: list[Record] = field(default_factory=list)
     """The records of all that has entered it, starting with what it has of its parent's. See `turns.py`."""
     entries: list[Entry] = field(default_factory=list)
@@ -49,9 +45,12 @@ class SessionState:
     observations: dict[str, Call] = field(default_factory=dict)
     """The latest of each source."""
     caught_up: dict[str, int] = field(default_factory=dict)
-    """The record in which it last read each source, or flagged it itself. It knows of every change before that."""
-    edited_since: dict[str, Call] = field(default_factory=dict)
-    """Those of `observations` that its own edit has outdated, with nothing in their place. A folder's may be so."""
+    """The record in which it last read each source, or flagged it itself. It knows of every change before that.
+
+    Reads from before the run's first flag are left out, since every change is later than those.
+    """
+    read_before_edit: dict[str, Call] = field(default_factory=dict)
+    """For each source that it has edited, what it had last seen of it before."""
     kept: list[Call] = field(default_factory=list)
     """Its calls whose results were kept, which a fresh session may be given."""
     carried: Sequence[Call] = ()
@@ -72,13 +71,31 @@ class SessionState:
     """When the system prompt and tools were last sent, by it or by a session that it came from."""
 
     @property
+    def active_at(self) -> float:
+        """When an agent last worked in it. An attempt that was interrupted may have been dead for days."""
+        for record in reversed(self.log):
+            if not isinstance(record, Returned | Remembered | Briefed) and not getattr(record, "interrupted", False):
+                return record.t
+        return self.record.t
+
+    @property
     def has_lost_history(self) -> bool:
         """Whether the history has an item that the store could not keep."""
-        return any(isinstance(item, Lost) for item in self.history)
+        return Lost in map(type, self.history)
+
+    def modelled_cost(self, spent: Spent, sent_at: float) -> float:
+        """The price of a request that no provider has reported on. See `prices.py`."""
+        prices = self.prices
+        if spent.kind == "refresh":  # It takes no request of its own.
+            return spent.tokens * prices.write
+        cost = self.tokens * (prices.warm_token if sent_at - self.cached_at <= prices.lifetime_s else prices.write)
+        if prices.prefix_tokens and spent.kind != "summary" and not self.holds_prefix:
+            cost += prices.warm_prefix if sent_at - self.prefix_cached_at <= prices.lifetime_s else prices.cold_prefix
+        return cost + (spent.tokens + (spent.apart or 0)) * prices.write + (spent.output or 0) * prices.output
 
     def latest_claims(self, limit: int) -> list[ClaimRecord]:
         """The last of `all_claims`. It does not look at the others, which may be a whole run's."""
-        return sorted(islice(filter(_is_claim, newest_first(self.entries)), limit), key=attrgetter("id"))
+        return sorted(islice(filter(is_claim, newest_first(self.entries)), limit), key=attrgetter("id"))
 
     def all_claims(self) -> list[ClaimRecord]:
         """Every claim in the context, retracted or not, oldest first."""
@@ -185,14 +202,11 @@ class Sessions:
         retractions = self._ledger.retractions
         return last_valid_point(session.log, retractions) if session.record in retractions else None
 
-    def contents(self) -> Iterator[tuple[SessionOpened, list[Entry]]]:
-        return ((record, session.entries) for record, session in self.by_record.items())
+    # The methods below are steps of `fold.py`.
 
-    # The methods below are the steps of `State.apply`.
-
-    def open(self, record: SessionOpened) -> None:
+    def open(self, record: SessionOpened) -> SessionState:
         parent = self.by_record[record.parent] if record.parent else None
-        session = SessionState(record, record.name, parent, self._prices[record.name], active_at=record.t)
+        session = SessionState(record, record.name, parent, self._prices[record.name])
         earlier = parent or self.by_name.get(record.name)
         if earlier:
             session.prefix_cached_at = earlier.prefix_cached_at
@@ -204,114 +218,13 @@ class Sessions:
         if record.carried:
             session.kept += record.carried
             session.carried = [*session.carried, *record.carried]
-            for call in record.carried:
-                self._hold(session, call)
-                if call.source is not None:
-                    session.observations[call.source] = call
-
-    def brief(self, briefing: Briefed) -> None:
-        session = self.by_record[briefing.session]
-        session.briefings.append(briefing)
-        session.log.append(briefing)
-        self._hold(session, briefing.group)
-
-    def start_attempt(self, started: Started) -> None:
-        session = self.by_record[started.session]
-        session.active_at = started.t
-        session.log.append(started)
-
-    def end_attempt(self, started: Started, ended: Ended) -> None:
-        session, error = self.by_record[started.session], ended.outcome.error
-        session.log.append(ended)
-        if ended.interrupted:
-            return
-        session.active_at, session.replaces = ended.t, None
-        session.history_refused, session.awaits_answer = ended.history_refused, ended.awaits_answer
-        if error and error.kind == "overflow" and error.where.task == started.task:
-            session.overflowed = True
-
-    def begin_call(self, call: Call) -> None:
-        session = self.by_record[call.session]
-        session.active_at = call.t
-        session.log.append(call)
-
-    def end_call(self, returned: Returned) -> None:
-        call = returned.call
-        session = self.by_record[call.session]
-        session.log.append(returned)
-        if returned.excerpt is not None:
-            session.kept.append(call)
-        if call.source is not None and (returned.error is None or returned.found_no_file):
-            session.observations[call.source] = call
-            if call.effect is None:  # An edit does not show what else is in its source.
-                session.caught_up[call.source] = max(call.id, session.caught_up.get(call.source, 0))
-            if call.source in session.edited_since:
-                del session.edited_since[call.source]
-            self._hold(session, call)
-
-    def note_change(self, flag: Flag, raised_in: str | None) -> None:
-        """`raised_in` names the session of the task that raised the flag, if one did."""
-        if raised_in in self.by_name:
-            self.by_name[raised_in].caught_up[flag.target] = flag.id
-        if flag.edit:
-            session = self.by_record[flag.edit.session]
-            if flag.target in session.observations:
-                session.edited_since[flag.target] = session.observations[flag.target]
-
-    def add_claim(self, claim: ClaimRecord) -> None:
-        if claim.session:
-            session = self.by_record[claim.session]
-            session.active_at = claim.t
-            session.claims[claim.key] = claim
-            session.log.append(claim)
-            self._hold(session, claim)
-
-    def remember(self, record: Remembered) -> None:
-        session = self.by_record[record.session]
-        session.history.append(record.item)
-        session.log.append(record)
+            session.observations |= {call.source: call for call in record.carried if call.source is not None}
+        return session
 
     def reprice(self, prices: PriceList) -> None:
         self._prices = prices
         for session in self.by_name.values():
             session.prices = prices[session.name]
-
-    def spend(self, spent: Spent) -> None:
-        session, usage = self.by_record[spent.session], spent.usage
-        session.log.append(spent)
-        if usage:
-            self.cost += session.prices.of_usage(usage)
-            self.tokens_used += usage.input + usage.output
-        else:
-            self.cost += _modelled_cost(session, spent)
-            self.tokens_used += spent.tokens if spent.used is None else spent.used
-        self.tokens += spent.tokens + (spent.apart or 0)
-        session.tokens += spent.tokens
-        session.active_at = spent.t
-        if not spent.is_inner and spent.kind != "refresh":
-            session.cached_at = max(session.cached_at, spent.sent_at)
-            session.holds_prefix |= usage is not None
-            if spent.kind != "summary":
-                session.prefix_cached_at = session.cached_at
-
-    def _hold(self, session: SessionState, entry: Entry) -> None:
-        session.entries.append(entry)
-        if self._ledger.has_flags:
-            self._ledger.link(session.record, (entry,))
-
-
-def _modelled_cost(session: SessionState, spent: Spent) -> float:
-    prices, sent_at = session.prices, spent.sent_at
-    if spent.kind == "refresh":  # It takes no request of its own.
-        return spent.tokens * prices.write
-    cost = prices.of_context(session.tokens, sent_at - session.cached_at <= prices.lifetime_s)
-    if prices.prefix_tokens and spent.kind != "summary" and not session.holds_prefix:
-        cost += prices.of_prefix(sent_at - session.prefix_cached_at <= prices.lifetime_s)
-    return cost + (spent.tokens + (spent.apart or 0)) * prices.write + (spent.output or 0) * prices.output
-
-
-def _is_claim(entry: Entry) -> TypeGuard[ClaimRecord]:
-    return isinstance(entry, ClaimRecord)
 
 
 def _inherit(session: SessionState, parent: SessionState) -> None:
@@ -343,8 +256,8 @@ def _inherit(session: SessionState, parent: SessionState) -> None:
     for source, call in session.observations.items():
         if call.effect is None:
             session.caught_up[source] = call.id
-        if parent.edited_since.get(source) is call:
-            session.edited_since[source] = call
+        if parent.read_before_edit.get(source) is call:
+            session.read_before_edit[source] = call
 
 
 def _tokens_in(log: Sequence[Record]) -> int:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import NamedTuple
 
 from relevo.agents.state.effects import Effects, EffectState
@@ -12,10 +13,8 @@ from relevo.agents.state.records import (
     Call,
     ClaimRecord,
     Declared,
-    Ended,
     Resolved,
     Returned,
-    Scored,
     Settled,
     Started,
 )
@@ -51,7 +50,17 @@ class TaskState:
     """The attempts that count against `max_attempts`. Reopening starts the count again."""
     running: Started | None = None
     in_flight: dict[Call, None] = field(default_factory=dict)
-    calls_since_claim: int = 0
+    calls: int = 0
+    """How many it has made in all its attempts, not counting an effect's repeats."""
+    calls_before_step: int = 0
+    """How many of those came before its last claim, or else before this attempt."""
+    finished: list[Call] = field(default_factory=list)
+    """Its tool calls that gave a result. They are partial results, whether or not it drew a conclusion."""
+    failed: dict[object, Returned] = field(default_factory=dict)
+    """Its calls that have failed and never succeeded, even if it caught the error, by what makes two calls the same."""
+    last_failed: tuple[object, ...] = ()
+    """Those after which it did nothing more. They are its attempt's error, and the next may rightly go another way."""
+    effects_since_claim: list[EffectState] = field(default_factory=list)
     outcome: Outcome | None = None
     ended_in: int = -1
     """The number of the record that holds that outcome."""
@@ -74,6 +83,15 @@ class TaskState:
         is_own_key = key in self.claims or key in self.spec.expects
         return not is_own_key or session == self.spec.session or f"{session}/".startswith(f"{self.path}/")
 
+    def note_failure(self, returned: Returned) -> None:
+        if returned.message is not None and not returned.call.is_refresh:
+            self.failed[_sameness(returned)] = returned
+            self.last_failed += (_sameness(returned),)
+
+    def mend_failure(self, returned: Returned) -> None:
+        """A failure is mended when the task makes the same call with success."""
+        self.failed.pop(_sameness(returned), None)
+
     def ancestry(self) -> Iterator[TaskState]:
         """Itself, and then each task above it."""
         task: TaskState | None = self
@@ -92,7 +110,12 @@ class TaskState:
         return tasks
 
 
-class Tasks:
+def _sameness(returned: Returned) -> object:
+    call = returned.call
+    return call.tool, call.source, returned.arguments, call.inside and call.inside.tool
+
+
+class TaskTree:
     """Every task of a run, at any depth."""
 
     def __init__(self, ledger: Ledger, effects: Effects) -> None:
@@ -101,7 +124,8 @@ class Tasks:
         """The tasks that have had a claim retracted since they last reopened."""
         self.reopening_log: list[TaskState] = []
         """The top-level task of each reopening, in order."""
-        self.tool_calls = 0
+        self.revision = 0
+        """It goes up whenever a task that has ended may change."""
         self.repeated_calls = 0
         self._ledger = ledger
         self._effects = effects
@@ -112,8 +136,14 @@ class Tasks:
 
     def valid_claims(self, task: TaskState) -> list[ClaimRecord]:
         """What a task hands on: its own valid claims, its subtasks' and its winning branch's."""
-        retracted = self._ledger.retractions
-        return [claim for member in task.subtree() for claim in member.claims.values() if claim not in retracted]
+        return self.claims_of(task.subtree())
+
+    def claims_of(self, tasks: Iterable[TaskState]) -> list[ClaimRecord]:
+        """The valid claims that these tasks have made themselves."""
+        claims: list[ClaimRecord] = []
+        for task in tasks:
+            claims += task.claims.values()
+        return list(filterfalse(self._ledger.retractions.__contains__, claims)) if self._ledger.has_flags else claims
 
     def stale_claims(self, task: TaskState) -> list[ClaimRecord]:
         if not self._ledger.has_flags:
@@ -139,7 +169,7 @@ class Tasks:
         is_wanted = task.reopened or (error is not None and error.retryable)
         return is_wanted and not self.unknown_effects(task)
 
-    # The methods below are the steps of `State.apply`.
+    # The methods below are steps of `fold.py`.
 
     def declare(self, spec: Declared) -> None:
         task = self.by_path.get(spec.task)
@@ -147,6 +177,7 @@ class Tasks:
             if task.outcome and not set(spec.expects) <= set(task.spec.expects):
                 task.reopened = True
             task.spec = spec
+            self.revision += 1
             return
         parent = self.by_path.get(spec.task.rpartition("/")[0])
         task = self.by_path[spec.task] = TaskState(spec.task, spec, parent, len(self.by_path), branch_path="")
@@ -156,63 +187,14 @@ class Tasks:
         if spec.branch:
             task.branch_path = task.path
 
-    def begin_round(self) -> None:
-        if self.with_retractions:
-            self.with_retractions = dict.fromkeys(self.gone_stale())
-
-    def start_attempt(self, started: Started, goal: str) -> None:
-        task = self.by_path[started.task]
-        task.goal = goal
-        task.attempts = started.attempt
-        task.running = started
-        task.reopened = False
-        task.calls_since_claim = 0
-
-    def end_attempt(self, ended: Ended) -> Started:
-        """Returns the start of the attempt that has ended."""
-        task, error = self.by_path[ended.outcome.task], ended.outcome.error
-        started, task.running = task.running, None
-        assert started
-        task.outcome = ended.outcome
-        task.ended_in = ended.id
-        if error and not (ended.interrupted or ended.history_refused):
-            task.last_failure = LastFailure(ended.t, error.retry_after, task.failures)
-            task.failures += 1
-        return started
-
-    def begin_call(self, call: Call) -> None:
-        task = self.by_path[call.task]
-        task.in_flight[call] = None
-        if not call.replayed:
-            self.tool_calls += 1
-            task.calls_since_claim += 1
-
-    def end_call(self, returned: Returned) -> None:
-        del self.by_path[returned.call.task].in_flight[returned.call]
-
-    def add_claim(self, claim: ClaimRecord) -> None:
-        task, retracted = self.by_path[claim.task], self._ledger.retractions
-        old = task.claims.get(claim.key)
-        task.claims[claim.key] = claim
-        if old and old not in retracted:
-            if old.attempt < claim.attempt and old.kind == claim.kind:
-                self.repeated_calls += task.calls_since_claim
-            # What a task has superseded must not come back when the newer claim is retracted.
-            self._ledger.link(old, (claim,))
-        task.calls_since_claim = 0
-        if claim in retracted:
-            self.note_retractions()
-
     def note_retractions(self) -> None:
         log = self._ledger.retraction_log
         for claim, _ in log[self._retractions_read :]:
             self.with_retractions[self.by_path[claim.task]] = None
         self._retractions_read = len(log)
 
-    def score(self, scored: Scored) -> None:
-        self.by_path[scored.task].score = scored.score
-
     def settle(self, settled: Settled) -> None:
+        self.revision += 1
         winner = self.by_path[settled.task].winner = self.by_path[settled.winner]
         if winner.lost:  # It lost to an alternative that has since been removed.
             winner.lost = False
@@ -220,7 +202,7 @@ class Tasks:
         for path in settled.losers:
             self.by_path[path].lost = True
 
-    def resolve_effect(self, resolved: Resolved) -> None:
+    def reopen_after(self, resolved: Resolved) -> None:
         for path, effects in self._effects.by_task.items():
             task = self.by_path[path]
             if resolved.effect not in effects:
@@ -230,6 +212,7 @@ class Tasks:
                 self.reopen(waiting)
 
     def reopen(self, task: TaskState) -> None:
+        self.revision += 1
         self.with_retractions.pop(task, None)
         if task.is_on_lost_branch:
             return

@@ -9,13 +9,13 @@ from typing import TypeVar
 
 from relevo.agents.session import (
     FileVersions,
+    Summarizer,
     abandon,
     check_version,
     distrust_unchecked,
     is_file_version,
     path_in,
     summarize_run,
-    summarize_session,
 )
 from relevo.agents.state import Constraint, EffectState, Flag, Reopened, Resolved, SessionState, State, TaskState
 from relevo.agents.store import lock
@@ -80,8 +80,8 @@ class StoreReader:
         being_edited = {e.call.source for e in self.state.effects.by_key.values() if e.status == "running"}
         paths = {
             name: os.path.join(folder or "", path)
-            for name, source in self.state.ledger.versioned.items()
-            if source.observations and is_file_version(source.version) and name not in being_edited
+            for name, version in self.state.ledger.watched_versions().items()
+            if is_file_version(version) and name not in being_edited
             if (path := path_in(name)) is not None
         }
         files = FileVersions([self._database.path, *setup.own_files])
@@ -102,7 +102,7 @@ class StoreReader:
     def summary(self, session: SessionState | None) -> Summary:
         """A session's summary, or the whole run's."""
         if session:
-            return summarize_session(self.state, session, self.tasks_in[session.name])
+            return Summarizer(self.state).summarize(session, self.tasks_in[session.name])
         return summarize_run(self.state, self.state.tasks.top_level())
 
     def flag(self, kind: FlagKind, target: str, why: str) -> Flag:
@@ -119,7 +119,7 @@ class StoreReader:
 
     def withdrawal(self, text: str) -> Constraint:
         """A request to withdraw the constraint with this text."""
-        self._named("constraint", encodable(text), self.state.constraints.givers)
+        self._named("constraint", encodable(text), self.state.constraints)
         return Constraint(encodable(text), withdrawn=True)
 
     def unsettled_effect(self, name: str) -> EffectState:

@@ -90,7 +90,7 @@ class StoredRun(NamedTuple):
         id, t, _, _, kind, data = row
         try:
             record = decode(kind, data, state.journal.records)
-            state.restore(record, t)
+            state.write(record, t)
         except Exception as error:
             raise self.database.damaged(f"record {id} does not fit those before it") from error
         return record

@@ -6,7 +6,8 @@ last invariant, `terminates`, is the event loop's to judge.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import filterfalse, islice
+from operator import attrgetter
 
 from relevo.agents.state import (
     Briefed,
@@ -29,6 +30,7 @@ from relevo.schemas.settings import ancestry
 from relevo.sim.checks.reference_model import ReferenceModel
 
 _MAX_REPORTED = 10
+_content = attrgetter("task", "key", "text")
 
 
 def never_silent(journal: Journal, run: Run) -> Iterator[str]:
@@ -59,14 +61,13 @@ def nothing_lost(journal: Journal, run: Run) -> Iterator[str]:
     off_line = {spec.task for spec in journal.of(Declared) if spec.branch}
 
     def missing(tasks: list[str], claims: list[Claim], excluded: set[str]) -> Iterator[ClaimRecord]:
-        shown = {(claim.task, claim.key, claim.text) for claim in claims}
-        if any(not claim.task for claim in claims):
+        if claims and not claims[0].task:
             return  # An outcome in a store of format 1 or 2 has only one claim under a key.
+        shown = set(map(_content, claims))
         for task in tasks:
-            tasks += [child for child in below.get(task, ()) if child not in excluded]
-            for key, claim in latest[task].items():
-                if (task, key, claim.text) not in shown and claim not in reference.invalid:
-                    yield claim
+            tasks += filterfalse(excluded.__contains__, below.get(task, ()))
+            if not shown.issuperset(map(_content, latest[task].values())):
+                yield from (c for c in latest[task].values() if _content(c) not in shown and c not in reference.invalid)
 
     losers: set[str] = set()
     for record in journal.records if has_flags else journal.of_any(Declared, ClaimRecord, Settled, Ended):
@@ -96,10 +97,10 @@ def nothing_stale(journal: Journal, run: Run) -> Iterator[str]:
     reference = ReferenceModel()
     for record in journal.records:
         reference.apply(record)
-    valid = {(c.task, c.key, c.text) for c in journal.of(ClaimRecord) if c not in reference.invalid}
+    valid = {_content(c) for c in journal.of(ClaimRecord) if c not in reference.invalid}
     causes = {claim.key: reference.invalid[claim] for claim in journal.of(ClaimRecord) if claim in reference.invalid}
     for shown in run.summary.confirmed + run.summary.hypotheses:
-        if (shown.task, shown.key, shown.text) not in valid:
+        if _content(shown) not in valid:
             yield f"the summary shows {shown.key}, though it relies on {causes[shown.key]}"
 
 
@@ -155,7 +156,7 @@ def forks_isolated(journal: Journal, run: Run) -> Iterator[str]:
 def effects_once(journal: Journal, run: Run) -> Iterator[str]:
     """An effect runs again only when it is known not to have happened."""
     may_have_run: set[str | None] = set()
-    has_effects = any(call.effect for call in journal.of(Call))
+    has_effects = any(map(attrgetter("effect"), journal.of(Call)))
     for record in journal.of_any(Call, Returned, Resolved) if has_effects else ():
         match record:
             case Call(effect=str(key), replayed=False):

@@ -11,8 +11,10 @@ from typing import Literal, NamedTuple
 from relevo.agents.calls import Invocation, strike
 from relevo.agents.errors import ToolError
 from relevo.agents.runtime import Context, Refresh, Task, allow_refresh, invoke
+from relevo.agents.session import source_name
 from relevo.agents.state import Call, Noted, SessionState, Spent
 from relevo.schemas.fault import Fault
+from relevo.schemas.outcome import ClaimKind
 from relevo.schemas.scenario import Script, Step
 from relevo.schemas.world import DEFAULT_MODEL
 from relevo.sim.scenario import walk
@@ -83,11 +85,11 @@ class ScriptedAgent:
     async def run(self, ctx: Context) -> None:
         self._lost += tuple(self._unreported)
         self._unreported.clear()
-        is_rewound = ctx.action == "fork" and self._world.state.sessions.by_name[ctx.session].record.before
-        if ctx.action == "fresh_summary" or is_rewound:
+        action = ctx.action
+        if action == "fresh_summary" or (action == "fork" and ctx._session.record.before):
             self._spend(ctx, self._world.model.summary_tokens, "summary")
         self._refreshed.clear()
-        if ctx.action:
+        if ctx._session.replaces:
             await self._refresh(ctx)
         if self._script.score:
             ctx.score(self._script.score)
@@ -100,7 +102,7 @@ class ScriptedAgent:
             if not unmet:
                 await (self._perform_read_only if step.read_only else self._perform)(ctx, step, place)
                 if key:
-                    self._claim(ctx, step, key)
+                    (self._report if self._origins is None else self._claim_with_noise)(ctx, step, key)
             elif "discarded" in unmet.values():
                 if key:
                     ctx.drop(key, step.text, because=unmet)
@@ -141,6 +143,8 @@ class ScriptedAgent:
         world = self._world
         if key in self._unreported:
             return "true"
+        if key not in world.state.ledger.claims and not world.state.ledger.has_flags:
+            return None
         retracted = world.state.ledger.has_flags and ctx.retracted(key)
         if ctx.knows(key) and (
             not retracted or world.rng.happens(world.model.trust_stale, ctx.task, key, ctx.attempt, "trust")
@@ -157,19 +161,18 @@ class ScriptedAgent:
         if self._origins is not None:
             return self._perform_with_noise(ctx, step, place, effect)
         self._spend(ctx, step.tokens, "step", step.output)
-
-        async def work() -> None:  # It takes no arguments, as a failed call would show them.
-            await self._world.loop.sleep(step.takes)
-
-        return _call(ctx, step, work, effect, step.needs)
+        pipeline, sleep = ctx._attempt.pipeline, self._world.loop.sleep
+        if effect or step.read_only or pipeline.stages:
+            return _call(ctx, step, _sleeping(sleep, step.takes), effect, step.needs)
+        premises = ctx._premises(step.needs) if step.needs else ()
+        return pipeline.wait(step.tool, step.source and source_name(step.source), premises, sleep(step.takes))
 
     def _spend(
         self, ctx: Context, tokens: int, kind: Literal["step", "summary", "refresh"], output: int | None = None
     ) -> None:
-        state = self._world.state
         if output is None and kind == "step":
             output = self._world.model.output.tokens
-        state.write(Spent(state.sessions.by_name[ctx.session].record, tokens, output=output or None, kind=kind))
+        ctx._state.write(Spent(ctx._session.record, tokens, kind, output or None))
 
     async def _perform_with_noise(self, ctx: Context, step: Step, place: int, effect: str | bool) -> None:
         await self._maybe_reread_needs(ctx, step)
@@ -194,7 +197,7 @@ class ScriptedAgent:
     async def _maybe_reread(self, ctx: Context, key: str, source: str, tokens: int) -> None:
         """A claim that came in a summary or a handover lacks the detail that work on it may need."""
         world = self._world
-        if _has_read(world.state.sessions.by_name[ctx.session], source):
+        if _has_read(ctx._session, source):
             return
         if not world.rng.happens(world.model.reread, ctx.task, source, "reread"):
             return
@@ -231,10 +234,8 @@ class ScriptedAgent:
             return failures.after_failure
         return failures.tools.get(tool, failures.rate)
 
-    def _claim(self, ctx: Context, step: Step, key: str) -> None:
-        if self._origins is None:
-            self._report(ctx, step, key)
-        elif self._world.model.salvage:
+    def _claim_with_noise(self, ctx: Context, step: Step, key: str) -> None:
+        if self._world.model.salvage:
             self._report(ctx, step, key)
             self._maybe_mistake(ctx, step, key, ctx.tokens)
         else:
@@ -245,12 +246,8 @@ class ScriptedAgent:
 
     def _report(self, ctx: Context, step: Step, key: str) -> None:
         because = (step.source, *step.needs) if step.source else step.needs
-        if step.confirms:
-            ctx.confirm(key, step.text, because)
-        elif step.supposes:
-            ctx.suppose(key, step.text, because)
-        else:
-            ctx.decide(key, step.text, because)
+        kind: ClaimKind = "finding" if step.confirms else "hypothesis" if step.supposes else "decision"
+        ctx._claim(key, kind, step.text, because, False)
 
     def _maybe_mistake(self, ctx: Context, step: Step, key: str, context_tokens: int) -> None:
         mistakes = self._world.model.mistakes
@@ -260,6 +257,13 @@ class ScriptedAgent:
 
     def _note(self, ctx: Context, event: str, **fields: object) -> None:
         self._world.state.write(Noted(event, {"task": ctx.task, "attempt": ctx.attempt, **fields}))
+
+
+def _sleeping(sleep: Callable[[float], Awaitable[None]], seconds: float) -> _Work:
+    async def work() -> None:  # It takes no arguments, as a failed call would show them.
+        await sleep(seconds)
+
+    return work
 
 
 def _call(ctx: Context, step: Step, work: _Work, effect: str | bool, because: Sequence[str]) -> Awaitable[None]:

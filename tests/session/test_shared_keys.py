@@ -6,7 +6,7 @@ from kit import outcome
 
 import relevo
 from relevo import Task
-from relevo.agents.session import summary
+from relevo.agents.session import claims
 
 NAMES = ("web", "db", "queue")
 
@@ -48,7 +48,7 @@ def test_a_subtask_does_not_take_an_earlier_ones_claim_for_what_it_expects():
 
 
 def test_the_invariant_sees_one_of_them_go_missing(monkeypatch):
-    monkeypatch.setattr(summary, "_standing", lambda _, claims: list({c.key: c for c in claims}.values()))
+    monkeypatch.setattr(claims, "latest_of_each_task", lambda found: {("", c.key): c for c in found})
     assert [each.invariant for each in relevo.simulate([lead()]).violations] == ["nothing_lost"] * 2
 
 

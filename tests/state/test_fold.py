@@ -6,6 +6,7 @@ import pytest
 
 from relevo.agents.session import summarize_run
 from relevo.agents.state import Constraint, State
+from relevo.agents.state.fold import FOLD
 from relevo.sim.run import Options, run_plan
 from relevo.sim.scenario import bundled, load_plan
 
@@ -16,14 +17,15 @@ def facts(record):
 
 @pytest.mark.parametrize("name", bundled())
 def test_applying_the_records_again_gives_the_same_state_and_changes_none(name, monkeypatch):
-    as_written, apply = [], State.apply
+    as_written = []
     with monkeypatch.context() as patch:
-        patch.setattr(State, "apply", lambda state, record: (as_written.append(facts(record)), apply(state, record)))
+        for kind, apply in FOLD.items():
+            patch.setitem(FOLD, kind, lambda state, it, apply=apply: (as_written.append(facts(it)), apply(state, it)))
         simulated = run_plan(load_plan(name), Options())
         run, journal, retractions = simulated.run, simulated.journal, simulated.retractions
     state = State(lambda: run.metrics.seconds)
     for record in journal.records:
-        state.restore(record, record.t)
+        state.write(record, record.t)
     assert state.ledger.retractions == retractions
     assert summarize_run(state, state.tasks.top_level()) == run.summary
     assert list(map(facts, journal.records)) == as_written

@@ -208,8 +208,8 @@ class FrameworkRun:
             if call.result is None:
                 raise
             self._unread_error = error
-        is_new = call.effect_key not in self._effects_used
-        self._effects_used.add(call.effect_key)
+        is_new = call.record.effect not in self._effects_used
+        self._effects_used.add(call.record.effect)
         return Repeat(call.result, is_new) if call.is_repeat else call.result
 
     def _is_in_a_call(self) -> bool:
