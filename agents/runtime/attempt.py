@@ -126,8 +126,8 @@ class Attempt:
                 self._start()
                 try:
                     returned = await self._work()
-                    if isinstance(returned, str) or (isinstance(returned, dict | list | BaseModel) and not self.answer):
-                        self.answer = shortened(returned, MAX_ANSWER_CHARS)
+                    if returned is not None and self.task.body:
+                        self._note_answer(returned)
                 except BaseException as error:
                     raised = error
                 if self.scope.has_effects:
@@ -215,6 +215,10 @@ class Attempt:
             self._supervisor.halt(InputError(f"the body of {self.task_state.path} is not async; use `async def`"))
             raise Halted
         return work
+
+    def _note_answer(self, returned: object) -> None:
+        if isinstance(returned, str) or (isinstance(returned, dict | list | BaseModel) and not self.answer):
+            self.answer = shortened(returned, MAX_ANSWER_CHARS)
 
     def _branches_to_run(self) -> Sequence[Task]:
         winner = self.task_state.winner

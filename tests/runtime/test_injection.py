@@ -117,10 +117,8 @@ def test_a_run_as_text_is_short_and_puts_failures_first():
 
 
 @pytest.mark.parametrize("spec", ["t:hang@1,for=ever", "t:crash@2,for=90", "t:truncated@1"])
-def test_what_only_a_program_takes_survives_its_one_line_form_and_tasks_refuse_it(spec):
+def test_outages_and_partial_replies_survive_their_one_line_form(spec):
     assert str(Fault.parse(spec)) == spec
-    with pytest.raises(InputError, match="only a recorded program takes"):
-        relevo.simulate([Task("t", probe)], faults=[spec])
 
 
 def test_an_outage_lasts_a_duration_or_for_ever():

@@ -6,6 +6,7 @@ import importlib
 import time
 import urllib.request
 
+import anyio
 import pytest
 from kit import outcomes
 from mock_providers import (
@@ -91,6 +92,7 @@ def error_of(function, tool="model"):
     """The error of a first attempt that makes one call. The task stays retryable unless the error forbids it."""
 
     async def body(ctx):
+        await ctx.call("model", anyio.sleep, 0)  # No retry could cure an overflow of the very first request.
         await ctx.call(tool, function)
 
     run = asyncio.run(relevo.coordinate([relevo.Task("t", body, max_attempts=1)]))

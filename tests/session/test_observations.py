@@ -91,7 +91,7 @@ def test_the_terminal_and_the_report_show_them_as_text(cli, tmp_path):
         "tasks = [relevo.Task('t', body)]\n"
     )
     shown = cli("run", f"{tmp_path}/mine.py:tasks", "--fault", "t:crash@2", "--report", f"{tmp_path}/run.html").output
-    assert "saw file:a\n" in shown and 'said "<i>said</i>"' in shown
+    assert "saw file:a\n" in shown and 'answered "<i>said</i>"' in shown
     page = (tmp_path / "run.html").read_text()
     assert "&lt;b&gt;seen" in page and "&lt;i&gt;said" in page
 

@@ -77,7 +77,8 @@ def test_nothing_shown_was_read_before_a_change_and_no_effect_runs_twice(specs, 
     run = relevo.simulate(list(tasks_of(specs, sent)), faults=faults, events=events, policy=policy)
     allowed = {"no_poisoned_context"} if policy == "always-resume" else set()
     assert [violation for violation in run.violations if violation.invariant not in allowed] == []
-    assert run.metrics.correct == (run.status == "complete") and set(sent.values()) <= {1}
+    assert run.metrics.correct == (run.status == "complete" and not run.summary.failed_calls)
+    assert set(sent.values()) <= {1}
     for claim in run.summary.confirmed + run.summary.hypotheses:
         for source, _, read_at in (word.partition("@") for word in claim.text.split()):
             assert not [t for t, changed in changes if changed == source and float(read_at) < t < run.metrics.seconds]
