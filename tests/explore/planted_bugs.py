@@ -65,9 +65,9 @@ def forgets_to_mark_an_effect():
     return [Task("pay", pay)]
 
 
-def rewords_an_effect():
+def keys_an_effect_by_attempt():
     async def pay(ctx):
-        await ctx.call("charge", charge, f"order 7, try {ctx.attempt}", effect=True)
+        await ctx.call("charge", charge, "order 7", effect=f"charge, try {ctx.attempt}")
         await ctx.call("send_receipt", tool)
 
     charges.clear()

@@ -101,9 +101,9 @@ def test_run_says_so_last_and_in_its_report_and_keeps_its_exit_status(cli, tmp_p
     assert (done.exit_code, done.stdout.splitlines()[-1]) == (0, "Failed  1 task failed with no fault injected: a")
     page = (tmp_path / "run.html").read_text()
     assert "1 task failed with no fault injected" in page and "<b>a failed:</b> crash" in page
-    assert "expectations held" not in done.stdout + page
+    assert "expectation was broken" not in done.stdout and "expectations held" not in page
     done = cli("run", "mine.py:tasks", "--json")
-    assert json.loads(done.stdout)["status"] == "failed" and "no fault injected: a" in done.stderr
+    assert json.loads(done.stdout)["status"] == "partial" and "no fault injected: a" in done.stderr
     assert "no fault injected" not in cli("run", "lost-charge").stdout
 
 

@@ -24,7 +24,7 @@ AGENTS = [
 ]
 AGENTS_AND_CHECKS = [
     ("forgets_to_mark_an_effect", "charged_at_most_once"),
-    ("rewords_an_effect", "charged_at_most_once"),
+    ("keys_an_effect_by_attempt", "charged_at_most_once"),
     ("races_its_sibling", "charged_at_most_once"),
     ("redoes_confirmed_work", "nothing_redone"),
     ("drops_a_childs_findings", "report_has_every_finding"),

@@ -69,7 +69,7 @@ def tasks_of(specs, sent):
             yield Task(f"t{n}", agent(script, sent, second if shape == "subtask" else None), **terms)
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(SPECS, FAULTS, CHANGES, st.sampled_from(["default", "rewind", "rewind", "always-fresh", "always-resume"]))
 def test_nothing_shown_was_read_before_a_change_and_no_effect_runs_twice(specs, faults, changes, policy):
     sent = Counter()

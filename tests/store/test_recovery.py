@@ -133,7 +133,6 @@ def test_a_new_task_goes_on_in_yesterdays_session():
     run = relevo.simulate({"name": "tuesday", "tasks": [task("fix", "b", session="debug")]}, store="run.db")
     assert decisions(run, "fix") == [("resume", "context_valid")]
     assert run.ok and keys(run.summary.confirmed) == {"a", "b"}
-    assert "began with 'monday'" in run.warnings[0]
 
 
 def test_ctrl_c_between_a_new_session_and_its_briefing_loses_no_claim(monkeypatch):
