@@ -244,6 +244,8 @@ class _Simulation:
         coordinator.begin(self._tasks)
         while await coordinator.prepare_round():
             await coordinator.run_round()
+            if self._replay and self._options.store is None:  # With a store, that is left to the user, as it was.
+                self._replay.go_on_as_recorded(state)
             await self._world.after_round(state.round)
 
     def _warnings(self, active: ActiveRun, stored_rounds: int) -> list[str]:

@@ -1,94 +1,122 @@
-"""A task's recorded entries, indexed by what each one asked. Any number of replays can share one."""
+"""One task's recorded entries as steps, indexed by what each one asked. Any number of replays can share one."""
 
 import json
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
-from relevo.agents.recording.identity import digest
+from relevo.agents.recording.identity import digest, strict_part
 from relevo.agents.recording.lines import CallLine, Entry, HttpLine
 from relevo.agents.recording.loading import Recording
 from relevo.agents.recording.matcher import StepIndex
-from relevo.agents.recording.parts import TEXT
-from relevo.agents.recording.retries import first_id, without_notes
-from relevo.agents.recording.shortcut import Shortcut
+from relevo.agents.recording.parts import conversation_in, marks_in
+from relevo.agents.recording.retries import first_id, has_goal, without_notes
 from relevo.agents.recording.steps import Question, RecordedStep, said_in
 from relevo.agents.state import MODEL
-from relevo.agents.wire import Chunk, Conversation, Exchange, Origin, Request, Response, Turn, conversation_of
+from relevo.agents.wire import Chunk, Conversation, Exchange, Origin, Request, Response, conversation_of
 
 NO_HTTP = Request("POST", "call:function", body=b"{}")
-"""Stands for the request of a model that uses no HTTP."""
+"""Stands for the request of a tool, or of a model that uses no HTTP."""
 
-_catalogs: WeakKeyDictionary[Recording, dict[str, "Catalog"]] = WeakKeyDictionary()
+_catalogs: WeakKeyDictionary[Recording, defaultdict[str, "Catalog"]] = WeakKeyDictionary()
 
 
-def catalog_of(recording: Recording, task: str) -> "Catalog":
-    catalogs = _catalogs.setdefault(recording, {})
-    if not catalogs:
-        by_task: defaultdict[str, dict[int, Entry]] = defaultdict(dict)
-        for place, entry in enumerate(recording.entries):
-            by_task[entry.task][place] = entry
-        catalogs |= {path: Catalog(entries) for path, entries in by_task.items()}
-    return catalogs.get(task) or Catalog({})
+@dataclass(eq=False, kw_only=True)
+class TaskStep(RecordedStep):
+    """Its `question` is without Relevo's notes."""
+
+    entry: Entry
+    position: int
+    """Its place in the whole recording. `place` counts only its task's steps."""
+    text: str = ""
+    """What it asked, with Relevo's notes."""
+    key: Hashable = None
+    """The same for all the steps that asked just the same."""
+
+    @property
+    def has_reply(self) -> bool:
+        if isinstance(self.entry, CallLine):
+            return not (self.entry.error or self.entry.cancelled)
+        return bool(self.reply and self.reply.stop_reason)
+
+
+def catalogs_of(recording: Recording) -> defaultdict[str, "Catalog"]:
+    """By task."""
+    if recording not in _catalogs:
+        catalogs: defaultdict[str, Catalog] = defaultdict(Catalog)
+        for position, entry in enumerate(recording.entries):
+            catalogs[entry.task].add(entry, position)
+        _catalogs[recording] = catalogs
+    return _catalogs[recording]
 
 
 class Catalog:
-    """Each entry is a step, as a program's request is. `places` gives each step's place in the whole recording."""
-
-    def __init__(self, entries: dict[int, Entry]) -> None:
-        self.places, self.entries = list(entries), list(entries.values())
-        self.steps: list[RecordedStep] = []
-        self.texts: list[str] = []
-        """What each step asked, with Relevo's notes still in it."""
-        self.index: defaultdict[Hashable, list[RecordedStep]] = defaultdict(list)
+    def __init__(self) -> None:
+        self.steps: list[TaskStep] = []
+        self.by_key: defaultdict[Hashable, list[TaskStep]] = defaultdict(list)
+        self.variants: defaultdict[Hashable, set[str]] = defaultdict(set)
+        """Of the steps with each key. Those of one variant are also under (key, variant)."""
+        self.alike: defaultdict[Hashable, dict[Hashable, TaskStep]] = defaultdict(dict)
+        """By `loose_key`, the last step of each key."""
         self.results: defaultdict[str, set[str]] = defaultdict(set)
         """What the model was told of each tool call, by its id."""
-        self.progress: defaultdict[str | None, set[frozenset[str]]] = defaultdict(set)
-        """The points that each conversation with no HTTP has reached, by the tool that it is inside."""
-        self.on_the_wire = {each.inside for each in self.entries if isinstance(each, HttpLine) and each.tool == MODEL}
-        self.known_requests: dict[Hashable, list[RecordedStep]] = {}
-        """The steps that a request's very bytes were found to be, in an earlier replay."""
-        self.shortcuts: dict[Hashable, Shortcut] = {}
-        for entry in self.entries:
-            self._add(entry)
+        self.points: defaultdict[str | None, set[frozenset[str]]] = defaultdict(set)
+        """How far each request of a model with no HTTP had got, by the tool that it was inside."""
+        self.marks: set[str] = set()
+        """Those of all the points."""
+        self.on_the_wire: set[str | None] = set()
+        """The tools that a model's HTTP request was inside. None stands for the task's body."""
+        self.has_goal = False
+        """Some request tells the model its goal or a constraint. If none does, a replay's may say what they like."""
+        self.keys_of_requests: dict[Hashable, Hashable] = {}
+        """What a request's very bytes were found to be, in an earlier replay."""
 
     @cached_property
-    def script(self) -> StepIndex:
+    def index(self) -> StepIndex:
+        """For requests that have changed. Most replays have none, and it is slow to make."""
         return StepIndex(self.steps)
 
-    def _add(self, entry: Entry) -> None:
+    def add(self, entry: Entry, position: int) -> None:
         if isinstance(entry, HttpLine):
-            step = RecordedStep(len(self.steps), replace(entry.exchange(), origin=Origin()))
-            conversation = conversation_of(step.exchange.request)
+            exchange = replace(entry.exchange(), origin=Origin())
+            conversation = conversation_of(exchange.request)
         else:
-            said = Response(200, chunks=(Chunk(0, json.dumps(entry.result).encode()),))
-            step = RecordedStep(len(self.steps), Exchange(NO_HTTP, response=said))
+            exchange = Exchange(NO_HTTP, response=Response(200, chunks=(Chunk(0, json.dumps(entry.result).encode()),)))
             conversation = None if entry.parts is None else conversation_in(entry.parts)
-        request, caller = step.exchange.request, f"{entry.inside} {entry.tool}"
-        asked = question_of(request, caller, conversation)
+        step = TaskStep(len(self.steps), exchange, entry=entry, position=position)
         self.steps.append(step)
-        self.texts.append(asked.text)
+        step.question = question_of(exchange.request, (entry.inside, entry.tool), conversation)
+        step.text, step.key = step.question.text, exact_key(step.question)
         if isinstance(entry, CallLine) and conversation is None:
-            self.index[entry.tool, digest(entry.source, entry.arguments)].append(step)
-            return
-        self.index[exact_key(asked)].append(step)
-        step.question = asked
-        if conversation is None:
-            return
-        step.question = question_of(request, caller, without_notes(conversation))
-        for key in (loose_key(step.question), ("tail", loose_key(step.question, _last_prompt(step.question)))):
-            self.index[key].append(step)
+            step.key = entry.tool, digest(entry.source, entry.arguments)
+        variant = entry.variant or ""
+        self.variants[step.key].add(variant)
+        for key in {step.key, (step.key, variant), (step.key, strict_part(variant))}:
+            self.by_key[key].append(step)
+        if conversation:
+            self._add_conversation(step, conversation)
+
+    def _add_conversation(self, step: TaskStep, conversation: Conversation) -> None:
+        entry = step.entry
+        step.question = question_of(step.exchange.request, (entry.inside, entry.tool), without_notes(conversation))
+        last_prompt = max((at for at, turn in enumerate(step.question.turns) if turn.role == "user"), default=0)
+        self.alike[loose_key(step.question)][step.key] = step
+        self.alike["from its last prompt", loose_key(step.question, last_prompt)][step.key] = step
+        self.has_goal = self.has_goal or has_goal(step.text)
         for turn in conversation.turns:
             if turn.answers:
                 self.results[first_id(turn.answers)].add(turn.text)
         if isinstance(entry, CallLine):
-            self.progress[entry.inside].add(frozenset(marks_in(entry.parts or ())))
+            self.points[entry.inside].add(point := frozenset(marks_in(entry.parts or ())))
+            self.marks |= point
+        elif entry.tool == MODEL:
+            self.on_the_wire.add(entry.inside)
 
 
-def question_of(request: Request, caller: str, conversation: Conversation | None) -> Question:
-    """A reply is given only to the call that got it."""
+def question_of(request: Request, caller: tuple[str | None, str], conversation: Conversation | None) -> Question:
+    """A reply is given only to the call that got it. See `caller_of`."""
     question = Question.of(request, conversation)
     return replace(question, route=f"{caller} {question.route}")
 
@@ -101,18 +129,3 @@ def loose_key(question: Question, start: int = 0) -> Hashable:
     """The same for two model requests that differ only in what their tools returned."""
     said = tuple(said_in(turn) for turn in question.turns[start:] if turn.role != "tool")
     return question.route, question.model, question.system, question.follows, said
-
-
-def _last_prompt(question: Question) -> int:
-    return max((at for at, turn in enumerate(question.turns) if turn.role == "user"), default=0)
-
-
-def marks_in(parts: Sequence[str]) -> Iterator[str]:
-    return (part for part in parts if not part.startswith(TEXT))
-
-
-def conversation_in(parts: Sequence[str]) -> Conversation:
-    """Parts have no order. Those that show progress stand as the model's turns, and all the text as one prompt."""
-    text = "\n".join(sorted(part.removeprefix(TEXT) for part in parts if part.startswith(TEXT)))
-    turns = (*(Turn("assistant", mark) for mark in sorted(marks_in(parts))), Turn("user", f"\n{text}"))
-    return Conversation("", "", turns)

@@ -5,26 +5,26 @@ came before it have played. A changed request is read without what a retry adds,
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable
+from functools import partial
 
 from relevo.agents.calls import Invocation
-from relevo.agents.recording.catalog import (
-    NO_HTTP,
-    Catalog,
-    conversation_in,
-    exact_key,
-    loose_key,
-    marks_in,
-    question_of,
-)
+from relevo.agents.recording.catalog import NO_HTTP, Catalog, TaskStep, exact_key, loose_key, question_of
 from relevo.agents.recording.data import plain
-from relevo.agents.recording.identity import ANY_VARIANT, arguments_of, digest, variant_of
-from relevo.agents.recording.lines import CallLine
+from relevo.agents.recording.identity import (
+    ANY_VARIANT,
+    arguments_of,
+    caller_of,
+    digest,
+    request_variant,
+    strict_part,
+    variant_of,
+)
 from relevo.agents.recording.matcher import StepMatcher
-from relevo.agents.recording.parts import TEXT, parts_of
+from relevo.agents.recording.parts import TEXT, conversation_in, marks_in, parts_of
 from relevo.agents.recording.retries import without_failed_turns, without_notes
 from relevo.agents.recording.scrubbing import scrub_request
-from relevo.agents.recording.steps import RecordedStep, identity, said_in
+from relevo.agents.recording.steps import Question, identity, said_in
 from relevo.agents.recording.words import likeness
 from relevo.agents.wire import Conversation, Frame, Origin, Reply, Request, conversation_of
 
@@ -39,152 +39,153 @@ class NoMatchError(Exception):
 
 
 class Chooser:
-    """One task's progress through its steps. `missing_effect` names an effect that must play before a given place."""
+    """One task's progress through its steps. `missing_effect` names an effect that must play before a given step."""
 
-    def __init__(self, catalog: Catalog, missing_effect: Callable[[int], str | None]) -> None:
+    def __init__(self, catalog: Catalog, missing_effect: Callable[[TaskStep], str | None]) -> None:
         self.catalog = catalog
-        self.given: Counter[RecordedStep] = Counter()
         self.was_edited = False
         """A request was answered though its prompt is not as recorded."""
         self._missing_effect = missing_effect
+        self._given: Counter[TaskStep] = Counter()
+        self._cursors: dict[Hashable, int] = {}
+        """For each key, all its steps before this one have been given."""
         self._open_ids: set[str] = set()
+        """The tool calls that the model has asked for, and has not been told the results of."""
         self._in_doubt: set[str] = set()
+        """Those that were open when something failed."""
         self._cut: set[str] = set()
+        """The replies that a fault has cut short, as far as they got."""
         self.begin_attempt(is_fresh=False)
 
     def begin_attempt(self, *, is_fresh: bool) -> None:
         self._is_fresh = is_fresh
-        self._asked = dict.fromkeys((step for step in self.given if not self._has_a_reply(step)), True)
-        """The steps of this attempt, and whether each has got through."""
-        self._near_matches: Counter[RecordedStep] = Counter()
+        self._matcher: StepMatcher | None = None
+        self._news = {step: True for step in self._given if not step.has_reply}
+        """What the matcher has yet to hear: the steps that were asked for, and whether each got through."""
+        self._near_matches: Counter[TaskStep] = Counter()
         self.note_failure()
 
     def note_failure(self) -> None:
-        """The tool calls that the model has asked for may not get their results."""
         self._in_doubt |= self._open_ids
 
-    def note_reply(self, step: RecordedStep, reply: Reply | None, *, is_whole: bool) -> None:
-        self._open_ids |= {call.id for call in reply.calls} if reply else set()
+    def note_reply(self, step: TaskStep, reply: Reply | None, *, is_whole: bool) -> None:
+        if reply:
+            self._open_ids |= {call.id for call in reply.calls}
+        if reply and not is_whole:
+            self._cut |= {said_in(reply).strip(), reply.text.strip()} - {step.said}
         if not is_whole:
             self.give_back(step)
             self.note_failure()
-            self._cut |= (
-                {said_in(reply).strip(), reply.text.strip()} - {said_in(step.reply or reply)} if reply else set()
-            )
 
-    def take(self, step: RecordedStep) -> RecordedStep:
-        self.given[step] += 1
-        self._asked[step] = True
+    def take(self, step: TaskStep) -> TaskStep:
+        self._given[step] += 1
+        self._news[step] = True
         return step
 
-    def give_back(self, step: RecordedStep) -> None:
+    def give_back(self, step: TaskStep) -> None:
         """It never reached the agent, so it is still the next one."""
-        self.given -= Counter([step])
-        self._asked[step] = False
+        self._given[step] -= 1
+        self._news[step] = False
+        self._cursors.clear()
 
-    def tool_call(self, call: Invocation) -> RecordedStep:
-        steps = self.catalog.index.get((call.tool, digest(call.source, plain(arguments_of(call)))))
-        if not steps:
+    def for_tool(self, call: Invocation) -> TaskStep:
+        key = call.tool, digest(call.source, plain(arguments_of(call)))
+        if key not in self.catalog.by_key:
             raise NoMatchError("it has no such call")
-        return self._next(self._of_variant(steps, variant_of(call)))
+        return self._next(self._of_variant(key, partial(variant_of, call)))
 
-    def model_call(self, call: Invocation, inside: str | None) -> RecordedStep:
+    def for_model(self, call: Invocation) -> TaskStep:
         """Of a model that uses no HTTP. One whose tool call has failed is put back to the last point that it holds."""
-        parts, points = parts_of(call.request or arguments_of(call)), self.catalog.progress[inside]
-        caller, marks = f"{inside} {call.tool}", set(marks_in(parts))
-        if steps := self.catalog.index.get(exact_key(question_of(NO_HTTP, caller, conversation_in(parts)))):
-            return self._next(self._of_variant(steps, variant_of(call)))
-        known = frozenset().union(*points)
-        if any(mark.startswith("result: ") and mark.rpartition(" (")[0] not in known for mark in marks - known):
+        catalog, caller, parts = self.catalog, caller_of(call), parts_of(call.request or arguments_of(call))
+        if (key := exact_key(question_of(NO_HTTP, caller, conversation_in(parts)))) in catalog.by_key:
+            return self._next(self._of_variant(key, partial(variant_of, call)))
+        marks = set(marks_in(parts))
+        new_results = (mark for mark in marks - catalog.marks if mark.startswith("result: "))
+        if any(mark.rpartition(" (")[0] not in catalog.marks for mark in new_results):
             raise NoMatchError("the recorded conversation ends before this request")
-        reached = max(
-            (point for point in points if point <= marks), key=lambda point: (len(point), sorted(point)), default=marks
-        )
-        conversation = conversation_in([*reached, *(part for part in parts if part.startswith(TEXT))])
-        return self._changed(NO_HTTP, caller, conversation)
+        points = sorted(catalog.points[caller[0]], key=len, reverse=True)
+        reached = next((point for point in points if point <= marks), marks)
+        texts = (part for part in parts if part.startswith(TEXT))
+        return self._for_changed(NO_HTTP, caller, conversation_in([*reached, *texts]))
 
-    def request(self, request: Request, caller: str) -> RecordedStep:
-        catalog, key = self.catalog, (caller, identity(request))
-        if key not in catalog.known_requests:
-            request = scrub_request(request)
-            conversation = conversation_of(request)
-            if not (steps := catalog.index.get(exact_key(question_of(request, caller, conversation)))):
+    def for_request(self, call: Invocation, request: Request) -> tuple[TaskStep, bool]:
+        """The step, and whether the request is just as recorded."""
+        catalog, caller = self.catalog, caller_of(call)
+        key = catalog.keys_of_requests.get(sent := (caller, identity(request)))
+        if key is None:
+            scrubbed = scrub_request(request)
+            conversation = conversation_of(scrubbed)
+            key = exact_key(question_of(scrubbed, caller, conversation))
+            if key not in catalog.by_key:
                 if conversation:
                     self._open_ids -= {turn.answers for turn in conversation.turns}
                     conversation = without_failed_turns(conversation, self._in_doubt, self._cut, catalog.results)
-                return self._changed(request, caller, conversation)
-            catalog.known_requests[key] = steps
-        step = self._next(catalog.known_requests[key])
-        self._open_ids -= {turn.answers for turn in step.question.turns}
-        return step
+                return self._for_changed(scrubbed, caller, conversation), False
+            key = catalog.keys_of_requests[sent] = catalog.by_key[key][0].key  # This copy is held already.
+        step = self._next(self._of_variant(key, partial(request_variant, request)))
+        if self._open_ids:
+            self._open_ids -= {turn.answers for turn in step.question.turns}
+        return step, True
 
-    def _changed(self, request: Request, caller: str, conversation: Conversation | None) -> RecordedStep:
-        question = question_of(request, caller, conversation and without_notes(conversation))
-        steps = self._alike(request, caller, conversation) if conversation else None
-        if steps:
-            step = self._next(steps)
-        elif nearest := self._matcher().nearest(question, _ELSEWHERE):
-            step = self._next([nearest])
-            self.was_edited |= question.key != step.question.key and not question.is_tool_results
+    def _for_changed(self, request: Request, caller: tuple[str | None, str], sent: Conversation | None) -> TaskStep:
+        question = question_of(request, caller, sent and without_notes(sent, keeps_goal=self.catalog.has_goal))
+        if sent and (key := self._alike(question, sent)):
+            step = self._next(key)
         else:
-            raise NoMatchError("it has no request like this one")
+            step = self._nearest(question)
+            self.was_edited |= question.key != step.question.key and not question.is_tool_results
         self._near_matches[step] += 1
         if self._near_matches[step] > _MAX_SAME_REPLIES:
             raise NoMatchError("the agent keeps asking for something that no recorded reply gives it")
         return step
 
-    def _alike(self, request: Request, caller: str, conversation: Conversation) -> Sequence[RecordedStep]:
-        """The steps that differ only in Relevo's notes and in tools' results. Format 1 has no goal among its notes."""
-        index, steps = self.catalog.index, None
-        for keeps_goal in (True, False):
-            key = loose_key(question_of(request, caller, without_notes(conversation, keeps_goal=keeps_goal)))
-            # A task may have begun with another's conversation, which a fresh summary drops.
-            if steps := index.get(key) or (self._is_fresh and index.get(("tail", key))):
-                break
-        if not steps or len(steps) == 1:
-            return steps or ()
-        text, own = question_of(request, caller, conversation).text, list(filter(self._has_a_reply, steps)) or steps
-        scores = {step: likeness(self.catalog.texts[step.place], text) for step in own}
-        return [step for step in own if scores[step] == max(scores.values())]
+    def _alike(self, question: Question, sent: Conversation) -> Hashable:
+        """The key of the steps that differ least from a request, and only in Relevo's notes and in tools' results."""
+        alike, key = self.catalog.alike, loose_key(question)
+        if key not in alike and self._is_fresh:  # A fresh summary drops what the task took over from another.
+            key = "from its last prompt", key
+        steps = list(alike.get(key, {}).values())
+        steps = [step for step in steps if step.has_reply] or steps
+        if len(steps) > 1:
+            text = Question.of(NO_HTTP, sent).text
+            steps.sort(key=lambda step: (-likeness(step.text, text), self._given[step] > 0, step.place))
+        return steps[0].key if steps else None
 
-    def _matcher(self) -> StepMatcher:
-        matcher = StepMatcher(self.catalog.script)
-        for step, got_through in self._asked.items():
+    def _nearest(self, question: Question) -> TaskStep:
+        matcher = self._matcher = self._matcher or StepMatcher(self.catalog.index)
+        for step, got_through in self._news.items():
             matcher.take(step)
-            if not got_through:
+            if got_through:
+                matcher.answered(step)
+            else:
                 matcher.failed(step, _ELSEWHERE)
-        return matcher
+        self._news.clear()
+        if not (found := matcher.nearest(question, _ELSEWHERE)):
+            raise NoMatchError("it has no request like this one")
+        return self._if_ready(self.catalog.steps[found.place])
 
-    def _next(self, steps: Sequence[RecordedStep]) -> RecordedStep:
-        ready = None
-        for step in steps:
-            if effect := self._missing_effect(self.catalog.places[step.place]):
-                if ready:
-                    break
-                raise NoMatchError(f"its recorded answer came after the effect {effect}, which has not run")
-            ready = step
-            if step not in self.given:
-                break
-        assert ready
-        return ready
+    def _of_variant(self, key: Hashable, find_variant: Callable[[], str | None]) -> Hashable:
+        """The key of those of its steps that had this call's variant. See `variant_of`."""
+        by_key, recorded = self.catalog.by_key, self.catalog.variants[key]
+        if len(recorded) == 1 or (variant := find_variant() or "") == ANY_VARIANT:
+            return key
+        for each in (variant, strict_part(variant), ""):
+            if (key, each) in by_key:
+                return key, each
+        if len(set(map(strict_part, recorded))) > 1:
+            raise NoMatchError("its calls with those arguments had other values in their closure or object")
+        return key
 
-    def _has_a_reply(self, step: RecordedStep) -> bool:
-        entry = self.catalog.entries[step.place]
-        if isinstance(entry, CallLine):
-            return not (entry.error or entry.cancelled)
-        return step.reply.finished if step.reply else (step.exchange.response.status or 500) < 400
+    def _next(self, key: Hashable) -> TaskStep:
+        steps, at = self.catalog.by_key[key], self._cursors.get(key, 0)
+        while at < len(steps) - 1 and self._given[steps[at]] > 0:
+            at += 1
+        self._cursors[key] = at
+        while at and self._missing_effect(steps[at]):
+            at -= 1
+        return self._if_ready(steps[at])
 
-    def _of_variant(self, steps: Sequence[RecordedStep], variant: str | None) -> Sequence[RecordedStep]:
-        variants = {step: getattr(self.catalog.entries[step.place], "variant", None) for step in steps}
-        if variant != ANY_VARIANT and len(set(map(_strict, variants.values()))) > 1:
-            steps = [step for step in steps if _strict(variants[step]) in (_strict(variant), "")]
-            if not steps:
-                raise NoMatchError("its calls with those arguments had other values in their closure or object")
-        if variant and ":" in variant:
-            return [step for step in steps if variants[step] == variant] or steps
-        return steps
-
-
-def _strict(variant: str | None) -> str:
-    """The part that must match. See `variant_of`."""
-    return (variant or "").partition(":")[0]
+    def _if_ready(self, step: TaskStep) -> TaskStep:
+        if effect := self._missing_effect(step):
+            raise NoMatchError(f"its recorded answer came after the effect {effect}, which has not run")
+        return step

@@ -2,21 +2,25 @@
 
 import inspect
 import json
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
 
+from relevo.agents import values
 from relevo.agents.calls import Invocation, bound_arguments, short_hash
 from relevo.agents.recording.data import distinct, is_left_out, plain, rewritten
+from relevo.agents.recording.scrubbing import scrub_request
 from relevo.agents.state import MODEL
+from relevo.agents.wire import Request, conversation_of
 from relevo.schemas.secrets import REDACTED, scrub, scrub_text
 
 ANY_VARIANT = "any"
 """The variant of a call whose token came from a recording, and so was scrubbed. Only its turn can tell it apart."""
-_MIN_HIDDEN_CHARS = 8
-"""A digest may cover a credential that is this much longer than `REDACTED`. A shorter one could be guessed from it."""
+_LONG_WORD = re.compile(r"(?<![\w+-])(?<!Basic )[\w+-]{20,}")
+"""A credential that is too long to be guessed from a checksum. Basic authentication only encodes a password."""
 
 
 def arguments_of(call: Invocation) -> object:
@@ -33,7 +37,7 @@ def caller_of(call: Invocation) -> tuple[str | None, str]:
 def source_label(source: str) -> str:
     """A source with no credential in it. A short checksum keeps apart two sources that differ only in theirs."""
     scrubbed = scrub_text(source)
-    return source if scrubbed == source else f"{scrubbed} {zlib.crc32(source.encode()) % 2**16:04x}"
+    return source if scrubbed == source else f"{scrubbed} {_checksum(source)}"
 
 
 def digest(source: str | None, arguments: object) -> str:
@@ -48,7 +52,7 @@ def _without_tokens(arguments: object) -> object:
 def variant_of(call: Invocation) -> str | None:
     """A digest of the strings and numbers that a call takes from its closure or object, as in `lambda: read(path)`.
 
-    It also has the `repr` of each argument that is not data. After a colon comes a digest of the credentials that are
+    It also has the `repr` of each argument that is not data. After a colon comes a checksum of the credentials that are
     scrubbed from its arguments. A replay may have other credentials, so that part need not match.
     """
     arguments = arguments_of(call)
@@ -67,10 +71,32 @@ def variant_of(call: Invocation) -> str | None:
                 found.append(repr(value))
     variant = short_hash(*found) if found else ""
     if call.tool != MODEL:
-        whole = plain(arguments)
-        if len(json.dumps(whole)) - len(json.dumps(scrub(whole))) >= _MIN_HIDDEN_CHARS:
-            variant += ":" + short_hash(json.dumps(whole, sort_keys=True))
+        variant += _checksum_of_hidden(values.dump(arguments, set(), describe=lambda _: ""), scrub(plain(arguments)))
     return variant or None
+
+
+def request_variant(request: Request) -> str | None:
+    """Tells apart requests that differ only in their credentials, such as two users' of one URL."""
+    if conversation_of(request):
+        return None
+    whole, kept = ([each.url, each.headers, each.json] for each in (request, scrub_request(request)))
+    return _checksum_of_hidden(whole, kept) or None
+
+
+def strict_part(variant: str) -> str:
+    """The part that a replay must match."""
+    return variant.partition(":")[0]
+
+
+def _checksum_of_hidden(whole: object, kept: object) -> str:
+    hidden = set(_LONG_WORD.findall(json.dumps(whole))).difference(_LONG_WORD.findall(json.dumps(kept)))
+    hidden = {word for word in hidden if REDACTED not in word}
+    return f":{_checksum(' '.join(sorted(hidden)))}" if hidden else ""
+
+
+def _checksum(secret: str) -> str:
+    """So short that it gives next to nothing away."""
+    return f"{zlib.crc32(secret.encode()) % 2**16:04x}"
 
 
 def _held_by(fn: object) -> Iterator[tuple[str, object]]:

@@ -17,6 +17,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, TypeAdapter, model_validator
 
+from relevo.agents.state import MODEL
 from relevo.agents.wire import Chunk, Exchange, Frame, Origin, Request, Response
 from relevo.agents.wire.exchange import Ending, Headers
 from relevo.schemas.outcome import ErrorKind
@@ -80,6 +81,13 @@ class _Answered(Line):
     """The tool that made this call, if one did."""
     overlaps: NonNegativeInt = 0
     """How many of the calls and requests above this one ended after it began."""
+    variant: str | None = None
+    """A digest of what else tells it from one that asked the same. See `variant_of`."""
+
+    @property
+    def is_always_played(self) -> bool:
+        """A request inside a tool is not, since a tool is answered as a whole."""
+        return self.line == "call" or self.tool in ("", MODEL)
 
 
 class _RecordedResponse(Line):
@@ -172,8 +180,6 @@ class CallLine(_Answered):
     arguments: Any = None
     parts: list[str] | None = None
     """What a model was sent: see `parts.py`."""
-    variant: str | None = None
-    """A digest of what else tells it from a call with the same arguments."""
     seconds: Seconds
     requests: NonNegativeInt = 0
     nested: bool = False

@@ -25,7 +25,6 @@ from relevo.agents.recording.lines import (
     VersionLine,
 )
 from relevo.agents.recording.migration import Format1
-from relevo.agents.state import MODEL
 from relevo.agents.wire import Exchange, conversation_of, is_telemetry
 from relevo.schemas.errors import InputError
 from relevo.schemas.file_kinds import FilePath, kind_of, refuse_other_kinds
@@ -44,7 +43,9 @@ class Recording:
     entries: list[Entry] = field(default_factory=list)
     """In the order in which they ended."""
     versions: dict[str, list[tuple[int, str | None]]] = field(default_factory=dict)
-    """Each source's versions, with the place of the entry that each came after."""
+    """Each source's versions, with the position of the entry that each came after."""
+    restarts: list[int] = field(default_factory=list)
+    """For each run that went on from a store, the position of its first entry."""
     subprocesses: list[SubprocessLine] = field(default_factory=list)
     unreplayable: list[UnreplayableLine] = field(default_factory=list)
     end: EndLine = field(default_factory=lambda: EndLine(exit=0))
@@ -132,7 +133,6 @@ class _LineReader:
         self.recording = Recording(path)
         self._old: Format1 | None = None
         self._last_played = -1
-        """The last entry that every replay plays. A request inside a tool is not one."""
 
     def read(self, lines: BinaryIO, take: Callable[[Any, str], None]) -> None:
         """Gives `take` each line's data and its `FILE:LINE`."""
@@ -164,6 +164,8 @@ class _LineReader:
             raise InputError(f"{place}: format {found} is newer than this release's {FORMAT}; upgrade Relevo")
         self._old = Format1() if data["recording"] == 1 else None
         header = HeaderLine.model_validate(data | {"recording": FORMAT} if self._old else data)
+        if self.recording.header.tasks:
+            self.recording.restarts.append(len(self.recording.entries))
         header.tasks += self.recording.header.tasks
         header.environment |= self.recording.header.environment
         self.recording.header = header
@@ -176,7 +178,7 @@ class _LineReader:
             raise ValueError("a call has no result")
         match line:
             case CallLine() | HttpLine():
-                if isinstance(line, CallLine) or line.tool in ("", MODEL):
+                if line.is_always_played:
                     self._last_played = len(recording.entries)
                 recording.entries.append(line)
             case VersionLine():

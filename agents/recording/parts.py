@@ -7,18 +7,19 @@
 | `result: ID`   | a tool call has its result. What the result was does not count   |
 | `error: ID`    | a tool call failed, or was cut off                               |
 
-All but `text` show how far the conversation has got. Times and message ids are left out.
+All but `text` are *marks*, which show how far the conversation has got. Times and message ids are left out.
 """
 
 import json
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from relevo.agents.calls import short_hash
 from relevo.agents.errors import attribute
 from relevo.agents.recording.data import distinct, is_left_out, plain
 from relevo.agents.recording.retries import AGAIN, CUT_OFF, first_id
+from relevo.agents.wire import Conversation, Turn
 from relevo.schemas.secrets import scrub_text
 
 TEXT = "text: "
@@ -51,6 +52,17 @@ def with_new_call_ids(data: Any, number: int, known: Container[str], *, is_provi
         else:
             renamed[name] = part if name in _MODELS_OWN_DATA else with_new_call_ids(part, number, known)
     return renamed
+
+
+def marks_in(parts: Iterable[str]) -> Iterator[str]:
+    return (part for part in parts if not part.startswith(TEXT))
+
+
+def conversation_in(parts: Sequence[str]) -> Conversation:
+    """Parts have no order. Those that show progress stand as the model's turns, and all the text as one prompt."""
+    text = "\n".join(sorted(part.removeprefix(TEXT) for part in parts if part.startswith(TEXT)))
+    turns = (*(Turn("assistant", mark) for mark in sorted(marks_in(parts))), Turn("user", f"\n{text}"))
+    return Conversation("", "", turns)
 
 
 class _Reader:

@@ -16,7 +16,7 @@ from relevo.agents.errors import is_cancellation
 from relevo.agents.recording.data import freeze, plain
 from relevo.agents.recording.exceptions import freeze_error
 from relevo.agents.recording.file import RecordingFile
-from relevo.agents.recording.identity import arguments_of, caller_of, source_label, variant_of
+from relevo.agents.recording.identity import arguments_of, caller_of, request_variant, source_label, variant_of
 from relevo.agents.recording.lines import CallLine, Entry, HeaderLine, HttpLine, VersionLine
 from relevo.agents.recording.parts import parts_of
 from relevo.agents.recording.scrubbing import ExchangeScrubber
@@ -123,7 +123,9 @@ class Recorder(Stage):
         if entries_before is not None and not exchange.is_struck:
             since_start = replace(exchange, started=0, ended=(exchange.ended or 0) - exchange.started)
             with self._state.transaction.lock:
-                self._write(HttpLine.of(self._scrubber.scrub(since_start)), call, entries_before)
+                line = HttpLine.of(self._scrubber.scrub(since_start))
+                line.variant = request_variant(exchange.request)
+                self._write(line, call, entries_before)
 
     async def after(self, call: Invocation) -> None:
         self._finish(call)

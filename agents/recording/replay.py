@@ -9,30 +9,28 @@ attempt, whatever the agent catches.
 
 import json
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import anyio
 import anyio.lowlevel
-from pydantic import BaseModel
 
 from relevo.agents.calls import Invocation, Stage
 from relevo.agents.errors import Halted
-from relevo.agents.recording.catalog import catalog_of
+from relevo.agents.recording.catalog import TaskStep, catalogs_of
 from relevo.agents.recording.choosing import Chooser, NoMatchError
 from relevo.agents.recording.data import plain, thaw
 from relevo.agents.recording.exceptions import thaw_error
-from relevo.agents.recording.identity import arguments_of, caller_of, digest, source_label
+from relevo.agents.recording.identity import arguments_of, caller_of, source_label
 from relevo.agents.recording.lines import CallLine
 from relevo.agents.recording.loading import Recording
 from relevo.agents.recording.parts import with_new_call_ids
 from relevo.agents.recording.retries import with_new_ids
-from relevo.agents.recording.shortcut import Shortcut, shortcut_key
-from relevo.agents.recording.steps import RecordedStep, identity
+from relevo.agents.recording.shortcut import Shortcuts
 from relevo.agents.session import Failure
-from relevo.agents.state import MODEL, Call, Noted, Started, State
-from relevo.agents.wire import Answer, Exchange, Request, Response, reply_of
+from relevo.agents.state import MODEL, Call, Noted, Reopened, Started, State
+from relevo.agents.wire import Answer, Exchange, Response, reply_of
 from relevo.schemas.text import one_line
 
 
@@ -44,17 +42,18 @@ class TaskReplay:
         self.may_run_effects = may_run_effects
         self.has_outages = has_outages
         self.played: Counter[int] = Counter()
-        """How often each entry has been given, by its place."""
+        """How often each entry has been given, by its position."""
         self.effects = {
-            place: entry
-            for place, entry in enumerate(recording.entries)
+            position: entry
+            for position, entry in enumerate(recording.entries)
             if isinstance(entry, CallLine) and entry.effect and not (entry.error or entry.cancelled)
         }
-        """Those that have not played yet."""
+        """Those that have not played yet, in order."""
         self.replies: dict[Call, Response] = {}
         """The calls that got a model's reply on the wire."""
         self.warnings = dict.fromkeys(recording.warnings)
         self._choosers: dict[str, Chooser] = {}
+        self._retried: set[tuple[str, int] | None] = {None}
 
     def __call__(self, state: State, started: Started) -> Stage:
         if not self._choosers:
@@ -64,7 +63,7 @@ class TaskReplay:
 
     def chooser(self, task: str) -> Chooser:
         if task not in self._choosers:
-            self._choosers[task] = Chooser(catalog_of(self.recording, task), self._missing_effect)
+            self._choosers[task] = Chooser(catalogs_of(self.recording)[task], self._missing_effect)
         return self._choosers[task]
 
     def version(self, source: str) -> str | None:
@@ -74,36 +73,56 @@ class TaskReplay:
 
     def shows_requests(self, call: Invocation) -> bool:
         """Whether a fault can strike the call on the wire. An effect's function runs only if it is said to be fake."""
-        chooser, inside = self.chooser(call.record.task), call.outer and call.outer.tool
+        chooser = self.chooser(call.record.task)
         if call.tool == MODEL:
-            return inside in chooser.catalog.on_the_wire
+            return caller_of(call)[0] in chooser.catalog.on_the_wire
         with suppress(NoMatchError):
-            entry = chooser.catalog.entries[chooser.tool_call(call).place]
-            return isinstance(entry, CallLine) and entry.requests > 0 and (self.may_run_effects or not call.effect)
+            return _line_of(chooser.for_tool(call)).requests > 0 and (self.may_run_effects or not call.effect)
         return False
 
-    def note_played(self, place: int) -> None:
-        self.played[place] += 1
-        self.effects.pop(place, None)
+    def go_on_as_recorded(self, state: State) -> None:
+        """Retries each task that has given up where the recorded one did, if that went on later, as after approval."""
+        for task in state.tasks.top_level() if self.recording.restarts else ():
+            error = task.outcome and task.outcome.error
+            if error and not error.retryable and (restart := self._restart_reached(task.path)) not in self._retried:
+                self._retried.add(restart)
+                for each in task.subtree(open_branches=True):
+                    if each.outcome and not each.is_complete:
+                        state.write(Reopened(each.path, "the recorded run was retried here"))
 
-    def _missing_effect(self, place: int) -> str | None:
-        entry = self.recording.entries[place]
+    def _restart_reached(self, task: str) -> tuple[str, int] | None:
+        """If the next entry of a task and its subtasks is of a later run than the last one played."""
+        entries = enumerate(self.recording.entries)
+        own = [at for at, entry in entries if entry.task.partition("/")[0] == task and entry.is_always_played]
+        last = max((at for at in own if at in self.played), default=-1)
+        following = next((at for at in own if at > last), -1)
+        return next(((task, at) for at in self.recording.restarts if last < at <= following), None)
+
+    def note_played(self, step: TaskStep) -> None:
+        self.played[step.position] += 1
+        self.effects.pop(step.position, None)
+
+    def _missing_effect(self, step: TaskStep) -> str | None:
+        """One that ended before the step began, on the same source or else in a task above or below it."""
+        entry = step.entry
         source = entry.source if isinstance(entry, CallLine) else None
-        for at, effect in self.effects.items():
-            paths = sorted([f"{effect.task}/", f"{entry.task}/"], key=len)
-            is_related = effect.source == source if effect.source and source else paths[1].startswith(paths[0])
-            if at < place - entry.overlaps and is_related and effect.inside != entry.tool:
+        for position, effect in self.effects.items():
+            if position >= step.position - entry.overlaps:
+                break
+            outer, inner = sorted([f"{effect.task}/", f"{entry.task}/"], key=len)
+            is_related = effect.source == source if effect.source and source else inner.startswith(outer)
+            if is_related and effect.inside != entry.tool:
                 return effect.tool
         return None
 
     def _skip_stored_attempts(self, state: State) -> None:
-        """A replay that goes on from a store, as after an approval, goes on in the recording too."""
+        """A replay that goes on from a store goes on in the recording too."""
         for path, task in state.tasks.by_path.items():
             if task.outcome:
                 chooser = self.chooser(path)
-                for step, entry in zip(chooser.catalog.steps, chooser.catalog.entries, strict=True):
-                    if entry.attempt <= task.outcome.attempt:
-                        self.note_played(chooser.catalog.places[chooser.take(step).place])
+                for step in chooser.catalog.steps:
+                    if step.entry.attempt <= task.outcome.attempt:
+                        self.note_played(chooser.take(step))
 
 
 class _Answers(Stage):
@@ -117,18 +136,17 @@ class _Answers(Stage):
         self._started = started
         self._chooser = replay.chooser(started.task)
         self._catalog = self._chooser.catalog
-        self._steps: dict[Invocation, RecordedStep] = {}
-        self._running: set[Invocation] = set()
-        """The calls whose function runs."""
-        self._to_learn: dict[Invocation, tuple[Hashable, list[tuple[Request, RecordedStep]]]] = {}
-        self._under_way: dict[Exchange, tuple[RecordedStep, Response]] = {}
+        self._shortcuts = Shortcuts(self._chooser)
+        self._steps: dict[Invocation, TaskStep] = {}
+        self._under_way: dict[Exchange, tuple[TaskStep, Response]] = {}
 
     async def before(self, call: Invocation) -> None:
         try:
             if not (step := self._find(call)):
-                await self._try_shortcut(call)
+                if not (call.is_struck or self._replay.has_outages):
+                    await self._shortcuts.try_to_answer(call)
                 return
-            recorded = self._entry(step)
+            recorded = _line_of(step)
             runs = self._runs(call, recorded)
             result = None if runs else self._result(step, recorded)
         except NoMatchError as error:
@@ -136,55 +154,55 @@ class _Answers(Stage):
             self._leave(call, str(error))
         self._steps[call] = self._chooser.take(step)
         if runs:
-            self._running.add(call)
             return
         await anyio.sleep(recorded.seconds)
         if recorded.cancelled:
             await anyio.Event().wait()  # It never answered, and what cut it short then will do so again.
         if recorded.error:
-            self._replay.note_played(self._catalog.places[step.place])
+            self._replay.note_played(step)
             raise thaw_error(recorded.error)
-        self._note_finished(call, step)
         call.answer(result)
 
     async def after(self, call: Invocation) -> None:
-        if call in self._running:
-            self._note_finished(call, self._steps[call])
-        key, sent = self._to_learn.get(call, (None, []))
-        if call.requests == len(sent) == 1 and isinstance(call.result, BaseModel):
-            self._catalog.shortcuts[key] = Shortcut(*sent[0], call.result.model_copy(deep=True))
+        if not (step := self._steps.get(call)):
+            self._shortcuts.learn(call)
+            return
+        self._replay.note_played(step)
+        if _line_of(step).parts is None:
+            arguments = f"{step.key} {step.entry.variant}"
+            self._note("replay.finished", call, arguments=arguments, is_effect=bool(call.effect))
 
     def close(self, call: Invocation) -> None:
         step = self._steps.pop(call, None)
-        self._running.discard(call)
-        self._to_learn.pop(call, None)
-        if call.tool == MODEL or call.is_unmarked or not (call.error or (call.effect and step is None)):
+        if call.tool == MODEL or call.is_unmarked:
             return
-        if call.error:
-            self._chooser.note_failure()
         with suppress(NoMatchError):
-            was_taken, step = step is not None, step or self._chooser.tool_call(call)
-            place, recorded = self._catalog.places[step.place], self._entry(step)
-            if not call.error:  # It was done before, or a `returns` fault has answered for it.
-                self._replay.effects.pop(place, None)
-            elif not (recorded.error or recorded.cancelled) and hasattr(call, "record"):
-                self._chooser.give_back(step if was_taken else self._chooser.take(step))
-                if call.effect and not call.is_repeat and place not in self._replay.played:
-                    self._replay.effects[place] = recorded
+            if call.error:
+                self._chooser.note_failure()
+                self._give_back(call, step or self._chooser.for_tool(call), was_taken=step is not None)
+            elif call.effect and step is None:  # It was done before, or a `returns` fault has answered for it.
+                self._replay.effects.pop(self._chooser.for_tool(call).position, None)
+
+    def _give_back(self, call: Invocation, step: TaskStep, *, was_taken: bool) -> None:
+        """The step of a call that has failed, though the recorded one did not."""
+        if step.has_reply and hasattr(call, "record"):
+            self._chooser.give_back(step if was_taken else self._chooser.take(step))
+            if call.effect and not call.is_repeat and step.position not in self._replay.played:
+                # It may not have been marked as an effect when it was recorded.
+                self._replay.effects = dict(sorted((self._replay.effects | {step.position: _line_of(step)}).items()))
 
     def answer(self, call: Invocation, exchange: Exchange, later_stages: Callable[[], Answer]) -> Answer:
         with self._state.transaction.lock:
             try:
-                step = self._chooser.take(self._chooser.request(exchange.request, _caller(call)))
+                step, is_exact = self._chooser.for_request(call, exchange.request)
             except NoMatchError as error:
                 self._leave(call, str(error))
             self._warn_if_edited()
-            response, times = step.exchange.response, self._replay.played[self._catalog.places[step.place]]
-            is_exact = (_caller(call), identity(exchange.request)) in self._catalog.known_requests
+            response, times = self._chooser.take(step).exchange.response, self._replay.played[step.position]
             if step.reply and times and (call.request or not is_exact):
                 response = with_new_ids(response, step.reply, times + 1)
-            elif is_exact and call in self._to_learn:
-                self._to_learn[call][1].append((exchange.request, step))
+            elif is_exact:
+                self._shortcuts.note_request(call, exchange.request, step)
             if step.reply and step.reply.finished:
                 self._replay.replies[call.record] = response
             self._under_way[exchange] = step, response
@@ -195,57 +213,45 @@ class _Answers(Stage):
             return
         (step, given), taken = self._under_way.pop(exchange), exchange.response
         reply = reply_of(exchange.request, taken)
-        is_whole = taken.status == given.status and (taken.body == given.body or (reply and reply.finished))
+        is_whole = taken.status == given.status and (taken.body == given.body or bool(reply and reply.finished))
         with self._state.transaction.lock:
             if is_whole or reply:
-                self._replay.note_played(self._catalog.places[step.place])
-            self._chooser.note_reply(step, reply, is_whole=bool(is_whole))
+                self._replay.note_played(step)
+            self._chooser.note_reply(step, reply, is_whole=is_whole)
             if is_whole and call.is_unmarked and exchange.request.method in ("POST", "PATCH") and not reply:
                 self._note("replay.finished", call, arguments=str(step.place), is_effect=False)
 
-    def _find(self, call: Invocation) -> RecordedStep | None:
+    def _find(self, call: Invocation) -> TaskStep | None:
         """None for a model whose requests are to be answered on the wire."""
         if call.tool != MODEL:
-            return self._chooser.tool_call(call)
-        inside = call.outer.tool if call.outer else None
-        if inside not in self._catalog.progress and inside in self._catalog.on_the_wire:
+            return self._chooser.for_tool(call)
+        inside = caller_of(call)[0]
+        is_on_the_wire = inside in self._catalog.on_the_wire
+        if is_on_the_wire and not self._catalog.points[inside]:
             return None
         try:
-            step = self._chooser.model_call(call, inside)
+            step = self._chooser.for_model(call)
         except NoMatchError:
-            if inside in self._catalog.on_the_wire:
+            if is_on_the_wire:
                 return None
             raise
         self._warn_if_edited()
         return step
 
-    async def _try_shortcut(self, call: Invocation) -> None:
-        if call.is_struck or self._replay.has_outages or not (key := shortcut_key(call)):
-            return
-        shortcut = self._catalog.shortcuts.get(key)
-        if shortcut and self._chooser.request(shortcut.request, _caller(call)) is shortcut.step:
-            call.answer(await shortcut.take())
-        elif len(self._catalog.shortcuts) < 4 * len(self._catalog.steps):  # Each run may make new clients.
-            self._to_learn[call] = key, []
-
-    def _entry(self, step: RecordedStep) -> CallLine:
-        entry = self._catalog.entries[step.place]
-        assert isinstance(entry, CallLine)
-        return entry
-
     def _runs(self, call: Invocation, recorded: CallLine) -> bool:
+        """Whether the call's function is to run."""
         may_run = self._replay.may_run_effects or not call.effect
         if recorded.nested and not may_run:
             raise NoMatchError("it is an effect with calls inside it, and its result was not kept; record again")
         needs_its_client = call.is_struck or recorded.error or recorded.lost
         return recorded.nested or bool(may_run and recorded.requests and needs_its_client)
 
-    def _result(self, step: RecordedStep, recorded: CallLine) -> Any:
+    def _result(self, step: TaskStep, recorded: CallLine) -> Any:
         if recorded.lost:
             raise NoMatchError(f"its result held a {recorded.lost[0]}, which a recording cannot keep")
-        data, times = recorded.result, self._replay.played[self._catalog.places[step.place]]
+        data, times = recorded.result, self._replay.played[step.position]
         if recorded.parts is not None and times:
-            data = with_new_call_ids(data, times + 1, frozenset().union(*self._catalog.progress[recorded.inside]))
+            data = with_new_call_ids(data, times + 1, self._catalog.marks)
         try:
             return thaw(data)
         except (LookupError, TypeError, RecursionError) as error:
@@ -254,19 +260,12 @@ class _Answers(Stage):
 
     def _warn_if_edited(self) -> None:
         was_edited, self._chooser.was_edited = self._chooser.was_edited, False
-        if (
-            was_edited
-            and self._started.attempt == 1
-            and not any(n.is_disturbance for n in self._state.journal.of(Noted))
-        ):
-            what = "sent its model a prompt that is not as recorded, and got the recorded reply"
-            self._replay.warnings[f"{self._started.task} {what}; if the prompt has changed, record again"] = None
-
-    def _note_finished(self, call: Invocation, step: RecordedStep) -> None:
-        self._replay.note_played(self._catalog.places[step.place])
-        if (recorded := self._entry(step)).parts is None:
-            arguments = digest(recorded.source, [recorded.arguments, recorded.variant])
-            self._note("replay.finished", call, arguments=arguments, is_effect=bool(call.effect))
+        if not was_edited or self._started.attempt > 1:
+            return
+        what = "sent its model a prompt that is not as recorded, and got the recorded reply"
+        warning = f"{self._started.task} {what}; if the prompt has changed, record again"
+        if warning not in self._replay.warnings and not any(n.is_disturbance for n in self._state.journal.of(Noted)):
+            self._replay.warnings[warning] = None
 
     def _leave(self, call: Invocation, why: str) -> NoReturn:
         shown = "" if call.tool == MODEL else " " + one_line(json.dumps(plain(arguments_of(call))), 200)
@@ -281,5 +280,6 @@ class _Answers(Stage):
         self._state.write(Noted(event, {"task": self._started.task, "tool": call.tool, **fields}))
 
 
-def _caller(call: Invocation) -> str:
-    return " ".join(map(str, caller_of(call)))
+def _line_of(step: TaskStep) -> CallLine:
+    """For a step that was found by a call, and not by a request."""
+    return cast(CallLine, step.entry)

@@ -20,6 +20,7 @@ _ADAPTERS_LINES = re.compile(
     rf"{GO_ON}|You are not done until you have recorded|.* with relevo_[a-z]+\b"
     r"|(Where|More on where|The earlier lines on where) the work stands"
 )
+_GOAL = re.compile("^(Goal|Constraint): ", re.MULTILINE)
 _AGAIN = re.compile(rf"{AGAIN}\d+$")
 _ITEM_ID = re.compile(rb'"((?:fc|msg|rs)_\w+)"')
 
@@ -37,11 +38,15 @@ def with_new_ids(response: Response, reply: Reply, number: int) -> Response:
     return replace(response, chunks=(Chunk(sum(chunk.wait for chunk in response.chunks), body),))
 
 
+def has_goal(text: str) -> bool:
+    return bool(_GOAL.search(text))
+
+
 def without_notes(conversation: Conversation, *, keeps_goal: bool = True) -> Conversation:
     """Leaves out the summary, and what adapters say around it. The goal and constraints stay, as they never differ."""
 
     def is_note(line: str) -> bool:
-        if keeps_goal and line.startswith(("Goal: ", "Constraint: ")):
+        if keeps_goal and _GOAL.match(line):
             return False
         return not line or is_summary_line(line) or bool(_ADAPTERS_LINES.match(line))
 

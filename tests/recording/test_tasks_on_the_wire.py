@@ -10,6 +10,7 @@ import anyio
 import pytest
 from kit import outcomes
 from mock_providers import MockProvider, fail, say, use
+from wire_kit import watching
 
 import relevo
 from relevo import Task
@@ -196,6 +197,28 @@ def test_a_run_recorded_across_an_approval_replays_across_it(record, replay, cli
         approved.append(True)
         assert cli("session", "retry", "t", "--store", store).exit_code == 0
         assert outcomes(run(tasks, store=store))[-1].answer == "deployed"
+    assert [each.answer for each in outcomes(replay(tasks))] == [None, "deployed"]
+    assert replay(tasks, faults=["t:denied"]).status == "failed"
+    assert relevo.explore(tasks, recording="rec.jsonl", runs=0).ok
+
+
+@pytest.mark.parametrize("marked", [True, False])
+def test_two_users_of_one_url_get_their_own_answers_after_a_restart(marked, record, replay):
+    with MockProvider() as server, watching(*(Response(200, chunks=(Chunk(0, name),)) for name in (b"ann", b"bob"))):
+
+        async def get(headers):
+            async with httpx.AsyncClient(verify=False) as client:
+                return (await client.get(f"{server.url}/me", headers=headers)).text
+
+        async def body(ctx):
+            me = relevo.tool(get) if marked else get
+            names = [await me({"Authorization": f"Bearer {name * 9}"}) for name in ("ann", "bob")]
+            await ctx.call("report", anyio.sleep, 0)
+            return " ".join(names)
+
+        record([Task("t", body)])
+    assert outcomes(replay([Task("t", body)], faults=["t:crash@report"]))[-1].answer == "ann bob"
+    assert "annann" not in Path("rec.jsonl").read_text()
 
 
 def test_a_server_tools_summed_usage_is_not_the_size_of_the_context():
