@@ -69,10 +69,10 @@ def _winners(comparison: Comparison) -> dict[tuple[str, ...], list[str]]:
         for point in sweep.points
     }
     winners: dict[tuple[str, ...], list[str]] = {}
-    for name, standings in (settings | {"the settings before the sweep": comparison}).items():
+    for name, standings in settings.items():
         if any(figures["correct"].mean for figures in standings.policies.values()):
             winners.setdefault(tuple(sorted(standings.best)), []).append(name)
-    return {} if set(comparison.policies).intersection(*winners) else winners
+    return {} if set(comparison.best).intersection(*winners) else winners
 
 
 class Scale:

@@ -21,8 +21,8 @@ from relevo.sim.report.page import write_page
 from relevo.sim.report.story import tell, told_in
 from relevo.sim.run import Simulated
 
-_ROOM_OF_ALL_CELLS = 30_000
-_ROOM_OF_A_CELL = (9, 300)
+_ROOM_OF_ALL_CELLS = 20_000
+_ROOM_OF_A_CELL = (12, 300)
 """The least and the most, in calls and attempts."""
 _ROOM_OF_A_FINDING = 1000
 _ROOM_OF_A_REPLAY = 20_000

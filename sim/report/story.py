@@ -82,6 +82,7 @@ def _program_lanes(run: ProgramRun, listeners: set[str]) -> list[Lane]:
         notes = [f"retry {request.attempt - 1}"] * (request.attempt > 1) + list(filter(None, [request.where]))
         call = CallView(request.t, end, request.call, request.tool, notes=notes, result=request.result)
         call.has_failed, call.fault = not request.answered, request.fault
+        call.detail = "It was still waiting when the run ended." if request.seconds is None else ""
         lane.calls.append(call)
         if call.has_failed or call.fault:
             lane.trouble = max(lane.trouble, Trouble.FAILED if call.fault else Trouble.STRUCK)

@@ -17,6 +17,7 @@ from relevo.sim.report.axis import TimeAxis
 
 _MAX_LANES = 1200
 _MAX_MARKS_IN_A_LANE = 1000
+_SHARES_OF_A_TROUBLED_LANE = 5
 _MAX_ROWS = 4
 _ROUND_LABEL_ROOM = 0.08
 
@@ -94,14 +95,16 @@ class Timeline(NamedTuple):
 def draw_timeline(lanes: Sequence[Lane], moments: Iterable[float], room: int, open_lanes: int) -> Timeline:
     """`room` is for so many calls and attempts in all. A few lanes keep their order, and many go by their trouble."""
     shown = list(lanes)
-    if len(shown) > (most := min(_MAX_LANES, room // 3)) or len(shown) > open_lanes:
+    if len(shown) > (most := min(_MAX_LANES, room // 4)) or len(shown) > open_lanes:
         shown = sorted(shown, key=lambda lane: lane.trouble, reverse=True)[:most]
     # The short lanes go first, and leave the rest of their share to the long ones.
-    for done, place in enumerate(sorted(range(len(shown)), key=lambda place: shown[place].marks)):
-        share = min(room // (len(shown) - done), _MAX_MARKS_IN_A_LANE)
-        if shown[place].marks > share:
-            shown[place] = shown[place].cut_to(share)
-        room -= shown[place].marks
+    shares = [_SHARES_OF_A_TROUBLED_LANE if lane.trouble >= Trouble.STRUCK else 1 for lane in shown]
+    shares_left = sum(shares)
+    for place in sorted(range(len(shown)), key=lambda place: shown[place].marks / shares[place]):
+        own_room = min(room * shares[place] // shares_left, _MAX_MARKS_IN_A_LANE)
+        if shown[place].marks > own_room:
+            shown[place] = shown[place].cut_to(own_room)
+        room, shares_left = room - shown[place].marks, shares_left - shares[place]
     calls = [(call.t, call.end) for lane in lanes for call in lane.calls]
     spans = calls + [(attempt.started.t, attempt.end) for lane in lanes for attempt in lane.attempts]
     axis = TimeAxis([*moments, *(t for span in spans for t in span)], (end - start for start, end in calls or spans))
