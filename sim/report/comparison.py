@@ -6,7 +6,7 @@ draws none. Positions are fractions of a chart's size, from 0 to 1.
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations, groupby, pairwise
 from typing import NamedTuple
 
@@ -57,7 +57,7 @@ def _is_worth_a_chart(standings: Standings, metric: str) -> bool:
 def _cautions(standings: Standings) -> tuple[dict[str, float], bool]:
     """How many invariants each policy broke in a run, if any, and whether some interval needs more runs."""
     broken = {name: mean for name, figures in standings.policies.items() if (mean := figures["violations"].mean)}
-    rows = [*standings.policies.values(), *standings.differences.values()]
+    rows: list[Mapping[str, Interval]] = [*standings.policies.values(), *standings.differences.values()]
     return broken, any(interval.rough for row in rows for interval in row.values())
 
 

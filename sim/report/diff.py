@@ -42,8 +42,8 @@ def _parts(words: Sequence[str], other: Sequence[str]) -> Parts:
     tail = sum(takewhile(bool, map(eq, reversed(words[head:]), reversed(other[head:]))))
     changed = set(range(head, len(words) - tail))
     if max(len(words), len(other)) - head - tail <= _MAX_WORDS_TO_MATCH:
-        middles = (each[head : len(each) - tail] for each in (words, other))
-        for start, _, size in SequenceMatcher(None, *middles).get_matching_blocks():
+        ours, theirs = (each[head : len(each) - tail] for each in (words, other))
+        for start, _, size in SequenceMatcher(None, ours, theirs).get_matching_blocks():
             if size >= _MIN_WORDS_IN_A_MATCH:
                 changed -= set(range(head + start, head + start + size))
     stretches = groupby(range(len(words)), changed.__contains__)

@@ -43,7 +43,7 @@ def write_run_report(
     run, journal, retractions = finished.run, finished.journal, finished.retractions
     attempts, incidents, rounds = attempts_in(journal), incidents_in(journal, retractions), journal.of(RoundBegan)
     lanes = lanes_of(attempts)
-    moments = [each.t for each in (*incidents, *rounds, journal.records[-1])]
+    moments = [*(each.t for each in incidents), *(each.t for each in rounds), journal.records[-1].t]
     timeline = draw_timeline(lanes, moments, _MAX_MARKS, _OPEN_LANES)
     drawn = {lane.name: n for n, lane in enumerate(timeline.lanes + timeline.more_lanes, 1)}
     problems = Problems(run, journal, lanes)

@@ -180,7 +180,7 @@ def test_a_policy_that_does_not_repeat_itself_is_not_priced(report):
 
 def test_a_large_run_counts_all_that_it_leaves_out(report, monkeypatch):
     monkeypatch.setattr(timeline, "_MAX_LANES", 20)
-    monkeypatch.setattr(run_page, "_MAX_MARKS", 80)
+    monkeypatch.setattr(timeline, "_MAX_MARKS_IN_A_LANE", 3)
     monkeypatch.setattr(counterfactuals, "_MAX_REPLAYED_DECISIONS", 2)
     monkeypatch.setattr(run_page, "_MAX_DECISIONS", 10)
     monkeypatch.setattr(run_page, "_MAX_OUTCOMES", 10)
