@@ -193,7 +193,7 @@ class OpenAIAgents(Framework):
         from agents import Agent, function_tool
 
         tools = [function_tool(tool) for tool in tools]
-        agent = Agent("worker", model=self.fake(model), tools=tools, **terms.pop("agent", {}))
+        agent = Agent(model=self.fake(model), tools=tools, **{"name": "worker", **terms.pop("agent", {})})
         return self.adapter.adapt(agent, "Work.", **terms)
 
 

@@ -196,6 +196,7 @@ def _own_graph_run(run: FrameworkRun) -> GraphRun | None:
 async def _take_turn(run: FrameworkRun, request: Any, handler: Any) -> ModelResponse[Any]:
     """One request, and one more for each time that the model pauses."""
     agent, said = get_config().get("metadata", {}).get("lc_agent_name"), list[BaseMessage]()
+    prompt = next((message.content for message in reversed(request.messages) if message.type == "human"), None)
 
     async def send() -> ModelResponse[Any]:
         response: ModelResponse[Any] = await handler(request)
@@ -206,7 +207,7 @@ async def _take_turn(run: FrameworkRun, request: Any, handler: Any) -> ModelResp
 
     for _ in range(MAX_PAUSES):
         sent = [request.system_message, request.messages]
-        response, reply = await run.request(send, sent, lambda response: read_message(response.result[0]), agent)
+        response, reply = await run.request(send, sent, lambda given: read_message(given.result[0]), agent, prompt)
         said += response.result
         if not is_paused(reply):
             break

@@ -42,8 +42,8 @@ class CallingModel(Base):  # type: ignore[misc]
             return ModelResponse(calls, SdkUsage(), None)
         paused: list[Any] = []
         for _ in range(MAX_PAUSES):
-            send = partial(_explaining, partial(ask, input, *args, **kwargs))
-            response, reply = await run.request(send, [system_instructions, input], _read, _agent_name())
+            send = partial(ask, input, *args, **kwargs)
+            response, reply = await _request(run, send, system_instructions, input, _read)
             if not is_paused(reply):
                 break
             input = [*ItemHelpers.input_to_new_input_list(input), *response.to_input_items()]
@@ -61,8 +61,7 @@ class CallingModel(Base):  # type: ignore[misc]
             return [event async for event in stream]
 
         if run:
-            send = partial(_explaining, collect)
-            events, _ = await run.request(send, [system_instructions, input], _read_stream, _agent_name())
+            events, _ = await _request(run, collect, system_instructions, input, _read_stream)
         for event in events if run else await collect():
             yield event
 
@@ -84,8 +83,13 @@ def _refreshable(run: FrameworkRun, request: dict[str, Any]) -> Iterator[str]:
             yield tool.name
 
 
-def _agent_name() -> str | None:
-    return getattr(active_agent.get(), "name", None)
+async def _request(
+    run: FrameworkRun, send: Callable[[], Awaitable[T]], instructions: object, input: Any, read: Callable[[T], Any]
+) -> tuple[T, Reply | None]:
+    items = [{"role": "user", "content": input}] if isinstance(input, str) else input
+    prompt = next((item.get("content") for item in reversed(items) if item.get("role") == "user"), None)
+    agent = getattr(active_agent.get(), "name", None)
+    return await run.request(partial(_explaining, send), [instructions, input], read, agent, prompt)
 
 
 async def _explaining(send: Callable[[], Awaitable[T]]) -> T:

@@ -54,6 +54,7 @@ class InnerAgentHooks(AbstractCapability[Any]):
         return node
 
     async def wrap_model_request(self, ctx: RunContext[Any], *, request_context: Any, handler: Any) -> ModelResponse:
+        self.requests.prompt = ctx.prompt
         parameters = request_context.model_request_parameters
         names = [tool.name for tool in (*parameters.function_tools, *parameters.output_tools)]
         self.note_tools([*names, *(name for origin in self.origins.values() for name in origin.names)])

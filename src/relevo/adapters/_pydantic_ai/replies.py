@@ -31,6 +31,7 @@ class ModelRequests:
         """Why that reply is unfinished."""
         self.stream_error: Exception | None = None
         """A stream fails in the task that reads it. The task that makes the call is only cancelled."""
+        self.prompt: object = None
         self._run = run
         self._agent = agent
 
@@ -49,7 +50,7 @@ class ModelRequests:
 
         self.forget()
         try:
-            self.last, _ = await self._run.request(send_and_keep, messages, _read, self._agent)
+            self.last, _ = await self._run.request(send_and_keep, messages, _read, self._agent, self.prompt)
         except UnfinishedReplyError as error:
             if self.last is None:
                 raise

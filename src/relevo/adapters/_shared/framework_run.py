@@ -66,6 +66,7 @@ class FrameworkRun:
         self.setup = setup
         self.specs = setup.specs
         self.turn = TurnClaims(ctx)
+        self._opening = ""
         self._callers: list[asyncio.Task[Any]] = []
         self._fatal: BaseException | None = None
         self._ended = anyio.Event()
@@ -83,7 +84,9 @@ class FrameworkRun:
 
     def opening(self, told: Sequence[object]) -> str:
         """The first message of this run. `told` has the content of each user message before it."""
-        return opening(self.ctx, self.conversation, self.setup.prompt, told, has_tools=self.setup.has_relevo_tools)
+        setup = self.setup
+        self._opening = opening(self.ctx, self.conversation, setup.prompt, told, has_tools=setup.has_relevo_tools)
+        return self._opening
 
     def refreshes(self, read_only_tools: Iterable[str]) -> list[ToolUse]:
         """Call it before each request. If it gives any tool uses, reply with those in the model's place."""
@@ -128,10 +131,12 @@ class FrameworkRun:
         sent: Sequence[object],
         read: Callable[[T], Reply | None],
         agent: str | None,
+        prompt: object,
     ) -> tuple[T, Reply | None]:
         """Makes a model request for the agent with that name. Raises if the reply is unfinished, and not just paused.
 
         `sent` is its instructions and messages, by which a replay knows it. `read` serves a model that uses no HTTP.
+        `prompt` is its last user message. Without it, one worker's success would hide another's failure.
         """
         self._unread_error = None
         if not self._is_in_a_call():
@@ -139,6 +144,7 @@ class FrameworkRun:
         call = Invocation(
             MODEL, send, request=[sent], read_reply=read, agent=agent, why_not_fault=_why_not_on_a_request
         )
+        call.arguments = [agent, self.setup.prompt if prompt == self._opening else prompt]
         call.check = lambda _: check_finished(call.reply)
         return await self._invoke(call, partial(invoke, self.ctx)), call.reply
 

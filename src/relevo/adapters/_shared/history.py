@@ -22,10 +22,9 @@ class ConversationKey:
     """Finds the conversation for one run of an agent. The first rule that applies decides:
 
     1. The same agent has just finished a run in this body: that run's conversation.
-    2. An earlier attempt of the task gave the same prompt: its conversation.
-    3. An earlier attempt ran an agent with the same `label`, on another prompt: its conversation.
-    4. It is the task's first run: the main conversation.
-    5. A new one.
+    2. An earlier attempt of the task had a run with the same prompt or `label`: that of the most alike.
+    3. It is the task's first run: the main conversation.
+    4. A new one.
     """
 
     def __init__(self, ctx: Context, adapter: str, agent: object, prompt: str, label: str = "") -> None:
@@ -35,9 +34,9 @@ class ConversationKey:
         ours = [run for run in runs if run["task"] == ctx.task]
         taken = {run["key"] for run in ours if run["attempt"] == ctx.attempt}
         free = [run for run in ours if run["key"] not in taken]
-        again = [run["key"] for run in free if run["work"] == self.work]
-        again += [run["key"] for run in free if run["label"] == label]
-        self.name: str = again[0] if again else f"{adapter}#{len(runs) + 1}" if ours else adapter
+        alike = [run for run in free if run["work"] == self.work or run["label"] == label]
+        again = max(alike, key=lambda run: (run["work"] == self.work, run["label"] == label), default=None)
+        self.name: str = again["key"] if again else f"{adapter}#{len(runs) + 1}" if ours else adapter
         for earlier in _finished.get():
             if earlier._owner and earlier._owner[0] is ctx and earlier._owner[1] is agent:
                 self.name, earlier._owner = earlier.name, None  # Only one of several runs side by side may have it.
