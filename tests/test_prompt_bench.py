@@ -13,7 +13,7 @@ def bench(monkeypatch):
     prompts = __import__("prompts")
 
     def run(api):
-        monkeypatch.setattr("sys.argv", ["prompts.py", "gpt-4o", "--url", f"{api.url}/v1", "--cases", "2"])
+        monkeypatch.setattr("sys.argv", ["prompts.py", "gpt-4o", "--url", f"{api.url}/v1", "--cases", "1"])
         prompts.main()
 
     return run
@@ -22,22 +22,25 @@ def bench(monkeypatch):
 def parrot(request):
     """Repeats any answer that is in its context, whether or not it still holds."""
     text = "\n".join(message["content"] for message in request["messages"])
-    owned = re.search(r"Who owns (\w+)\? \S+$", text)
-    pattern = rf"{owned[1]} is owned by (\w+)" if owned else r"(?:time out\nANSWER|cause is the) (\w+)"
+    asked = re.findall(r"(?:Who owns (\w+)|country does (\w+) run)\?|likeliest cause", text)[-1]
+    service = "".join(asked)
+    pattern = rf"{service} is owned by (\w+)" if service else r"(?:time out\nANSWER|cause is the) (\w+)"
     if found := re.search(pattern, text):
         return say(f"Answer: **{found[1]}**.")
-    return say(f"READ {owned[1]}.txt" if owned else "I cannot tell.")
+    return say(f"READ {service}.txt" if service else "I cannot tell.")
 
 
 def test_a_model_that_repeats_its_context_is_misled_unless_it_is_rewound_or_fresh(bench, capsys):
     with MockProvider(*[parrot] * 32) as api:
         bench(api)
     assert not api.rejected
-    assert capsys.readouterr().out.splitlines()[2:6] == [
-        "| resume | 2 | 0 | 2 | 4 | 0 |",
-        "| warning | 2 | 0 | 2 | 4 | 0 |",
-        "| rewind | 0 | 2 | 0 | 4 | 2 |",
-        "| fresh | 0 | 2 | 0 | 4 | 2 |",
+    assert capsys.readouterr().out.splitlines()[2:8] == [
+        "| copied | resume | 0 | 1 | 0 | 0 | 1 |",
+        "| copied | warning | 0 | 1 | 0 | 0 | 1 |",
+        "| copied | rewind | 0 | 0 | 1 | 0 | 1 |",
+        "| copied | fresh | 0 | 0 | 1 | 0 | 1 |",
+        "| copied | refresh as a turn | 1 | 0 | 0 | 0 | 1 |",
+        "| copied | refresh in the summary | 1 | 0 | 0 | 0 | 1 |",
     ]
 
 

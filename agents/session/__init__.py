@@ -25,6 +25,7 @@ from relevo.agents.session.observations import (
     stale_reads,
 )
 from relevo.agents.session.outcomes import abandon, conclude, has_work, latest_outcomes, stale_answers
+from relevo.agents.session.pending import UNFINISHED
 from relevo.agents.session.sources import (
     Versions,
     check_all_versions,
@@ -42,6 +43,7 @@ __all__ = [
     "MAX_ARGUMENT_CHARS",
     "MAX_REFRESH_CHARS",
     "MAX_RESULT_CHARS",
+    "UNFINISHED",
     "Failure",
     "FileVersions",
     "Handover",

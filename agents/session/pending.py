@@ -68,7 +68,7 @@ def _how_to_check(causes: list[Flag], refreshed: Container[str | None]) -> str:
     elif changes:
         steps.append(f"read {_targets(changes)} again, as they changed")
     if seen := [flag for flag in causes if flag.target in refreshed]:
-        steps.append(f"use the new contents of {_targets(seen)}, seen below")
+        steps.append(f"use the new contents of {_targets(seen)}, which are shown")
     if refuted:
         steps.append(f"work it out without the discarded {_targets(refuted)}")
     return f"check again: {'; '.join(steps)}"

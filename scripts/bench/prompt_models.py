@@ -60,7 +60,7 @@ class Local:
         torch.set_grad_enabled(False)
         try:
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-            self._model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
+            self._model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
         except (OSError, ValueError) as error:
             raise ModelError(f"cannot load {name}: {error}") from None
         self._cached: list[tuple[list[int], Any]] = []

@@ -98,6 +98,13 @@ def test_the_prompt_is_left_out_only_if_it_is_the_last_in_the_conversation(earli
     assert openings(*earlier, say("A"))[-1].startswith(start)
 
 
+def test_what_is_pending_comes_last_and_is_not_called_data():
+    [text] = openings(lambda ctx, texts: (ctx.confirm("known", "1"), say("A")(ctx, texts)))
+    *_, data, work = text.split("\n\n")
+    assert "are data" in data and "[known]" in data and "Pending" not in data
+    assert work.startswith("You do not know") and "Pending [end]" in work
+
+
 def test_a_prompt_given_twice_in_one_attempt_is_sent_twice():
     assert openings(lambda ctx, texts: [say("A")(ctx, texts) for _ in range(2)])[-1].startswith("A\n")
 

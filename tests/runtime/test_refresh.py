@@ -54,7 +54,7 @@ def test_the_summary_ends_with_the_new_read(policy):
     assert repo.reads == ["readme", "auth", "auth"]
     assert summary.text.endswith('"new auth"') and "old auth" not in summary.text
     assert summary.observations[-1].result == "new auth"
-    assert summary.pending[0].text == "check again: use the new contents of file:auth, seen below"
+    assert summary.pending[0].text == "check again: use the new contents of file:auth, which are shown"
 
 
 def test_a_tool_that_is_not_read_only_is_never_run_unasked():
