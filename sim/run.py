@@ -17,7 +17,15 @@ from relevo.agents.calls import FaultInjector, StageFactory
 from relevo.agents.recording import Recording, TaskReplay
 from relevo.agents.runtime import ActiveRun, Host, Task, open_run
 from relevo.agents.session import abandon, ask, names, policy_name, resolve_policy, standing_claims
-from relevo.agents.state import Call, Ended, Entry, Flag, Journal, Noted
+from relevo.agents.state import (
+    Call,
+    Ended,
+    Entry,
+    Flag,
+    Journal,
+    Warned,
+    WorldEvent,
+)
 from relevo.agents.tracing import TraceTarget
 from relevo.agents.wire import Response
 from relevo.schemas.decision import REWOUND, Decision, Move, Policy, Reason, Signals
@@ -190,7 +198,7 @@ class _Simulation:
                 with guarded_by(self._guard):
                     stopped = self._play(active)
                 for message in self._warnings(active, stored_rounds):
-                    active.state.write(Noted("warning", {"message": message}))
+                    active.state.write(Warned(message))
                 run = active.finish(self._judge(active, active.result(stopped)))
                 replies, state = self._replay.replies if self._replay else {}, active.state
                 how = self._is_scripted, self._is_out_of_time
@@ -256,7 +264,7 @@ class _Simulation:
         for task, number in self._forced:
             if not 0 < number <= stored_rounds:
                 found.append(f"no decision was made for {task} in round {number}, so none was forced")
-        given = {note.fields["message"] for note in journal.of(Noted) if note.event == "warning"}
+        given = {warned.message for warned in journal.of(Warned)}
         return [message for message in found if message not in given]
 
     def _judge(self, active: ActiveRun, run: Run) -> Run:
@@ -270,8 +278,9 @@ class _Simulation:
 def _time_to_go_on(stored: "StoredRun") -> float:
     """The last stored time or, if the process was killed during a pause, the end of that pause."""
     paused_until = 0.0
-    for note in stored.notes("world.pause"):
-        paused_until = max(paused_until, note.t) + note.fields["seconds"]
+    for note in stored.notes():
+        if isinstance(note, WorldEvent) and note.seconds is not None:
+            paused_until = max(paused_until, note.t) + note.seconds
     return max(paused_until, stored.last_time)
 
 

@@ -20,7 +20,14 @@ from relevo.agents.calls.fingerprint import Fingerprint
 from relevo.agents.calls.invocation import Invocation, Stage
 from relevo.agents.errors import EarlyReturn, Halted, ToolError
 from relevo.agents.session import Failure
-from relevo.agents.state import MODEL, Journal, Noted, Started, State
+from relevo.agents.state import (
+    MODEL,
+    FaultInjected,
+    Journal,
+    Started,
+    State,
+    Warned,
+)
 from relevo.agents.wire import Answer, Chunk, Exchange, Request, Response, WireFault
 from relevo.schemas.fault import Fault
 from relevo.schemas.outcome import ErrorKind
@@ -70,7 +77,7 @@ class FaultInjector:
         return _Faults(state, due, outages, self.uses_http) if due or outages else None
 
     def warnings(self, journal: Journal) -> Iterator[str]:
-        struck = {note.fields["fault"] for note in journal.of(Noted) if note.event == "fault.injected"}
+        struck = {strike.fault for strike in journal.of(FaultInjected)}
         for fault in self._order:
             if str(fault) not in struck:
                 yield f"{_named(fault)} never struck; check that its task makes that call in that attempt"
@@ -172,8 +179,9 @@ class _Faults(Stage):
                 self._outages.setdefault(_repeat_mark(call), (fault, end))
         if call not in self._noted or fault.outage is not None:
             self._noted.add(call)
-            where = {"task": record.task, "attempt": record.attempt, "call": record.number, "tool": record.tool}
-            self._state.write(Noted("fault.injected", {**where, "kind": fault.kind, "fault": str(fault)}))
+            self._state.write(
+                FaultInjected(record.task, record.attempt, record.number, record.tool, fault.kind, str(fault))
+            )
         self._strikes[fault] += 1
         if self._strikes[fault] >= MAX_STRIKES and fault.outage in ("ever", None):
             self.failure = Failure("timeout", f"it was stopped after {MAX_STRIKES} tries of {call.tool}", record)
@@ -187,7 +195,7 @@ class _Faults(Stage):
             raise ToolError("denied", message)  # This kind is not retried, and leaves no effect in doubt.
 
     def _warn(self, call: Invocation, message: str) -> None:
-        self._state.write(Noted("warning", {"task": call.record.task, "message": message}))
+        self._state.write(Warned(message, task=call.record.task))
 
 
 def _identity(request: Request) -> Hashable:

@@ -21,7 +21,13 @@ from relevo.agents.calls.invocation import Invocation, Stage
 from relevo.agents.calls.repeats import Repeats, SharedEffects
 from relevo.agents.errors import ToolError
 from relevo.agents.session import Failure
-from relevo.agents.state import EffectState, Noted, Started, State, explain
+from relevo.agents.state import (
+    EffectState,
+    Started,
+    State,
+    Warned,
+    explain,
+)
 from relevo.agents.values import Lost, detached
 
 
@@ -101,4 +107,4 @@ class Idempotency(Stage):
         if effect.identity != call.record.identity and not is_other_attempt_of_its_task:
             what = f"did not run {call.tool}, as {first.task} has used its key {effect.key!r} with other arguments"
             fix = "if they are different work, put what differs in the key"
-            self._state.write(Noted("warning", {"task": task, "message": f"{task} {what}; {fix}"}))
+            self._state.write(Warned(f"{task} {what}; {fix}", task=task))

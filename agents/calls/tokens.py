@@ -7,7 +7,14 @@ import anyio.lowlevel
 from relevo.agents.calls.invocation import Invocation, Stage
 from relevo.agents.errors import Halted
 from relevo.agents.session import Failure
-from relevo.agents.state import MODEL, Call, Noted, Spent, Started, State
+from relevo.agents.state import (
+    MODEL,
+    Call,
+    Spent,
+    Started,
+    State,
+    UsageReported,
+)
 from relevo.agents.values import field_of
 from relevo.agents.wire import Answer, Exchange, Reply, Usage
 from relevo.schemas.text import encodable
@@ -78,10 +85,9 @@ class Meter:
         growth = 0 if outer else max(0, size - self._session.tokens)
         apart = max(0, added - growth) or None
         if usage:
-            where = {"task": request.task, "attempt": request.attempt, "call": request.number, "tool": request.tool}
-            tokens = {"input_tokens": usage.input, "output_tokens": usage.output}
-            labels = {"model": reply.model and encodable(reply.model), "provider": reply.provider}
-            self._state.write(Noted("model.usage", where | tokens | labels))
+            where = request.task, request.attempt, request.number, request.tool
+            model = reply.model and encodable(reply.model)
+            self._state.write(UsageReported(*where, usage.input, usage.output, model, reply.provider))
         self._state.write(Spent(self._session.record, growth, apart=apart, usage=usage, request=request))
 
 

@@ -29,7 +29,17 @@ from relevo.agents.recording.parts import with_new_call_ids
 from relevo.agents.recording.retries import with_new_ids
 from relevo.agents.recording.shortcut import Shortcuts
 from relevo.agents.session import Failure
-from relevo.agents.state import MODEL, Call, Noted, Reopened, Started, State
+from relevo.agents.state import (
+    MODEL,
+    Call,
+    FaultInjected,
+    OffRecording,
+    Reopened,
+    ReplayFinished,
+    Started,
+    State,
+    WorldEvent,
+)
 from relevo.agents.wire import Answer, Exchange, Response, reply_of
 from relevo.schemas.text import one_line
 
@@ -170,7 +180,7 @@ class _Answers(Stage):
         self._replay.note_played(step)
         if _line_of(step).parts is None:
             arguments = f"{step.key} {step.entry.variant}"
-            self._note("replay.finished", call, arguments=arguments, is_effect=bool(call.effect))
+            self._state.write(ReplayFinished(self._started.task, call.tool, arguments, is_effect=bool(call.effect)))
 
     def close(self, call: Invocation) -> None:
         step = self._steps.pop(call, None)
@@ -219,7 +229,7 @@ class _Answers(Stage):
                 self._replay.note_played(step)
             self._chooser.note_reply(step, reply, is_whole=is_whole)
             if is_whole and call.is_unmarked and exchange.request.method in ("POST", "PATCH") and not reply:
-                self._note("replay.finished", call, arguments=str(step.place), is_effect=False)
+                self._state.write(ReplayFinished(self._started.task, call.tool, str(step.place), is_effect=False))
 
     def _find(self, call: Invocation) -> TaskStep | None:
         """None for a model whose requests are to be answered on the wire."""
@@ -264,20 +274,17 @@ class _Answers(Stage):
             return
         what = "sent its model a prompt that is not as recorded, and got the recorded reply"
         warning = f"{self._started.task} {what}; if the prompt has changed, record again"
-        if warning not in self._replay.warnings and not any(n.is_disturbance for n in self._state.journal.of(Noted)):
+        if warning not in self._replay.warnings and not self._state.journal.of_any(FaultInjected, WorldEvent):
             self._replay.warnings[warning] = None
 
     def _leave(self, call: Invocation, why: str) -> NoReturn:
         shown = "" if call.tool == MODEL else " " + one_line(json.dumps(plain(arguments_of(call))), 200)
         message = f"{call.tool}{shown} is off the recording: {why}"
-        self._note("replay.off_recording", call, message=message)
+        self._state.write(OffRecording(self._started.task, call.tool, message))
         self._replay.warnings[f"in {self._started.task}, {message}"] = None
         self.failure = self.failure or Failure("denied", message, call.record)
         call.is_held_back = True
         raise Halted
-
-    def _note(self, event: str, call: Invocation, **fields: object) -> None:
-        self._state.write(Noted(event, {"task": self._started.task, "tool": call.tool, **fields}))
 
 
 def _line_of(step: TaskStep) -> CallLine:

@@ -36,7 +36,15 @@ from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.refresh import Refresh
 from relevo.agents.runtime.scheduler import earliest_start
 from relevo.agents.session import MAX_ANSWER_CHARS, Failure, Lifecycle, conclude, diagnose, oldest_innermost, shortened
-from relevo.agents.state import Call, Ended, Entry, Noted, Started, State, TaskState
+from relevo.agents.state import (
+    Call,
+    Ended,
+    Entry,
+    Started,
+    State,
+    TaskState,
+    Warned,
+)
 from relevo.schemas.duration import format_duration
 from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import Outcome
@@ -266,7 +274,7 @@ class Attempt:
             problem = f"{outcome.task} sent one model request {tries} times, and has {attempts} attempts"
             fix = "set the client's retries to 0, or max_attempts to 1"
             message = f"{problem}, so it may send {tries * attempts}; {fix}"
-            self._supervisor.state.write(Noted("warning", {"task": outcome.task, "message": message}))
+            self._supervisor.state.write(Warned(message, task=outcome.task))
 
     def _was_interrupted(self, outcome: Outcome) -> bool:
         """Whether the run stopped the attempt, which then does not count against `max_attempts`."""

@@ -20,7 +20,17 @@ from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.launcher import Launcher
 from relevo.agents.runtime.scheduler import Scheduler
 from relevo.agents.session import Lifecycle, hand_down, hand_up, latest_outcomes, stale_answers
-from relevo.agents.state import Declared, Noted, Reopened, RoundBegan, RunBegan, Started, State, TaskState, explain
+from relevo.agents.state import (
+    Declared,
+    Reopened,
+    RoundBegan,
+    RunBegan,
+    Started,
+    State,
+    TaskState,
+    Warned,
+    explain,
+)
 from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import Outcome
 from relevo.schemas.settings import Settings
@@ -223,7 +233,7 @@ class Coordinator:
         message = f"{task.path} {what}"
         if message not in self._warnings:
             self._warnings.add(message)
-            self.state.write(Noted("warning", {"task": task.path, "message": message}))
+            self.state.write(Warned(message, task=task.path))
 
 
 def _is_from_a_session(state: State, task: TaskState) -> bool:

@@ -8,7 +8,6 @@ from relevo.agents.state import (
     Decided,
     Ended,
     Flag,
-    Noted,
     Record,
     Reopened,
     RoundBegan,
@@ -16,6 +15,8 @@ from relevo.agents.state import (
     Settled,
     State,
     TaskState,
+    Warned,
+    WorldEvent,
     explain,
 )
 from relevo.schemas.outcome import Status
@@ -34,7 +35,7 @@ def build_run(
         cost=round(state.sessions.cost, 3),
         seconds=round(state.now(), 6),
     )
-    warnings = [note.fields["message"] for note in state.journal.of(Noted) if note.event == "warning"]
+    warnings = [warned.message for warned in state.journal.of(Warned)]
     return Run(
         name=began.name,
         policy=began.policy,
@@ -59,7 +60,7 @@ def _status(state: State, tasks: Sequence[TaskState]) -> Status:
 
 def _rounds(state: State) -> list[Round]:
     rounds: list[Round] = []
-    for record in state.journal.of_any(RoundBegan, Decided, Ended, Flag, Settled, Reopened, Noted):
+    for record in state.journal.of_any(RoundBegan, Decided, Ended, Flag, Settled, Reopened, WorldEvent):
         if isinstance(record, RoundBegan):
             rounds.append(Round(round=record.number, t=round(record.t, 6), decisions=[], outcomes=[], events=[]))
         elif not rounds:
@@ -87,6 +88,6 @@ def _in_words(record: Record) -> str | None:
             return f"{record.winner} wins, and joins the main line"
         case Reopened():
             return f"{record.task} reopens: {record.why}"
-        case Noted() if record.event != "warning":
-            return record.fields.get("story")
+        case WorldEvent():
+            return record.story
     return None

@@ -30,7 +30,14 @@ from relevo.agents.session import (
     resolve_policy,
     set_constraints,
 )
-from relevo.agents.state import LockedState, Noted, Priced, RunBegan, State
+from relevo.agents.state import (
+    LockedState,
+    Priced,
+    RunBegan,
+    RunEnded,
+    State,
+    Warned,
+)
 from relevo.agents.tracing import TraceTarget, tracing
 from relevo.schemas.decision import Limits, Policy
 from relevo.schemas.errors import InputError
@@ -122,7 +129,7 @@ async def run_on_real_clock(
             while await coordinator.prepare_round():
                 await coordinator.run_round()
         for message in (*injector.warnings(active.state.journal), *(recorder.warnings if recorder else ())):
-            active.state.write(Noted("warning", {"message": message}))
+            active.state.write(Warned(message))
         run = active.finish(active.result(coordinator.stopped))
         run.name = settings.name
         return run, active.state
@@ -148,7 +155,7 @@ class ActiveRun:
         """Writes the record that closes a trace."""
         if self.state.sinks:
             fields = run.model_dump(include={"status", "stopped", "metrics", "violations", "unmet"})
-            self.state.write(Noted("run.end", fields))
+            self.state.write(RunEnded(**fields))
         run.warnings += chain.from_iterable(self.warnings)
         return run
 

@@ -8,7 +8,16 @@ from typing import Any, Literal
 from relevo.agents.session.claims import public
 from relevo.agents.session.lifecycle import Lifecycle
 from relevo.agents.session.sources import source_name
-from relevo.agents.state import ClaimRecord, Entry, Flag, Noted, Remembered, SessionState, Spent, TaskState
+from relevo.agents.state import (
+    ClaimRecord,
+    Entry,
+    Flag,
+    Remembered,
+    SessionState,
+    Spent,
+    TaskState,
+    Warned,
+)
 from relevo.agents.values import detached
 from relevo.schemas.decision import FlagKind
 from relevo.schemas.errors import InputError, unknown
@@ -113,7 +122,7 @@ class SessionHandle(ABC):
         self._state.write(Remembered(self._session.record, detached(item)))
 
     def _warn(self, message: str) -> None:
-        self._state.write(Noted("warning", {"task": self._task.path, "message": f"{self._task.path} {message}"}))
+        self._state.write(Warned(f"{self._task.path} {message}", task=self._task.path))
 
     def _claim(
         self,

@@ -11,6 +11,7 @@ from relevo.agents.state import records
 from relevo.agents.state.effects import Effects
 from relevo.agents.state.journal import Journal
 from relevo.agents.state.ledger import Ledger
+from relevo.agents.state.notes import NOTES
 from relevo.agents.state.observations import Answered, Observations
 from relevo.agents.state.prices import PriceList
 from relevo.agents.state.records import MODEL, Call, ClaimRecord, Ended, Flag, Returned, Spent, Started
@@ -286,5 +287,5 @@ FOLD: dict[type, Callable[[Facts, Any], None]] = {
     records.RoundBegan: _begin_round,
     records.RunBegan: _begin_run,
     records.Decided: _nothing,
-    records.Noted: _nothing,
+    **dict.fromkeys(NOTES, _nothing),
 }

@@ -26,11 +26,11 @@ OBSERVE = "observe"
 
 
 @dataclass_transform(eq_default=False, field_specifiers=(field,))
-def _record(cls: type[T]) -> type[T]:
+def record(cls: type[T]) -> type[T]:
     return dataclass(slots=True, eq=False, repr=False)(cls)
 
 
-@_record
+@record
 class Record:
     """Something that happened in a run."""
 
@@ -40,12 +40,12 @@ class Record:
     """Seconds since the start of the run."""
 
 
-@_record
+@record
 class Entry(Record):
     """A record that others can rest on, and that a flag can retract."""
 
 
-@_record
+@record
 class SessionOpened(Entry):
     """A context begins, in the place of any earlier one of that name. It rests on all that it comes to hold."""
 
@@ -58,7 +58,7 @@ class SessionOpened(Entry):
     """For a rewind, the first record of its parent's log that it leaves out."""
 
 
-@_record
+@record
 class Call(Entry):
     """A tool call begins. With a source, it is an observation of that source."""
 
@@ -94,7 +94,7 @@ class Call(Entry):
     """The name of the framework's agent that it is for."""
 
 
-@_record
+@record
 class Returned(Record):
     """A call ends. Only an effect keeps its whole result, and the version that it left."""
 
@@ -120,7 +120,7 @@ class Returned(Record):
         return self.call.version == "missing" and self.call.effect is None
 
 
-@_record
+@record
 class ClaimRecord(Entry):
     """An agent finds, supposes or decides something."""
 
@@ -142,7 +142,7 @@ class ClaimRecord(Entry):
     """A model made it, through a tool."""
 
 
-@_record
+@record
 class Flag(Entry):
     """A source has changed, or a key is refuted or reverted."""
 
@@ -163,14 +163,14 @@ class Flag(Entry):
     """The sessions whose claims a refutation is about. None if it is about every claim under its key."""
 
 
-@_record
+@record
 class Group(Entry):
     """Entries under one name, so that many contexts and claims can share them without a copy."""
 
     because: Sequence[Entry]
 
 
-@_record
+@record
 class Briefed(Record):
     """A session is handed entries from elsewhere."""
 
@@ -178,7 +178,7 @@ class Briefed(Record):
     group: Group
 
 
-@_record
+@record
 class Spent(Record):
     """A model request reads a session's context, and adds to it."""
 
@@ -209,14 +209,14 @@ class Spent(Record):
         return bool(call and (call.tool != MODEL or (call.inside and call.inside.task == call.task)))
 
 
-@_record
+@record
 class Priced(Record):
     """Requests are priced by these settings from here on. So whoever reads a store works out the run's own cost."""
 
     model: Model
 
 
-@_record
+@record
 class Remembered(Record):
     """A session's message history grows."""
 
@@ -224,7 +224,7 @@ class Remembered(Record):
     item: Any
 
 
-@_record
+@record
 class Constraint(Record):
     """A rule that every summary must repeat, until it is withdrawn."""
 
@@ -234,7 +234,7 @@ class Constraint(Record):
     """Who no longer gives a withdrawn one: a `Session` by its name, or "" for the coordinator. None for everyone."""
 
 
-@_record
+@record
 class RunBegan(Record):
     """A process starts the run, or goes on with a stored one."""
 
@@ -244,14 +244,14 @@ class RunBegan(Record):
     seed: int | None
 
 
-@_record
+@record
 class RoundBegan(Record):
     """The coordinator starts the tasks that are ready."""
 
     number: int
 
 
-@_record
+@record
 class Declared(Record):
     """A task becomes known, or its specification changes."""
 
@@ -264,7 +264,7 @@ class Declared(Record):
     """A digest of its prompt, if it is an adapted agent."""
 
 
-@_record
+@record
 class Decided(Record):
     """A policy says how a session goes on."""
 
@@ -272,7 +272,7 @@ class Decided(Record):
     signals: Signals
 
 
-@_record
+@record
 class Started(Record):
     """An attempt begins. It has no action if its session is new."""
 
@@ -282,7 +282,7 @@ class Started(Record):
     action: Action | None = None
 
 
-@_record
+@record
 class Ended(Record):
     """An attempt ends. One that was interrupted from outside the run does not count against `max_attempts`."""
 
@@ -294,7 +294,7 @@ class Ended(Record):
     """Its agent stopped to ask a person, and the answer will need this conversation."""
 
 
-@_record
+@record
 class Scored(Record):
     """A branch rates itself."""
 
@@ -302,7 +302,7 @@ class Scored(Record):
     score: float
 
 
-@_record
+@record
 class Settled(Record):
     """One of a task's branches joins `branch_path`, and each of the others loses for the reason given."""
 
@@ -312,7 +312,7 @@ class Settled(Record):
     losers: dict[str, str]
 
 
-@_record
+@record
 class Reopened(Record):
     """A task that had ended must run again."""
 
@@ -320,23 +320,10 @@ class Reopened(Record):
     why: str
 
 
-@_record
+@record
 class Resolved(Record):
     """Someone has found out whether an effect happened."""
 
     effect: str
     happened: bool
     result: Any = None
-
-
-@_record
-class Noted(Record):
-    """Something for people to read, such as a warning or an injected fault. No decision reads it."""
-
-    event: str
-    fields: dict[str, Any]
-
-    @property
-    def is_disturbance(self) -> bool:
-        """True for an injected fault, or an event of the simulated world."""
-        return self.event.startswith(("fault.", "world."))

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from relevo.agents import values
-from relevo.agents.state import Record, records
+from relevo.agents.state import Note, Record, records
+from relevo.agents.state.notes import note_of
 from relevo.agents.store.outcome_changes import LastOutcomes, dump_outcome, load_outcome
 from relevo.agents.wire.providers.conversation import Usage
 from relevo.schemas.decision import Decision, Signals
@@ -101,7 +102,7 @@ KINDS: dict[str, tuple[type[Record], dict[str, _Codec | None]]] = {
     "end": (records.Ended, _fields("interrupted", outcome=_OUTCOME)),
     "reopening": (records.Reopened, _fields("task why")),
     "resolution": (records.Resolved, _fields("effect happened", result=_VALUE)),
-    "note": (records.Noted, _fields("event", fields=_VALUE)),
+    "note": (Note, _fields("event", fields=_VALUE)),
 }
 ADDED: dict[str, dict[str, _Codec | None]] = {
     "call": _fields("identity captured doubt resembles rerun function is_refresh agent", inside=_REF),
@@ -123,7 +124,7 @@ _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 def encode(record: Record, lost: set[str], outcomes: LastOutcomes | None = None) -> tuple[str, str]:
     """A record's kind and its JSON. The types of the values that could not be kept are added to `lost`."""
-    name = _NAMES[type(record)]
+    name = "note" if isinstance(record, Note) else _NAMES[type(record)]
     data = {}
     for field, codec in KINDS[name][1].items():
         value = getattr(record, field)
@@ -147,4 +148,4 @@ def decode(name: str, text: str, earlier: Sequence[Record]) -> Record:
     for field, codec in ADDED.get(name, {}).items():
         if field in data:
             arguments[field] = codec.load(data[field], earlier) if codec else data[field]
-    return kind(**arguments)
+    return note_of(**arguments) if kind is Note else kind(**arguments)

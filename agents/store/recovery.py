@@ -6,7 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from relevo.agents.session import Lifecycle, hand_up
-from relevo.agents.state import Noted, Record, Reopened, Resolved, State
+from relevo.agents.state import (
+    Record,
+    Reopened,
+    Resolved,
+    State,
+)
 from relevo.agents.store.database import Database
 from relevo.agents.store.format import decode
 from relevo.agents.store.tables import Row, Tables
@@ -69,11 +74,11 @@ class StoredRun(NamedTuple):
         moved_at: float = next((row[2] for row in self.tables.records if row[1] == last), now)
         return last + max(0.0, now - moved_at)
 
-    def notes(self, event: str) -> Iterator[Noted]:
-        """The notes of one event, for what must be known before there is a state to restore."""
+    def notes(self) -> Iterator[Record]:
+        """For what must be known before there is a state to restore."""
         for _, t, _, _, kind, data in self.tables.records:
-            note = decode(kind, data, ()) if kind == "note" else None
-            if isinstance(note, Noted) and note.event == event:
+            if kind == "note":
+                note = decode(kind, data, ())
                 note.t = t
                 yield note
 

@@ -14,7 +14,7 @@ from relevo.agents.state import (
     Decided,
     Ended,
     Flag,
-    Noted,
+    Note,
     Record,
     Reopened,
     Resolved,
@@ -192,7 +192,7 @@ class _Tracer:
                 return "round.start", {"round": record.number}
             case RunBegan():
                 return "run.start", {"format": 1, **_pick(record, "name", "seed", "policy")}
-            case Noted():
+            case Note():
                 return record.event, record.fields
         return None
 

@@ -11,13 +11,18 @@ A task counts if its last attempt failed, unless something else explains that:
 
 from collections.abc import Iterator
 
-from relevo.agents.state import Ended, Journal, Noted, RunBegan
+from relevo.agents.state import (
+    Ended,
+    FaultInjected,
+    Journal,
+    RunBegan,
+    WorldEvent,
+)
 from relevo.schemas.outcome import Outcome
 from relevo.schemas.settings import Settings
 from relevo.schemas.world import Model
 
 _ONLY_PRICES = {"cache", "output", "prefix", "sessions", "summary_tokens"}
-_EVENTS_THAT_RETRACT = ("world.change", "world.refute", "world.revert")
 _CAUSED_BY_EVENTS = {"incomplete", "stale_effect"}
 _CAUSED_BY_CHANCE = {"timeout", "cancelled", *_CAUSED_BY_EVENTS}
 
@@ -42,7 +47,7 @@ def chances(model: Model) -> list[str]:
 def _excused_kinds(journal: Journal, settings: Settings) -> set[str]:
     if chances(settings.model) or settings.expect.status in ("partial", "failed"):
         return _CAUSED_BY_CHANCE
-    if any(note.event in _EVENTS_THAT_RETRACT for note in journal.of(Noted)):
+    if any(event.target is not None for event in journal.of(WorldEvent)):
         return _CAUSED_BY_EVENTS
     return set()
 
@@ -51,11 +56,11 @@ def _last_outcomes_since_any_fault(journal: Journal) -> list[Outcome]:
     """Of the top-level tasks. With a store, a fault excuses only the run that it struck, and earlier ones."""
     last: dict[str, Ended] = {}
     has_struck = False
-    for record in journal.of_any(RunBegan, Noted, Ended):
+    for record in journal.of_any(RunBegan, FaultInjected, Ended):
         match record:
             case RunBegan():
                 has_struck = False
-            case Noted(event="fault.injected"):
+            case FaultInjected():
                 has_struck = True
                 last.clear()
             case Ended() if not has_struck and "/" not in record.outcome.task:

@@ -2,11 +2,16 @@
 
 from collections.abc import Callable, Iterable
 
-from relevo.agents.state import Call, ClaimRecord, Flag, Journal, Noted, Record
+from relevo.agents.state import (
+    Call,
+    ClaimRecord,
+    Flag,
+    Journal,
+    Record,
+    WorldEvent,
+)
 from relevo.schemas.run import Run
 from relevo.sim.checks.reference_model import ReferenceModel
-
-TRUTH_EVENTS = {"world.change", "world.refute", "world.revert", "world.mistake"}
 
 
 def score(run: Run, journal: Journal, standing: Callable[[], Iterable[ClaimRecord]]) -> None:
@@ -15,13 +20,13 @@ def score(run: Run, journal: Journal, standing: Callable[[], Iterable[ClaimRecor
     `standing` gives the records of the claims in the summary.
     """
     world, wasted = ReferenceModel(), 0
-    events = [note.event for note in journal.of(Noted)]
-    if journal.of(Flag) or not TRUTH_EVENTS.isdisjoint(events):
+    events = journal.of(WorldEvent)
+    if journal.of(Flag) or any(event.alters_the_truth for event in events):
         for record in journal.records:
             if isinstance(record, Call) and not record.replayed:
                 wasted += any(world.is_invalid_for(premise, record.session) for premise in record.premises)
             _apply(world, record, journal)
-    run.metrics.repeated_calls += events.count("world.repeat")
+    run.metrics.repeated_calls += sum(event.what == "repeat" for event in events)
     run.metrics.wasted_calls = wasted
     is_whole = run.status == "complete" and not run.summary.failed_calls
     run.metrics.correct = is_whole and (not world.invalid or _is_sound(standing(), world))
@@ -29,11 +34,11 @@ def score(run: Run, journal: Journal, standing: Callable[[], Iterable[ClaimRecor
 
 def _apply(world: ReferenceModel, record: Record, journal: Journal) -> None:
     match record:
-        case Noted(event="world.change"):
-            world.change(record.fields["target"])
-        case Noted(event="world.refute" | "world.revert"):
-            world.refute(record.fields["target"], record.id)
-        case Noted(event="world.mistake"):
+        case WorldEvent(what="change", target=str(source)):
+            world.change(source)
+        case WorldEvent(what="refute" | "revert", target=str(key)):
+            world.refute(key, record.id)
+        case WorldEvent(what="mistake"):
             claim = journal.records[record.id - 1]  # The note comes straight after its claim.
             if isinstance(claim, ClaimRecord):
                 world.invalidate([claim], claim.key)

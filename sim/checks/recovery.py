@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from relevo.agents.runtime import MAX_REOPENINGS
-from relevo.agents.state import Ended, Journal, Noted, Reopened, RoundBegan
+from relevo.agents.state import (
+    Ended,
+    FaultInjected,
+    Journal,
+    Reopened,
+    RoundBegan,
+    WorldEvent,
+)
 from relevo.schemas.outcome import Outcome
 from relevo.schemas.run import Run
 from relevo.schemas.text import count
@@ -49,14 +56,14 @@ class Recovery:
     def _is_excused(self, run: Run, journal: Journal) -> bool:
         outcomes = [ended.outcome for ended in journal.of(Ended)]
         complete = {(outcome.task, outcome.attempt) for outcome in outcomes if outcome.error is None}
-        injected = [note.fields for note in journal.of(Noted) if note.event == "fault.injected"]
+        injected = journal.of(FaultInjected)
         return (
             run.stopped is not None
             or any(effect.status == "unknown" for effect in run.summary.effects)
             or any(outcome.error and outcome.error.kind == "stale_effect" for outcome in outcomes)
-            or any(fault["kind"] == "denied" for fault in injected)
+            or any(fault.kind == "denied" for fault in injected)
             or any(each.error and each.error.kind == "overflow" and not each.error.retryable for each in outcomes)
-            or any(fault["kind"] == "silent" and (fault["task"], fault["attempt"]) in complete for fault in injected)
+            or any(fault.kind == "silent" and (fault.task, fault.attempt) in complete for fault in injected)
             or not _refuted(journal) <= self.refuted
             or MAX_REOPENINGS in Counter(record.task for record in journal.of(Reopened)).values()
         )
@@ -77,12 +84,12 @@ def last_outcomes(run: Run) -> dict[str, Outcome]:
 
 
 def _refuted(journal: Journal) -> frozenset[str]:
-    return frozenset(n.fields["target"] for n in journal.of(Noted) if n.event in ("world.refute", "world.revert"))
+    return frozenset(event.target for event in journal.of(WorldEvent) if event.target and event.what != "change")
 
 
 def _undisturbed_attempts(run: Run, journal: Journal) -> Counter[str]:
     """How many attempts each task made in the rounds that began after the last fault or event."""
-    disturbances = [note.id for note in journal.of(Noted) if note.is_disturbance]
+    disturbances = [note.id for note in journal.of_any(FaultInjected, WorldEvent)]
     last_disturbance = max(disturbances, default=-1)
     undisturbed = {began.number for began in journal.of(RoundBegan) if began.id > last_disturbance}
     return Counter(outcome.task for each in run.rounds if each.round in undisturbed for outcome in each.outcomes)

@@ -10,7 +10,11 @@ Only faults may be the cause. After a change, a refutation or a long pause, an a
 from collections import Counter
 from dataclasses import dataclass
 
-from relevo.agents.state import Journal, Noted
+from relevo.agents.state import (
+    Journal,
+    ReplayFinished,
+    WorldEvent,
+)
 
 
 @dataclass(frozen=True)
@@ -23,10 +27,8 @@ class Work:
 
     @classmethod
     def of(cls, journal: Journal) -> "Work":
-        notes = journal.of(Noted)
-        calls = [note.fields for note in notes if note.event == "replay.finished"]
-        finished = Counter((call["tool"], call["arguments"]) for call in calls if not call["is_effect"])
-        return cls(finished, events=sum(note.event.startswith("world.") for note in notes))
+        finished = Counter((call.tool, call.arguments) for call in journal.of(ReplayFinished) if not call.is_effect)
+        return cls(finished, events=len(journal.of(WorldEvent)))
 
     def reruns(self, clean: "Work") -> list[str]:
         """The names of the tools that ran again."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from relevo.agents.state import Call, Ended, Journal, Noted, Returned, Started
+from relevo.agents.state import Call, Ended, FaultInjected, Journal, Returned, Started
 from relevo.schemas.duration import format_duration
 from relevo.schemas.exploration import Cell, Result
 from relevo.schemas.fault import Fault
@@ -21,22 +21,22 @@ _TAKE_TIME = ("hang", "slow")
 class Survival:
     """A run in which one fault was added, and has struck."""
 
-    def __init__(self, run: Run, journal: Journal, fault: Fault, strikes: list[Noted]) -> None:
+    def __init__(self, run: Run, journal: Journal, fault: Fault, strikes: list[FaultInjected]) -> None:
         self._run = run
         self._journal = journal
         self._fault = fault
         self._first = strikes[0]
-        self._task, self._tool = self._first.fields["task"], self._first.fields["tool"]
+        self._task, self._tool = self._first.task, self._first.tool
         self._endings: dict[str, Ended] = {}
         """Of the struck attempt and those above it, from the inside out."""
         for ended in journal.of(Ended):
             if ended.id > self._first.id and f"{self._task}/".startswith(f"{ended.outcome.task}/"):
                 self._endings.setdefault(ended.outcome.task, ended)
-        self._tries = len({note.fields["call"] for note in strikes if self._is_in_the_attempt(note)})
+        self._tries = len({note.call for note in strikes if self._is_in_the_attempt(note)})
 
     @classmethod
     def of(cls, run: Run, journal: Journal, fault: Fault) -> "Survival | None":
-        strikes = [note for note in journal.of(Noted) if note.fields.get("fault") == str(fault)]
+        strikes = [note for note in journal.of(FaultInjected) if note.fault == str(fault)]
         return cls(run, journal, fault, strikes) if strikes else None
 
     def violations(self) -> Iterator[Violation]:
@@ -58,7 +58,7 @@ class Survival:
 
     def is_tried_again(self) -> bool:
         """Whether the attempt itself called the failed tool again, so that an outage would show more."""
-        number = self._first.fields["call"]
+        number = self._first.call
         ends = [each for each in self._journal.of(Returned) if self._is_its_call(each.call)]
         has_failed = self._fault.kind != "slow" and any(each.call.number == number for each in ends)
         return has_failed and any(each.call.id > self._first.id for each in ends)
@@ -71,7 +71,7 @@ class Survival:
             saved_by = "retry" if outcome == "raised" else "deadline"
         return Cell(
             agent=self._task,
-            call=self._first.fields["call"],
+            call=self._first.call,
             tool=self._tool,
             kind=self._fault.kind,
             lasting=self._fault.outage is not None,
@@ -98,11 +98,11 @@ class Survival:
         last = max((each.t for each in ends if f"{each.call.task}/".startswith(f"{task}/")), default=ended.t)
         return ended.t - last if ended.t - last > last - began.t else 0
 
-    def _is_in_the_attempt(self, note: Noted) -> bool:
-        return all(note.fields[name] == self._first.fields[name] for name in ("task", "attempt"))
+    def _is_in_the_attempt(self, note: FaultInjected) -> bool:
+        return (note.task, note.attempt) == (self._task, self._first.attempt)
 
     def _is_its_call(self, call: Call) -> bool:
-        return (call.task, call.attempt, call.tool) == (self._task, self._first.fields["attempt"], self._tool)
+        return (call.task, call.attempt, call.tool) == (self._task, self._first.attempt, self._tool)
 
 
 def _has_run_out_of_time(outcome: Outcome) -> bool:

@@ -8,7 +8,17 @@ from typing import Any, get_args
 
 from relevo.agents.runtime import check_faults
 from relevo.agents.session import policy_name
-from relevo.agents.state import Call, ClaimRecord, Declared, Journal, Noted, Returned, RoundBegan
+from relevo.agents.state import (
+    Call,
+    ClaimRecord,
+    Declared,
+    FaultInjected,
+    Journal,
+    OffRecording,
+    Returned,
+    RoundBegan,
+    WorldEvent,
+)
 from relevo.agents.user_code import describe
 from relevo.agents.wire import Response
 from relevo.schemas.decision import Policy
@@ -204,12 +214,8 @@ class TrialRunner:
         """Only the trial's own faults and events count. Its events are numbered after those of the scenario."""
         faults = set(map(str, trial.faults))
         events = dict(enumerate(trial.events, len(self.plan.settings.events)))
-        injected, happened = [], []
-        for note in journal.of(Noted):
-            if note.event == "fault.injected" and note.fields.get("fault") in faults:
-                injected.append((note.fields["task"], note.fields["tool"], note.fields["kind"]))
-            elif note.event.startswith("world.") and (event := events.get(note.fields.get("index", -1))):
-                happened.append(kind_of(event))
+        injected = [(each.task, each.tool, each.kind) for each in journal.of(FaultInjected) if each.fault in faults]
+        happened = [kind_of(events[each.index]) for each in journal.of(WorldEvent) if each.index in events]
         return injected, happened
 
     def _violations(
@@ -272,10 +278,7 @@ def _kinds_for(reply: Response | None) -> Sequence[FaultKind]:
 
 
 def _off_recording(journal: Journal) -> str | None:
-    for note in journal.of(Noted):
-        if note.event == "replay.off_recording":
-            return f"in {note.fields['task'] or 'some task'}, {note.fields['message']}"
-    return None
+    return next((f"in {each.task or 'some task'}, {each.message}" for each in journal.of(OffRecording)), None)
 
 
 def _as_violation(failed: Outcome) -> Violation:

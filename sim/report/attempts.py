@@ -2,7 +2,17 @@
 
 from dataclasses import dataclass, field
 
-from relevo.agents.state import Call, Decided, Ended, Journal, Noted, Returned, RoundBegan, Settled, Started
+from relevo.agents.state import (
+    Call,
+    Decided,
+    Ended,
+    FaultInjected,
+    Journal,
+    Returned,
+    RoundBegan,
+    Settled,
+    Started,
+)
 from relevo.schemas.decision import Move
 from relevo.schemas.outcome import Error, Outcome
 
@@ -81,7 +91,7 @@ def attempts_in(journal: Journal) -> list[AttemptView]:
     calls: dict[Call, CallView] = {}
     decisions: dict[str, tuple[Decided, int]] = {}
     round_number = decision_number = 0
-    for record in journal.of_any(RoundBegan, Decided, Started, Call, Returned, Noted, Ended, Settled):
+    for record in journal.of_any(RoundBegan, Decided, Started, Call, Returned, FaultInjected, Ended, Settled):
         match record:
             case Call(replayed=False):
                 if record.task not in latest or latest[record.task].outcome:
@@ -108,8 +118,8 @@ def attempts_in(journal: Journal) -> list[AttemptView]:
                 decisions[record.decision.task] = record, decision_number
             case RoundBegan():
                 round_number = record.number
-            case Noted(event="fault.injected", fields=fields):
-                latest[fields["task"]].calls[-1].fault = fields["kind"]
+            case FaultInjected():
+                latest[record.task].calls[-1].fault = record.kind
             case Settled():
                 for path, verdict in {record.winner: "won, and joined the main line", **record.losers}.items():
                     if path in latest:

@@ -5,8 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from relevo.agents.state import ClaimRecord, Entry, Flag, Journal, Noted, SessionOpened, explain
-from relevo.sim.checks import TRUTH_EVENTS
+from relevo.agents.state import (
+    ClaimRecord,
+    Entry,
+    Flag,
+    Journal,
+    SessionOpened,
+    WorldEvent,
+    explain,
+)
 
 
 class Loss(NamedTuple):
@@ -34,11 +41,11 @@ class Incident:
 def incidents_in(journal: Journal, retractions: Mapping[Entry, tuple[Flag, ...]]) -> list[Incident]:
     """In the order that they happened."""
     incidents: dict[object, Incident] = {}
-    for record in journal.of_any(Flag, Noted):
+    for record in journal.of_any(Flag, WorldEvent):
         if isinstance(record, Flag):
             incidents[record] = Incident(record.t, explain(record), record)
-        elif isinstance(record, Noted) and record.event in TRUTH_EVENTS and record.fields.get("story"):
-            incidents[record] = Incident(record.t, record.fields["story"])
+        elif isinstance(record, WorldEvent) and record.alters_the_truth and record.story:
+            incidents[record] = Incident(record.t, record.story)
     for session in journal.of(SessionOpened):
         for flag in retractions.get(session, ()):
             incidents[flag].sessions.append(session.name)

@@ -10,7 +10,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from relevo.agents.runtime import build_run
-from relevo.agents.state import Noted, RoundBegan, RunBegan
+from relevo.agents.state import (
+    RoundBegan,
+    RunBegan,
+    RunEnded,
+)
 from relevo.agents.store import StoreReader
 from relevo.schemas.errors import InputError
 from relevo.schemas.run import Violation
@@ -89,12 +93,12 @@ def write_store_report(path: str | os.PathLike[str], store: str | os.PathLike[st
     if not journal.of(RunBegan):
         raise InputError(f"{os.fspath(store)}: the store holds no run yet; start one with it first")
     began = journal.of(RunBegan)[-1]
-    ending = next((note for note in journal.of(Noted) if note.event == "run.end" and note.id > began.id), None)
-    run = build_run(state, state.tasks.top_level(), ending.fields["stopped"] if ending else None)
+    ending = next((note for note in journal.of(RunEnded) if note.id > began.id), None)
+    run = build_run(state, state.tasks.top_level(), ending.stopped if ending else None)
     run.name = run.name or os.path.basename(store)
     if ending:
-        run.violations = [Violation(**fields) for fields in ending.fields["violations"]]
-        run.unmet, progress = ending.fields["unmet"], "ended"
+        run.violations = [Violation(**fields) for fields in ending.violations]
+        run.unmet, progress = ending.unmet, "ended"
     elif reader.is_running:
         progress = "running"
     else:  # A `Session` has no end.

@@ -1,6 +1,6 @@
 """The world around a simulated run: its clock, its random draws and what happens in it.
 
-The truth goes in the journal as `world.*` notes, which no part of the coordinator follows. The engine learns of an
+The truth goes in the journal as `WorldEvent`s, which no part of the coordinator follows. The engine learns of an
 event only from the flag that may come with it.
 """
 
@@ -8,9 +8,15 @@ import fnmatch
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
+from typing import Literal
 
 from relevo.agents.runtime import Task
-from relevo.agents.state import Call, Flag, Noted, State
+from relevo.agents.state import (
+    Call,
+    Flag,
+    State,
+    WorldEvent,
+)
 from relevo.schemas.decision import FlagKind
 from relevo.schemas.duration import format_duration
 from relevo.schemas.errors import unknown
@@ -20,7 +26,11 @@ from relevo.sim.clock import VirtualLoop
 from relevo.sim.world.random_events import RandomEvents
 from relevo.sim.world.rng import KeyedRng
 
-_FLAGS: dict[str, FlagKind] = {"change": "file_changed", "refute": "hypothesis_refuted", "revert": "decision_reverted"}
+_FLAGS: dict[Literal["change", "refute", "revert"], FlagKind] = {
+    "change": "file_changed",
+    "refute": "hypothesis_refuted",
+    "revert": "decision_reverted",
+}
 _FOR_SCRIPTS_ONLY = ("latency", "failures", "trust_stale", "reread", "summary_tokens", "mistakes", "salvage")
 
 
@@ -38,7 +48,7 @@ class World:
         self._to_come: dict[int, Event] = {}
         self._by_round: defaultdict[int, list[int]] = defaultdict(list)
         self._pause_s = 0.0
-        self._unflagged: dict[str, Noted] = {}
+        self._unflagged: dict[str, WorldEvent] = {}
         """The latest change to each source, unless a flag has come since."""
         self._records_read = 0
 
@@ -46,7 +56,7 @@ class World:
         """Sets the times of the events that have not happened in a stored run already."""
         self.state = state
         self._random_events = RandomEvents(state, self.model, self.rng, tasks)
-        happened = {note.fields.get("scripted") for note in state.journal.of(Noted)}
+        happened = {event.scripted for event in state.journal.of(WorldEvent)}
         self._to_come = {index: self._events[index] for index, name in enumerate(self._names) if name not in happened}
         for index, event in self._to_come.items():
             if event.at is not None:
@@ -71,8 +81,8 @@ class World:
     def has_changed_unflagged(self, source: str, since_key: str) -> bool:
         """Whether reading a source would show that the claim under a key is out of date."""
         for record in self.state.journal.records[self._records_read :]:
-            if isinstance(record, Noted) and record.event == "world.change":
-                self._unflagged[record.fields["target"]] = record
+            if isinstance(record, WorldEvent) and record.what == "change" and record.target:
+                self._unflagged[record.target] = record
             elif isinstance(record, Flag) and record.kind == "file_changed" and record.exempt_task is None:
                 self._unflagged.pop(record.target, None)
         self._records_read = len(self.state.journal.records)
@@ -105,19 +115,19 @@ class World:
     def _happen(self, event: Event, index: int | None = None) -> None:
         """`index` is the event's place in the scenario, unless it came by chance."""
         write = self.state.write
-        which: dict[str, object] = {}
+        name = None
         if index is not None:
-            which = {"index": index, "scripted": self._names[index]}
+            name = self._names[index]
             del self._to_come[index]
         if event.pause is not None:
             self._pause_s += event.pause
             story = f"a pause of {format_duration(event.pause)}"
-            write(Noted("world.pause", {**which, "seconds": event.pause, "story": story}))
+            write(WorldEvent("pause", index, name, seconds=event.pause, story=story))
             return
-        what = next(name for name in _FLAGS if getattr(event, name))
+        what = next(what for what in _FLAGS if getattr(event, what))
         target = getattr(event, what)
         unseen = f"{target} {'changed' if event.change else 'stopped being true'}, and no flag says so"
-        write(Noted(f"world.{what}", {**which, "target": target, "story": None if event.flagged else unseen}))
+        write(WorldEvent(what, index, name, target=target, story=None if event.flagged else unseen))
         if event.flagged:
             write(Flag(_FLAGS[what], target, event.why))
 

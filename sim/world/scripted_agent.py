@@ -12,7 +12,13 @@ from relevo.agents.calls import Invocation, strike
 from relevo.agents.errors import ToolError
 from relevo.agents.runtime import Context, Refresh, Task, allow_refresh, invoke
 from relevo.agents.session import source_name
-from relevo.agents.state import Call, Noted, SessionState, Spent
+from relevo.agents.state import (
+    Call,
+    FaultInjected,
+    SessionState,
+    Spent,
+    WorldEvent,
+)
 from relevo.schemas.fault import Fault
 from relevo.schemas.outcome import ClaimKind
 from relevo.schemas.scenario import Script, Step
@@ -206,7 +212,7 @@ class ScriptedAgent:
         if world.has_changed_unflagged(source, key):
             ctx.changed(source, "seen on reading it again")
             raise ToolError("incomplete", f"{source} has changed since {key} was recorded")
-        self._note(ctx, "world.repeat", key=key)
+        _note(ctx, "repeat", key)
 
     def _noisy_work(self, ctx: Context, step_id: int | str, seconds: float, *, asks_model: bool = True) -> _Work:
         async def work() -> None:
@@ -224,7 +230,7 @@ class ScriptedAgent:
             kinds = world.model.failures.kinds
             kind = kinds[int(rng.draw(*draw, "kind") * len(kinds))]
             fault = Fault(task=ctx.task, kind=kind, at=call.number, attempt=ctx.attempt)
-            self._note(ctx, "fault.injected", call=call.number, tool=call.tool, kind=kind, fault=str(fault))
+            world.state.write(FaultInjected(ctx.task, ctx.attempt, call.number, call.tool, kind, str(fault)))
             await strike(fault, call.tool)
 
     def _failure_rate(self, ctx: Context, call_number: int, tool: str) -> float:
@@ -240,7 +246,7 @@ class ScriptedAgent:
             self._maybe_mistake(ctx, step, key, ctx.tokens)
         else:
             if key in self._lost and not step.effect:
-                self._note(ctx, "world.repeat", key=key)
+                _note(ctx, "repeat", key)
             premises = [*filter(None, [step.source]), *self._premises(step)]
             self._unreported[key] = _Unreported(step, ctx.tokens, premises)
 
@@ -253,10 +259,11 @@ class ScriptedAgent:
         mistakes = self._world.model.mistakes
         chance = mistakes.rate * (1 + (mistakes.growth - 1) * context_tokens / mistakes.at_tokens)
         if step.confirms and self._world.rng.happens(chance, ctx.task, key, ctx.attempt, "mistake"):
-            self._note(ctx, "world.mistake", key=key, story=f"{ctx.task} got {key} wrong, and no flag says so")
+            _note(ctx, "mistake", key, f"{ctx.task} got {key} wrong, and no flag says so")
 
-    def _note(self, ctx: Context, event: str, **fields: object) -> None:
-        self._world.state.write(Noted(event, {"task": ctx.task, "attempt": ctx.attempt, **fields}))
+
+def _note(ctx: Context, what: Literal["mistake", "repeat"], key: str, story: str | None = None) -> None:
+    ctx._state.write(WorldEvent(what, task=ctx.task, attempt=ctx.attempt, key=key, story=story))
 
 
 def _sleeping(sleep: Callable[[float], Awaitable[None]], seconds: float) -> _Work:

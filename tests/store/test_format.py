@@ -21,7 +21,7 @@ from pydantic import BaseModel, Field, SecretStr
 
 import relevo
 from relevo.agents import values
-from relevo.agents.state import records
+from relevo.agents.state import Note, records
 from relevo.agents.store import StoreReader
 from relevo.agents.store.database import Database
 from relevo.agents.store.format import ADDED, KINDS, encode
@@ -39,7 +39,7 @@ def test_the_format_has_a_name_for_every_fact_of_every_record():
     kinds = {kind for kind in vars(records).values() if isinstance(kind, type) and issubclass(kind, records.Record)}
     facts = {kind: {field.name for field in dataclasses.fields(kind) if field.init} for kind in kinds}
     stored = {kind: {*fields, *ADDED.get(name, ())} for name, (kind, fields) in KINDS.items()}
-    assert stored == {kind: f for kind, f in facts.items() if f}
+    assert stored == {kind: f for kind, f in facts.items() if f} | {Note: {"event", "fields"}}
 
 
 def test_every_kind_of_record_is_still_written_as_in_format_1(format_1):
