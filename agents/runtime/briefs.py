@@ -34,8 +34,8 @@ def prompt_of(task: Task) -> str | None:
     A single word is more likely a path or a key, which may change from one process to the next.
     """
     body = task.body
-    if hasattr(body, "__relevo_prompt__"):
-        return str(body.__relevo_prompt__)
+    if prompt := getattr(body, "__relevo_prompt__", None):
+        return str(prompt)
     given = [*body.args, *body.keywords.values()] if isinstance(body, partial) else []
     for cell in getattr(body, "__closure__", None) or ():
         with suppress(ValueError):  # The variable has no value yet.

@@ -135,5 +135,6 @@ NOTES = (*_EVENTS, WorldEvent)
 def note_of(event: str, fields: dict[str, Any]) -> Note:
     """The note that has this `event` and these `fields`."""
     if event.startswith("world."):
-        return WorldEvent(**{"what": event.removeprefix("world."), "story": None} | fields)
+        fields = {"what": event.removeprefix("world."), "story": None, **fields}
+        return WorldEvent(**fields)
     return next(kind for kind, name in _EVENTS.items() if name == event)(**fields)
