@@ -146,7 +146,7 @@ def scrub_chunks(chunks: Sequence[str]) -> list[str]:
 
 
 def scrub_headers(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    return [(name, REDACTED if _is_secret_header(name, value) else scrub_text(value)) for name, value in headers]
+    return [(name, REDACTED if is_secret_header(name, value) else scrub_text(value)) for name, value in headers]
 
 
 def placeholders() -> dict[str, str]:
@@ -229,7 +229,7 @@ def _kind_of_name(name: str) -> str | None:
     return "token" if _TOKEN_NAME.fullmatch(name) and not _CURSOR_NAME.fullmatch(name) else None
 
 
-def _is_secret_header(name: str, value: str) -> bool:
+def is_secret_header(name: str, value: str) -> bool:
     name = name.lower()
     return is_secret(name, value) or (name.endswith("-key") and "idempotency" not in name)
 

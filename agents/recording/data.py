@@ -1,4 +1,4 @@
-"""Arguments and results as a recording holds them: in the store's codec, less all headers and credentials."""
+"""Arguments and results as a recording holds them: in the store's codec, less all credentials."""
 
 import base64
 import json
@@ -10,7 +10,7 @@ from typing import Any
 
 from relevo.agents import values
 from relevo.agents.user_code import is_script
-from relevo.schemas.secrets import scrub_text
+from relevo.schemas.secrets import REDACTED, is_secret_header, scrub_text
 
 _LEFT_OUT = re.compile(
     r".*headers|(?:.*[_-])?(?:auth|authorization|cookies?|credentials?|passwd|password|secret|api[_-]?key"
@@ -33,7 +33,7 @@ def distinct(arguments: Iterable[object]) -> Iterable[object]:
     return {id(value): value for value in arguments}.values()
 
 
-def plain(value: object) -> Any:
+def plain(value: object, *, is_whole: bool = False) -> Any:
     """An argument as JSON that is the same in every process. An object that is not data counts by its type alone."""
 
     def canonical(fields: dict[str, Any]) -> Any:
@@ -41,7 +41,9 @@ def plain(value: object) -> Any:
             return fields["is"]
         if fields.get("$") in ("set", "frozenset"):
             return sorted(fields["is"], key=json.dumps)
-        return {name: None if is_left_out(name, part) else part for name, part in fields.items()}
+        return (
+            fields if is_whole else {name: None if is_left_out(name, part) else part for name, part in fields.items()}
+        )
 
     return rewritten(values.dump(value, set(), describe=_type_name), canonical)
 
@@ -55,7 +57,7 @@ def freeze(value: object, lost: set[str]) -> Any:
         if fields.get("$") == "bytes":
             text = scrub_text(base64.b64decode(fields["is"]).decode("latin-1"))
             return fields | {"is": base64.b64encode(text.encode("latin-1", "replace")).decode()}
-        return {name: {} if _is_headers(name) and _is_mapping(part) else part for name, part in fields.items()}
+        return {name: _scrubbed_headers(part) if _is_headers(name) else part for name, part in fields.items()}
 
     return rewritten(values.dump(value, lost, describe=_type_name), kept)
 
@@ -93,9 +95,12 @@ def _is_headers(name: str) -> bool:
     return name.lower().replace("_", "") in _HTTP_HEADERS
 
 
-def _is_mapping(data: object) -> bool:
-    """The headers of a table are a list, and are no secret."""
-    return isinstance(data, dict) and data.get("$", "dict") in ("dict", "defaultdict")
+def _scrubbed_headers(data: Any) -> Any:
+    """A client's own class of headers has become pairs. The headers of a table are a list, and are no secret."""
+    if not isinstance(data, dict) or data.get("$", "dict") != "dict":
+        return data
+    pairs = [(str(name), value) for name, value in (data["is"] if "$" in data else data.items())]
+    return {name: REDACTED if is_secret_header(name, str(value)) else value for name, value in pairs}
 
 
 def _type_name(value: object) -> str:

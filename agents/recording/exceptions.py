@@ -1,6 +1,6 @@
 """The exception of a tool that does not run in a replay. An agent's `except` clauses must see what they saw before."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
@@ -27,7 +27,7 @@ def freeze_error(error: BaseException, scrub: Callable[[Any], Any]) -> RecordedE
     if isinstance(error, OSError) and error.filename is not None and len(error.args) == 2:
         raised.args += [_data(error.filename), None, _data(error.filename2)]
     if "response" in raised.attributes and raised.attributes["response"] is None:
-        raised.attributes["response"] = _data(_status_and_text(vars(error)["response"]))
+        raised.attributes["response"] = _data(_summary_of(vars(error)["response"]))
     raised.args, raised.attributes = scrub(raised.args), scrub(raised.attributes)
     return raised
 
@@ -58,13 +58,14 @@ def _rebuilt(kind: Any, raised: RecordedError) -> Exception:
     return error
 
 
-def _status_and_text(response: object) -> SimpleNamespace | None:
+def _summary_of(response: object) -> SimpleNamespace | None:
     """What an `except` clause usually reads of an HTTP response."""
     status, text = attribute(response, "status_code"), attribute(response, "text")
     if not isinstance(status, int):
         return None
     body = scrub_text(text)[:_MAX_BODY_CHARS] if isinstance(text, str) else ""
-    return SimpleNamespace(status_code=status, text=body, headers={})
+    headers = attribute(response, "headers")
+    return SimpleNamespace(status_code=status, text=body, headers=dict(headers) if isinstance(headers, Mapping) else {})
 
 
 def _data(value: object) -> Any:

@@ -9,7 +9,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
 
-from relevo.agents import values
 from relevo.agents.calls import Invocation, bound_arguments, short_hash
 from relevo.agents.recording.data import distinct, is_left_out, plain, rewritten
 from relevo.agents.recording.scrubbing import scrub_request
@@ -31,7 +30,8 @@ def arguments_of(call: Invocation) -> object:
 
 def caller_of(call: Invocation) -> tuple[str | None, str]:
     """The tool that a call is inside, and its own name. An unmarked request's name may hold an id, so it has none."""
-    return call.outer and call.outer.tool, "" if call.is_unmarked and call.tool != MODEL else call.tool
+    inside = call.outer.tool if call.outer else None
+    return inside, "" if call.is_unmarked and call.tool != MODEL else call.tool
 
 
 def source_label(source: str) -> str:
@@ -52,8 +52,8 @@ def _without_tokens(arguments: object) -> object:
 def variant_of(call: Invocation) -> str | None:
     """A digest of the strings and numbers that a call takes from its closure or object, as in `lambda: read(path)`.
 
-    It also has the `repr` of each argument that is not data. After a colon comes a checksum of the credentials that are
-    scrubbed from its arguments. A replay may have other credentials, so that part need not match.
+    It also has the `repr` of each argument that is not data. After a colon comes a checksum of what is left out of its
+    arguments or scrubbed from them. A replay may have other credentials, so that part need not match.
     """
     arguments = arguments_of(call)
     given = list(arguments.values()) if isinstance(arguments, dict) else call.args
@@ -71,7 +71,10 @@ def variant_of(call: Invocation) -> str | None:
                 found.append(repr(value))
     variant = short_hash(*found) if found else ""
     if call.tool != MODEL:
-        variant += _checksum_of_hidden(values.dump(arguments, set(), describe=lambda _: ""), scrub(plain(arguments)))
+        whole = plain(arguments, is_whole=True)
+        hidden = _long_secrets(whole, scrub(whole))
+        if hidden or whole != plain(arguments):
+            variant += ":" + _checksum(json.dumps([scrub(whole), hidden], sort_keys=True))
     return variant or None
 
 
@@ -80,7 +83,8 @@ def request_variant(request: Request) -> str | None:
     if conversation_of(request):
         return None
     whole, kept = ([each.url, each.headers, each.json] for each in (request, scrub_request(request)))
-    return _checksum_of_hidden(whole, kept) or None
+    hidden = _long_secrets(whole, kept)
+    return f":{_checksum(json.dumps(hidden))}" if hidden else None
 
 
 def strict_part(variant: str) -> str:
@@ -88,10 +92,9 @@ def strict_part(variant: str) -> str:
     return variant.partition(":")[0]
 
 
-def _checksum_of_hidden(whole: object, kept: object) -> str:
-    hidden = set(_LONG_WORD.findall(json.dumps(whole))).difference(_LONG_WORD.findall(json.dumps(kept)))
-    hidden = {word for word in hidden if REDACTED not in word}
-    return f":{_checksum(' '.join(sorted(hidden)))}" if hidden else ""
+def _long_secrets(whole: object, scrubbed: object) -> list[str]:
+    kept = set(_LONG_WORD.findall(json.dumps(scrubbed)))
+    return sorted(word for word in _LONG_WORD.findall(json.dumps(whole)) if word not in kept and REDACTED not in word)
 
 
 def _checksum(secret: str) -> str:

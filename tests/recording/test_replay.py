@@ -227,7 +227,8 @@ def test_collections_and_errors_keep_what_code_reads_of_them(record, replay):
         return Counter("aab"), defaultdict(list, a=[1]), deque([1], 2)
 
     async def fetch():
-        httpx.Response(404, text="gone", request=httpx.Request("GET", "http://127.0.0.1")).raise_for_status()
+        headers = {"retry-after": "7", "set-cookie": "opaque"}
+        httpx.Response(404, headers=headers, text="gone", request=httpx.Request("GET", "http://x")).raise_for_status()
 
     async def body(ctx):
         letters, lists, queue = await ctx.call("count", count)
@@ -236,12 +237,28 @@ def test_collections_and_errors_keep_what_code_reads_of_them(record, replay):
         with pytest.raises(FileNotFoundError) as file:
             await ctx.call("read", anyio.Path("nope").read_text)
         response = http.value.response
+        assert response.headers["retry-after"] == "7"
         return str(
             [letters.most_common(1), lists["b"], queue, response.status_code, response.text, file.value.filename]
         )
 
     real = outcomes(record([Task("t", body)]))[0].answer
     assert "404, 'gone', 'nope'" in real and outcomes(replay([Task("t", body)]))[0].answer == real
+    assert "opaque" not in Path("rec.jsonl").read_text()
+
+
+def test_headers_that_are_no_secret_are_kept_and_tell_calls_apart(record, replay):
+    @relevo.tool
+    async def read(column_headers):
+        return {"headers": {"Subject": column_headers[0]}}
+
+    async def body(ctx):
+        found = [(await read([name]))["headers"]["Subject"] for name in "ab"]
+        await ctx.call("report", anyio.sleep, 0)
+        return "".join(found)
+
+    record([Task("t", body)])
+    assert outcomes(replay([Task("t", body)], faults=["t:crash@report"]))[-1].answer == "ab"
 
 
 def test_a_misspelt_field_is_damage(record, replay):
