@@ -25,13 +25,12 @@ from relevo.agents.calls.replies import Replies
 from relevo.agents.calls.returned import shown_result, write_returned
 from relevo.agents.calls.scope import AttemptScope
 from relevo.agents.calls.sources import SourceWatcher
-from relevo.agents.calls.tokens import reply_from
 from relevo.agents.calls.traffic import RequestHandler
 from relevo.agents.errors import ToolError, classify, is_cancellation, is_pause, leaves
 from relevo.agents.session import Failure, as_text, message_of
 from relevo.agents.state import MODEL, NEVER_RAN, Call, Entry, Returned, Started, State
 from relevo.agents.user_code import caller, describe, origin
-from relevo.agents.wire import Interception, intercept_here
+from relevo.agents.wire import Interception, intercept_here, reply_from
 from relevo.schemas.duration import format_duration
 
 

@@ -7,56 +7,9 @@ import anyio.lowlevel
 from relevo.agents.calls.invocation import Invocation, Stage
 from relevo.agents.errors import Halted
 from relevo.agents.session import Failure
-from relevo.agents.state import (
-    MODEL,
-    Call,
-    Spent,
-    Started,
-    State,
-    UsageReported,
-)
-from relevo.agents.values import field_of
-from relevo.agents.wire import Answer, Exchange, Reply, Usage
+from relevo.agents.state import MODEL, Call, Spent, Started, State, UsageReported
+from relevo.agents.wire import Answer, Exchange, Reply
 from relevo.schemas.text import encodable
-
-_MODEL = ("model", "model_name", "model_version")
-_PROVIDER = ("provider_name", "model_provider")
-_DETAILS = ("input_tokens_details", "prompt_tokens_details", "input_token_details")
-
-
-def usage_of(reply: object) -> Usage | None:
-    """The tokens that a provider's or a framework's reply reports, if it reports any."""
-    usage = field_of(reply, "usage") or field_of(reply, "usage_metadata")
-    holders = [usage, *filter(None, (field_of(usage, name) for name in _DETAILS))]
-
-    def count(*names: str) -> int:
-        values = (field_of(holder, name) for holder in holders for name in names)
-        return next((value for value in values if isinstance(value, int) and value > 0), 0)
-
-    # Only Anthropic's `input_tokens` leaves out what is cached, and only Gemini's output leaves out thinking.
-    apart = count("cache_read_input_tokens") + count("cache_creation_input_tokens")
-    found = Usage(
-        count("prompt_tokens", "prompt_token_count") or count("input_tokens") + apart,
-        count("output_tokens", "completion_tokens", "candidates_token_count") + count("thoughts_token_count"),
-        count(
-            "cache_read_input_tokens", "cache_read_tokens", "cache_read", "cached_tokens", "cached_content_token_count"
-        ),
-        count("cache_creation_input_tokens", "cache_write_tokens", "cache_creation")
-        or count("ephemeral_5m_input_tokens") + count("ephemeral_1h_input_tokens"),
-    )
-    return found if found.input or found.output else None
-
-
-def reply_from(result: object) -> Reply:
-    """What is known of a reply that did not come over HTTP, if no adapter reads it."""
-    usage = usage_of(result) or Usage()
-    return Reply(None, "", (), None, True, usage, _label(result, _MODEL), _label(result, _PROVIDER))
-
-
-def _label(reply: object, names: tuple[str, ...]) -> str | None:
-    holders = (reply, field_of(reply, "response_metadata"))  # LangChain keeps the provider's fields there.
-    values = (field_of(holder, name) for holder in holders for name in names)
-    return next((encodable(value) for value in values if isinstance(value, str) and value), None)
 
 
 class Meter:

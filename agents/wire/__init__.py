@@ -5,7 +5,7 @@ from relevo.agents.wire.faults import WIRE_FAULTS, WireFault, refusal_of, shorte
 from relevo.agents.wire.interception import intercept, intercept_here, prepare
 from relevo.agents.wire.origin import current_origin, trace_tasks
 from relevo.agents.wire.providers.conversation import Conversation, Reply, ToolCall, Turn, Usage
-from relevo.agents.wire.providers.reading import conversation_of, history_error, reply_of
+from relevo.agents.wire.providers.reading import conversation_of, history_error, reply_from, reply_of
 from relevo.agents.wire.providers.services import is_service, is_telemetry
 from relevo.agents.wire.providers.stops import why_unfinished
 from relevo.agents.wire.transfer import Answer, Handler, Interception, virtual_sleep
@@ -36,6 +36,7 @@ __all__ = [
     "is_telemetry",
     "prepare",
     "refusal_of",
+    "reply_from",
     "reply_of",
     "shortened",
     "strike",

@@ -6,11 +6,11 @@ import math
 import re
 from dataclasses import replace
 from http import HTTPStatus
-from typing import Literal, cast, get_args
+from typing import Literal, get_args
 
 from relevo.agents.wire.exchange import Chunk, Ending, Request, Response
 from relevo.agents.wire.providers.conversation import Reply
-from relevo.agents.wire.providers.format import STATUSES, EventFormat, Json, Problem
+from relevo.agents.wire.providers.format import STATUSES, Json, Problem, first_at
 from relevo.agents.wire.providers.reading import (
     document_of,
     format_of,
@@ -19,6 +19,7 @@ from relevo.agents.wire.providers.reading import (
     is_streamed,
     reply_of,
 )
+from relevo.agents.wire.providers.usage import use_up
 
 WireFault = Literal[
     "rate_limit",
@@ -78,7 +79,8 @@ def refusal_of(request: Request, previous: Reply | None = None) -> Response | No
 def _error(request: Request, problem: Problem, message: str | None = None) -> Response:
     status = STATUSES[problem]
     if api := format_of(request):
-        body = api.error(problem, message)
+        code, usual = api.errors[problem]
+        body = api.error_body(problem, code, message or usual)
     else:
         status = 413 if problem == "overflow" else status
         body = {"error": HTTPStatus(status).phrase}
@@ -92,14 +94,17 @@ def _half(request: Request, recorded: Response, at_limit: bool = False, cut: End
     if not (api and reply and reply.finished and (reply.calls or reply.text)) or is_aws_stream(recorded):
         return None
     document = document_of(api, recorded)
-    api.shorten(document, at_limit)
-    half = api.reply(document)
+    api.shorten(document)
+    half = api.said(document)
     if (half.text, half.calls) == (reply.text, reply.calls):
         return None  # Nothing would be lost, as with one letter, or a call that has no arguments.
+    for path, value in api.at_limit.items() if at_limit else ():
+        holder, _, name = path.rpartition(".")
+        (first_at(document, holder) if holder else document)[name] = value
     if not cut:  # Some programs know a truncated reply by its usage. The control may differ only in its stop reason.
-        api.use_up(request.json, document)
-    if is_streamed(recorded):
-        events, closing = cast(EventFormat, api).stream(document)
+        use_up(request.json, document)
+    if is_streamed(recorded) and api.stream:
+        events, closing = api.stream(document)
         parts = [_event(event) for event in ([*events] if cut else [*events, *closing])]
     else:
         parts = [json.dumps([document] if recorded.body.startswith(b"[") else document).encode()]

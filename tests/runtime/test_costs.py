@@ -41,8 +41,10 @@ def really(tasks, **options):
         TOTALS | {"cache_read_tokens": 700, "cache_write_tokens": 200},
         TOTALS | {"input_token_details": {"cache_read": 700, "cache_creation": 0, "ephemeral_5m_input_tokens": 200}},
         {"prompt_tokens": 1000, "completion_tokens": 10, "cache_read_input_tokens": 700, "cache_write_tokens": 200},
+        {"inputTokens": 100, "cacheReadInputTokens": 700, "cacheWriteInputTokens": 200, "outputTokens": 10},
+        {"prompt_tokens": 1000, "completion_tokens": 10, "prompt_cache_hit_tokens": 700, "cache_write_tokens": 200},
     ],
-    ids=["anthropic", "openai-chat", "openai-responses", "pydantic-ai", "langchain", "proxy"],
+    ids=["anthropic", "openai-chat", "openai-responses", "pydantic-ai", "langchain", "proxy", "bedrock", "deepseek"],
 )
 def test_a_request_costs_what_its_provider_reports(usage):
     metrics = really(asking(usage)).metrics

@@ -3,27 +3,14 @@
 from collections.abc import Iterator
 
 from relevo.agents.wire.exchange import parse_json
-from relevo.agents.wire.providers.conversation import Conversation, Reply, ToolCall, Turn, Usage
-from relevo.agents.wire.providers.format import Json, Problem, as_json, conversation_from, first_half, text_of, unpaired
-
-_FINISHED = ("end_turn", "tool_use", "stop_sequence")
-_ERRORS = {
-    "rate_limit": ("rate_limit_error", "This request would exceed the rate limit for your organization."),
-    "crash": ("api_error", "Internal server error"),
-    "denied": ("permission_error", "Your API key does not have permission to use the specified resource."),
-    "overflow": ("invalid_request_error", "prompt is too long: 215000 tokens > 200000 maximum"),
-    "invalid": ("invalid_request_error", ""),
-}
+from relevo.agents.wire.providers.conversation import Conversation, ToolCall, Turn, conversation_from, unpaired
+from relevo.agents.wire.providers.format import Format, Json, as_json, first_at, first_half, text_of
 
 
-def matches(path: str, body: Json) -> bool:
-    return "messages" in body and ("anthropic_version" in body or (path.endswith("/messages") and "model" in body))
-
-
-def conversation(path: str, body: Json) -> Conversation:
+def _conversation(body: Json) -> Conversation:
     turns = (turn for message in body["messages"] for turn in _turns(message))
     tools = (tool.get("name") or tool["type"] for tool in body.get("tools") or ())
-    return conversation_from(body.get("model"), text_of(body.get("system")), turns, tools)
+    return conversation_from(text_of(body.get("system")), turns, tools)
 
 
 def _blocks(message: Json) -> list[Json]:
@@ -55,7 +42,7 @@ def _said(blocks: list[Json]) -> Turn:
     return Turn("assistant", "".join(each["text"] for each in blocks if each["type"] == "text"), tuple(calls))
 
 
-def history_error(body: Json, conversation: Conversation) -> str | None:
+def _history_error(body: Json, conversation: Conversation) -> str | None:
     messages = body["messages"]
     if not messages:
         return "messages: at least one message is required"
@@ -79,7 +66,7 @@ def history_error(body: Json, conversation: Conversation) -> str | None:
     return f"messages: unexpected `tool_use_id` found in `tool_result` blocks: {results[0]}" if results else None
 
 
-def assemble(events: list[Json]) -> Json:
+def _assemble(events: list[Json]) -> Json:
     document: Json = {}
     blocks: dict[int, Json] = {}
     inputs: dict[int, str] = {}
@@ -104,16 +91,13 @@ def assemble(events: list[Json]) -> Json:
     return document | {"content": [*document.get("content", ()), *blocks.values()]}
 
 
-def reply(document: Json) -> Reply:
-    said, stop, counts = _said(document["content"]), document.get("stop_reason"), document.get("usage") or {}
-    read, written = counts.get("cache_read_input_tokens") or 0, counts.get("cache_creation_input_tokens") or 0
-    usage = Usage((counts.get("input_tokens") or 0) + read + written, counts.get("output_tokens") or 0, read, written)
-    is_summed = any(block["type"] in ("server_tool_use", "mcp_tool_use") for block in document["content"])
-    is_summed |= any((counts.get("server_tool_use") or {}).values()) or len(counts.get("iterations") or ()) > 1
-    return Reply(document.get("id"), said.text, said.calls, stop, stop in _FINISHED, usage, is_summed=is_summed)
+def _is_summed(document: Json) -> bool:
+    uses, iterations = first_at(document, "usage.server_tool_use") or {}, first_at(document, "usage.iterations") or ()
+    has_run_tools = any(block["type"] in ("server_tool_use", "mcp_tool_use") for block in document["content"])
+    return has_run_tools or any(uses.values()) or len(iterations) > 1
 
 
-def shorten(document: Json, at_limit: bool) -> None:
+def _shorten(document: Json) -> None:
     blocks = document["content"]
     while blocks[-1]["type"] != "tool_use" and not blocks[-1].get("text"):
         blocks.pop()
@@ -122,16 +106,9 @@ def shorten(document: Json, at_limit: bool) -> None:
     else:  # The input stays an object, with only the fields that were complete.
         fields = list(blocks[-1]["input"].items())
         blocks[-1]["input"] = dict(fields[: len(fields) // 2])
-    if at_limit:
-        document["stop_reason"] = "max_tokens"
 
 
-def use_up(body: Json, document: Json) -> None:
-    if body.get("max_tokens") and document.get("usage"):
-        document["usage"]["output_tokens"] = body["max_tokens"]
-
-
-def stream(document: Json) -> tuple[list[Json], list[Json | str]]:
+def _stream(document: Json) -> tuple[list[Json], list[Json | str]]:
     events: list[Json] = [{"type": "message_start", "message": document | {"content": [], "stop_reason": None}}]
     for index, block in enumerate(document["content"]):
         delta = None
@@ -153,6 +130,25 @@ def stream(document: Json) -> tuple[list[Json], list[Json | str]]:
     return events[:-1], [events[-1], last, {"type": "message_stop"}]
 
 
-def error(problem: Problem, message: str | None = None) -> Json:
-    kind, usual = _ERRORS[problem]
-    return {"type": "error", "error": {"type": kind, "message": message or usual}}
+ANTHROPIC = Format(
+    provider="anthropic",
+    routes=[("/messages", "messages", "model"), ("", "messages", "anthropic_version")],
+    finished=("end_turn", "tool_use", "stop_sequence"),
+    at_limit={"stop_reason": "max_tokens"},
+    errors={
+        "rate_limit": ("rate_limit_error", "This request would exceed the rate limit for your organization."),
+        "crash": ("api_error", "Internal server error"),
+        "denied": ("permission_error", "Your API key does not have permission to use the specified resource."),
+        "overflow": ("invalid_request_error", "prompt is too long: 215000 tokens > 200000 maximum"),
+        "invalid": ("invalid_request_error", ""),
+    },
+    error_body=lambda _, code, message: {"type": "error", "error": {"type": code, "message": message}},
+    said=lambda document: _said(document["content"]),
+    stop_reason=lambda document: document.get("stop_reason"),
+    is_summed=_is_summed,
+    conversation=_conversation,
+    history_error=_history_error,
+    assemble=_assemble,
+    shorten=_shorten,
+    stream=_stream,
+)

@@ -1,32 +1,17 @@
 """Amazon Bedrock's Converse API. Its streams are in AWS's binary framing, and no fault cuts one."""
 
-import re
 import struct
 from collections.abc import Iterator
-from urllib.parse import unquote
 
 from relevo.agents.wire.exchange import parse_json
-from relevo.agents.wire.providers.conversation import Conversation, Reply, ToolCall, Turn, Usage
-from relevo.agents.wire.providers.format import Json, Problem, as_json, conversation_from, first_half, text_of, unpaired
-
-_PATH = re.compile(r"/model/(.+)/converse(?:-stream)?$")
-_ERRORS = {
-    "rate_limit": ("ThrottlingException", "Too many requests, please wait before trying again."),
-    "crash": ("InternalServerException", "The system encountered an unexpected error during processing."),
-    "denied": ("AccessDeniedException", "You don't have access to the model with the specified model ID."),
-    "overflow": ("ValidationException", "Input is too long for requested model."),
-    "invalid": ("ValidationException", ""),
-}
+from relevo.agents.wire.providers.conversation import Conversation, ToolCall, Turn, conversation_from, unpaired
+from relevo.agents.wire.providers.format import Format, Json, as_json, first_at, first_half, text_of
 
 
-def matches(path: str, body: Json) -> bool:
-    return "messages" in body and bool(_PATH.search(path))
-
-
-def conversation(path: str, body: Json) -> Conversation:
+def _conversation(body: Json) -> Conversation:
     turns = (turn for message in body["messages"] for turn in _turns(message))
     tools = (tool["toolSpec"]["name"] for tool in body.get("toolConfig", {}).get("tools", ()) if "toolSpec" in tool)
-    return conversation_from(unquote(_PATH.findall(path)[0]), text_of(body.get("system")), turns, tools)
+    return conversation_from(text_of(body.get("system")), turns, tools)
 
 
 def _turns(message: Json) -> Iterator[Turn]:
@@ -46,12 +31,12 @@ def _said(blocks: list[Json]) -> Turn:
     return Turn("assistant", "".join(block.get("text", "") for block in blocks), tuple(calls))
 
 
-def history_error(body: Json, conversation: Conversation) -> str | None:
+def _history_error(body: Json, conversation: Conversation) -> str | None:
     calls, results = unpaired(conversation.turns)
     return f"toolUse and toolResult blocks do not pair up: {', '.join(calls + results)}" if calls or results else None
 
 
-def events_of(body: bytes) -> list[Json]:
+def aws_events_of(body: bytes) -> list[Json]:
     """A frame has its size, its headers' size, a checksum, the headers, a JSON payload and another checksum."""
     events, start = [], 0
     while start + 12 <= len(body):
@@ -61,7 +46,7 @@ def events_of(body: bytes) -> list[Json]:
     return events
 
 
-def assemble(events: list[Json]) -> Json:
+def _assemble(events: list[Json]) -> Json:
     document: Json = {}
     blocks: dict[int, Json] = {}
     for event in events:
@@ -76,32 +61,34 @@ def assemble(events: list[Json]) -> Json:
 
 
 def _blocks(document: Json) -> list[Json]:
-    blocks: list[Json] = document.get("output", {}).get("message", {}).get("content", [])
-    return blocks
+    return first_at(document, "output.message.content") or []
 
 
-def reply(document: Json) -> Reply:
-    said, stop, counts = _said(_blocks(document)), document.get("stopReason"), document.get("usage", {})
-    read, written = counts.get("cacheReadInputTokens", 0), counts.get("cacheWriteInputTokens", 0)
-    usage = Usage(counts.get("inputTokens", 0) + read + written, counts.get("outputTokens", 0), read, written)
-    return Reply(None, said.text, said.calls, stop, stop in ("end_turn", "tool_use", "stop_sequence"), usage)
-
-
-def shorten(document: Json, at_limit: bool) -> None:
+def _shorten(document: Json) -> None:
     last = next(block for block in reversed(_blocks(document)) if block.get("text") or "toolUse" in block)
     if "toolUse" in last:
         last["toolUse"]["input"] = {}
     else:
         last["text"] = first_half(last["text"])
-    if at_limit:
-        document["stopReason"] = "max_tokens"
 
 
-def use_up(body: Json, document: Json) -> None:
-    if limit := body.get("inferenceConfig", {}).get("maxTokens"):
-        document.setdefault("usage", {})["outputTokens"] = limit
-
-
-def error(problem: Problem, message: str | None = None) -> Json:
-    kind, usual = _ERRORS[problem]
-    return {"__type": kind, "message": message or usual}
+BEDROCK = Format(
+    provider="aws.bedrock",
+    routes=[("/model/.+/converse(-stream)?", "messages")],
+    finished=("end_turn", "tool_use", "stop_sequence"),
+    at_limit={"stopReason": "max_tokens"},
+    errors={
+        "rate_limit": ("ThrottlingException", "Too many requests, please wait before trying again."),
+        "crash": ("InternalServerException", "The system encountered an unexpected error during processing."),
+        "denied": ("AccessDeniedException", "You don't have access to the model with the specified model ID."),
+        "overflow": ("ValidationException", "Input is too long for requested model."),
+        "invalid": ("ValidationException", ""),
+    },
+    error_body=lambda _, code, message: {"__type": code, "message": message},
+    said=lambda document: _said(_blocks(document)),
+    stop_reason=lambda document: document.get("stopReason"),
+    conversation=_conversation,
+    history_error=_history_error,
+    assemble=_assemble,
+    shorten=_shorten,
+)

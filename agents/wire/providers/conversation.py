@@ -1,5 +1,6 @@
 """What is said to a model and what it replies, in one shape for every provider."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 
@@ -57,3 +58,33 @@ class Reply(NamedTuple):
     """As OpenTelemetry's `gen_ai.provider.name` spells it."""
     is_summed: bool = False
     """The server ran tools and asked the model several times. `usage` is the sum, so it is not the context's size."""
+
+
+def conversation_from(
+    system: str, turns: Iterable[Turn], tools: Iterable[str], previous: str | None = None
+) -> Conversation:
+    """Moves leading system messages to the system prompt, and joins a model's messages in a row into one turn."""
+    joined: list[Turn] = []
+    for turn in turns:
+        if turn.role == "system" and not joined:
+            system = f"{system}\n{turn.text}" if system else turn.text
+        elif turn.role == "assistant" and joined and joined[-1].role == "assistant":
+            joined[-1] = Turn("assistant", joined[-1].text + turn.text, joined[-1].calls + turn.calls)
+        else:
+            joined.append(turn)
+    return Conversation("", system, tuple(joined), tuple(tools), previous)
+
+
+def unpaired(turns: Iterable[Turn]) -> tuple[list[str], list[str]]:
+    """The ids of the first tool calls that are not answered at once, or else of a result that answers no open call."""
+    waiting: list[str] = []
+    for turn in turns:
+        if turn.role == "tool":
+            if turn.answers not in waiting:
+                return [], [str(turn.answers)]
+            waiting.remove(turn.answers)
+        elif waiting:
+            break
+        else:
+            waiting = [call.id for call in turn.calls]
+    return waiting, []

@@ -2,10 +2,12 @@
 
 import json
 import zlib
-from collections.abc import Iterable
-from typing import Any, Literal, Protocol
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from relevo.agents.wire.providers.conversation import Conversation, Reply, Turn
+from relevo.agents.values import field_of
+from relevo.agents.wire.providers.conversation import Conversation, Turn
 
 Json = dict[str, Any]
 Problem = Literal["rate_limit", "crash", "denied", "overflow", "invalid"]
@@ -13,35 +15,53 @@ Problem = Literal["rate_limit", "crash", "denied", "overflow", "invalid"]
 STATUSES: dict[Problem, int] = {"rate_limit": 429, "crash": 500, "denied": 403, "overflow": 400, "invalid": 400}
 
 
-class Format(Protocol):
-    """A module for one API. A *document* is the body of a reply that is not streamed."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Format:
+    """One API: a table of its words, and functions for the shapes that no table can give.
 
-    def matches(self, path: str, body: Json) -> bool: ...
+    A *document* is the body of a reply that is not streamed. A *path* is as for `first_at`.
+    """
 
-    def conversation(self, path: str, body: Json) -> Conversation: ...
+    provider: str
+    """Whose API it is, as OpenTelemetry's `gen_ai.provider.name` spells it."""
+    routes: list[tuple[str, ...]]
+    """Each is a pattern for the end of a URL's path, and the fields that the body must have."""
+    finished: tuple[str, ...]
+    """The stop reasons that are known to mean a whole reply."""
+    at_limit: Mapping[str, object]
+    """By path, what a document has if it was cut off at the output limit."""
+    errors: Mapping[Problem, tuple[str, str]]
+    """The code and the usual message of each."""
+    error_body: Callable[[Problem, str, str], Json]
+    """From a problem, its code and a message."""
+    conversation: Callable[[Json], Conversation]
+    history_error: Callable[[Json, Conversation], str | None]
+    """Why the provider would refuse a request's history, if it would."""
+    said: Callable[[Json], Turn]
+    """The text and tool calls of a document."""
+    stop_reason: Callable[[Json], str | None]
+    is_summed: Callable[[Json], bool] = lambda document: False
+    """See `Reply.is_summed`."""
+    assemble: Callable[[list[Json]], Json]
+    """The document that a stream's events amount to, as far as they got."""
+    shorten: Callable[[Json], None]
+    """Cuts a document's last text or tool call in half."""
+    stream: Callable[[Json], tuple[list[Json], list[Json | str]]] | None = None
+    """A shortened document as server-sent events: those up to its last word, and those that close it."""
 
-    def history_error(self, body: Json, conversation: Conversation) -> str | None:
-        """Why the provider would refuse this request's history, if it would."""
 
-    def assemble(self, events: list[Json]) -> Json:
-        """The document that a stream amounts to, as far as it got."""
-
-    def reply(self, document: Json) -> Reply: ...
-
-    def shorten(self, document: Json, at_limit: bool) -> None:
-        """Cuts its last text or tool call in half. With `at_limit`, its stop reason also becomes the output limit."""
-
-    def use_up(self, body: Json, document: Json) -> None:
-        """Counts as many output tokens as the request allows, if it sets a limit."""
-
-    def error(self, problem: Problem, message: str | None = None) -> Json: ...
-
-
-class EventFormat(Format, Protocol):
-    """An API that streams as server-sent events."""
-
-    def stream(self, document: Json) -> tuple[list[Json], list[Json | str]]:
-        """A shortened document as events: those up to its last word, and those that close it."""
+def first_at(holder: object, *paths: str) -> Any:
+    """The first value that is there and is not empty. A path is like `choices.0.message`, where -1 is the last item."""
+    for path in paths:
+        value = holder
+        for name in path.split("."):
+            if isinstance(value, list):
+                value = value[int(name)] if value and name in ("0", "-1") else None
+            else:
+                value = field_of(value, name)
+        if value:
+            return value
+    return None
 
 
 def text_of(content: Any, separator: str = "\n") -> str:
@@ -66,33 +86,3 @@ def as_json(data: Any) -> str:
 
 def first_half(text: str) -> str:
     return text[: (len(text) + 1) // 2].rstrip()
-
-
-def conversation_from(
-    model: Any, system: str, turns: Iterable[Turn], tools: Iterable[str], previous: str | None = None
-) -> Conversation:
-    """Moves leading system messages to the system prompt, and joins a model's messages in a row into one turn."""
-    joined: list[Turn] = []
-    for turn in turns:
-        if turn.role == "system" and not joined:
-            system = f"{system}\n{turn.text}" if system else turn.text
-        elif turn.role == "assistant" and joined and joined[-1].role == "assistant":
-            joined[-1] = Turn("assistant", joined[-1].text + turn.text, joined[-1].calls + turn.calls)
-        else:
-            joined.append(turn)
-    return Conversation(str(model or ""), system, tuple(joined), tuple(tools), previous)
-
-
-def unpaired(turns: Iterable[Turn]) -> tuple[list[str], list[str]]:
-    """The ids of the first tool calls that are not answered at once, or else of a result that answers no open call."""
-    waiting: list[str] = []
-    for turn in turns:
-        if turn.role == "tool":
-            if turn.answers not in waiting:
-                return [], [str(turn.answers)]
-            waiting.remove(turn.answers)
-        elif waiting:
-            break
-        else:
-            waiting = [call.id for call in turn.calls]
-    return waiting, []

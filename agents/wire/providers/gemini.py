@@ -1,38 +1,21 @@
 """Google's Gemini API, also on Vertex AI. It takes each field's name in camelCase or in snake_case."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
-from relevo.agents.wire.providers.conversation import Conversation, Reply, ToolCall, Turn, Usage
-from relevo.agents.wire.providers.format import STATUSES, Json, Problem, as_json, conversation_from, first_half, text_of
+from relevo.agents.wire.providers.conversation import Conversation, ToolCall, Turn, conversation_from
+from relevo.agents.wire.providers.format import STATUSES, Format, Json, as_json, first_at, first_half, text_of
 
-_PATH = re.compile(r"([^/]+):(?:generateContent|streamGenerateContent)$")
+_TOO_LONG = "The input token count (1100000) exceeds the maximum number of tokens allowed (1048576)."
 _UNANSWERED = "Please ensure that the number of function response parts is equal to the number of function call parts."
-_ERRORS = {
-    "rate_limit": ("RESOURCE_EXHAUSTED", "Resource has been exhausted (e.g. check quota)."),
-    "crash": ("INTERNAL", "An internal error has occurred."),
-    "denied": ("PERMISSION_DENIED", "The caller does not have permission."),
-    "overflow": (
-        "INVALID_ARGUMENT",
-        "The input token count (1100000) exceeds the maximum number of tokens allowed (1048576).",
-    ),
-    "invalid": ("INVALID_ARGUMENT", ""),
-}
 
 
-def matches(path: str, body: Json) -> bool:
-    return "contents" in body and bool(_PATH.search(path))
-
-
-def conversation(path: str, body: Json) -> Conversation:
-    system = body.get("systemInstruction") or body.get("system_instruction") or {}
+def _conversation(body: Json) -> Conversation:
+    system = first_at(body, "systemInstruction.parts", "system_instruction.parts")
     turns = (turn for content in _listed(body["contents"]) for turn in _turns(content))
-    declared = (
-        tool.get("functionDeclarations") or tool.get("function_declarations") for tool in _listed(body.get("tools"))
-    )
+    declared = (first_at(tool, "functionDeclarations", "function_declarations") for tool in _listed(body.get("tools")))
     tools = (function["name"] for functions in declared for function in _listed(functions))
-    return conversation_from(_PATH.findall(path)[0], text_of(_listed(system.get("parts"))), turns, tools)
+    return conversation_from(text_of(_listed(system)), turns, tools)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -62,7 +45,7 @@ def _said(parts: list[Json]) -> Turn:
     return Turn("assistant", "".join(part.get("text") or "" for part in parts if not part.get("thought")), tuple(calls))
 
 
-def history_error(body: Json, conversation: Conversation) -> str | None:
+def _history_error(body: Json, conversation: Conversation) -> str | None:
     """Gemini pairs calls and results by their number, and not by their ids."""
     if not body["contents"]:
         return "contents is not specified"
@@ -79,7 +62,7 @@ def history_error(body: Json, conversation: Conversation) -> str | None:
     return _UNANSWERED if waiting and conversation.turns[-1].role == "tool" else None
 
 
-def assemble(events: list[Json]) -> Json:
+def _assemble(events: list[Json]) -> Json:
     document: Json = {}
     candidate: Json = {}
     parts: list[Json] = []
@@ -95,19 +78,10 @@ def assemble(events: list[Json]) -> Json:
 
 
 def _parts(document: Json) -> list[Json]:
-    return ((document.get("candidates") or [{}])[0].get("content") or {}).get("parts") or []
+    return first_at(document, "candidates.0.content.parts") or []
 
 
-def reply(document: Json) -> Reply:
-    said, counts = _said(_parts(document)), document.get("usageMetadata") or {}
-    stop = (document.get("candidates") or [{}])[0].get("finishReason")
-    stop = stop or (document.get("promptFeedback") or {}).get("blockReason")
-    output = counts.get("candidatesTokenCount", 0) + counts.get("thoughtsTokenCount", 0)
-    usage = Usage(counts.get("promptTokenCount", 0), output, counts.get("cachedContentTokenCount", 0))
-    return Reply(document.get("responseId"), said.text, said.calls, stop, stop == "STOP", usage)
-
-
-def shorten(document: Json, at_limit: bool) -> None:
+def _shorten(document: Json) -> None:
     parts = _parts(document)
     while not (parts[-1].get("functionCall") or _said(parts[-1:]).text):
         parts.pop()
@@ -115,25 +89,33 @@ def shorten(document: Json, at_limit: bool) -> None:
         parts[-1]["text"] = first_half(parts[-1]["text"])
     else:
         parts[-1] = {"text": ""}  # Gemini sends a call whole or not at all.
-    if at_limit:
-        document["candidates"][0]["finishReason"] = "MAX_TOKENS"
 
 
-def use_up(body: Json, document: Json) -> None:
-    config = body.get("generationConfig") or body.get("generation_config") or {}
-    limit, counts = config.get("maxOutputTokens") or config.get("max_output_tokens"), document.get("usageMetadata")
-    if limit and counts:
-        counts["candidatesTokenCount"] = max(limit - counts.get("thoughtsTokenCount", 0), 0)
-        counts["totalTokenCount"] = counts.get("promptTokenCount", 0) + limit
-
-
-def stream(document: Json) -> tuple[list[Json], list[Json | str]]:
+def _stream(document: Json) -> tuple[list[Json], list[Json | str]]:
     candidate = document["candidates"][0]
     unfinished = {name: value for name, value in candidate.items() if name != "finishReason"}
     last = candidate | {"content": {"role": "model", "parts": [{"text": ""}]}}
     return [document | {"candidates": [unfinished]}], [document | {"candidates": [last]}]
 
 
-def error(problem: Problem, message: str | None = None) -> Json:
-    status, usual = _ERRORS[problem]
-    return {"error": {"code": STATUSES[problem], "message": message or usual, "status": status}}
+GEMINI = Format(
+    provider="gcp.gemini",
+    routes=[(":(generateContent|streamGenerateContent)", "contents")],
+    finished=("STOP",),
+    at_limit={"candidates.0.finishReason": "MAX_TOKENS"},
+    errors={
+        "rate_limit": ("RESOURCE_EXHAUSTED", "Resource has been exhausted (e.g. check quota)."),
+        "crash": ("INTERNAL", "An internal error has occurred."),
+        "denied": ("PERMISSION_DENIED", "The caller does not have permission."),
+        "overflow": ("INVALID_ARGUMENT", _TOO_LONG),
+        "invalid": ("INVALID_ARGUMENT", ""),
+    },
+    error_body=lambda problem, code, text: {"error": {"code": STATUSES[problem], "message": text, "status": code}},
+    said=lambda document: _said(_parts(document)),
+    stop_reason=lambda document: first_at(document, "candidates.0.finishReason", "promptFeedback.blockReason"),
+    conversation=_conversation,
+    history_error=_history_error,
+    assemble=_assemble,
+    shorten=_shorten,
+    stream=_stream,
+)

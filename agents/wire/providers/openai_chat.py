@@ -2,31 +2,19 @@
 
 from typing import Any
 
-from relevo.agents.wire.providers.conversation import Conversation, Reply, ToolCall, Turn, Usage
-from relevo.agents.wire.providers.format import Json, Problem, as_json, conversation_from, first_half, text_of, unpaired
+from relevo.agents.wire.providers.conversation import Conversation, ToolCall, Turn, conversation_from, unpaired
+from relevo.agents.wire.providers.format import Format, Json, as_json, first_at, first_half, text_of
 
-_FINISHED = ("stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence")
-_ERRORS = {
-    "rate_limit": ("requests", "rate_limit_exceeded", "Rate limit reached for requests. Please try again later."),
-    "crash": ("server_error", None, "The server had an error while processing your request."),
-    "denied": ("invalid_request_error", "permission_denied", "You do not have access to this model."),
-    "overflow": (
-        "invalid_request_error",
-        "context_length_exceeded",
-        "This model's maximum context length is 128000 tokens. However, your messages resulted in 131000 tokens. "
-        "Please reduce the length of the messages.",
-    ),
-    "invalid": ("invalid_request_error", None, ""),
-}
+_TOO_LONG = (
+    "This model's maximum context length is 128000 tokens. However, your messages resulted in 131000 tokens. "
+    "Please reduce the length of the messages."
+)
+_ERROR_TYPES = {"rate_limit": "requests", "crash": "server_error"}
 
 
-def matches(path: str, body: Json) -> bool:
-    return path.endswith("/chat/completions") and "messages" in body
-
-
-def conversation(path: str, body: Json) -> Conversation:
+def _conversation(body: Json) -> Conversation:
     tools = (_function(tool).get("name") or tool["type"] for tool in body.get("tools") or ())
-    return conversation_from(body.get("model"), "", map(_turn, body["messages"]), tools)
+    return conversation_from("", map(_turn, body["messages"]), tools)
 
 
 def _function(holder: Json) -> Json:
@@ -50,7 +38,7 @@ def _call(call: Json) -> ToolCall:
     return ToolCall(call.get("id") or "", function.get("name") or "", as_json(arguments))
 
 
-def history_error(body: Json, conversation: Conversation) -> str | None:
+def _history_error(body: Json, conversation: Conversation) -> str | None:
     if not body["messages"]:
         return "Invalid 'messages': empty array."
     for index, message in enumerate(body["messages"]):
@@ -67,7 +55,7 @@ def history_error(body: Json, conversation: Conversation) -> str | None:
     return "Messages with role 'tool' must be a response to a preceding message with 'tool_calls'." if results else None
 
 
-def assemble(events: list[Json]) -> Json:
+def _assemble(events: list[Json]) -> Json:
     document: Json = {}
     texts, refusal, stop = [], "", None
     calls: dict[Any, Json] = {}
@@ -90,38 +78,23 @@ def assemble(events: list[Json]) -> Json:
     return document | {"choices": [{"index": 0, "message": message, "finish_reason": stop}]}
 
 
-def reply(document: Json) -> Reply:
-    choice = document["choices"][0]
-    counts = document.get("usage") or (document.get("x_groq") or {}).get("usage") or {}
-    said = _turn(choice["message"])
-    stop = "refusal" if choice["message"].get("refusal") else choice.get("finish_reason")
-    details = counts.get("prompt_tokens_details") or {}
-    cached = (details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0)
-    usage = Usage(counts.get("prompt_tokens") or 0, counts.get("completion_tokens") or 0, *cached)
-    return Reply(
-        document.get("id"), said.text, said.calls, stop, stop in _FINISHED and not document.get("error"), usage
-    )
+def _stop_reason(document: Json) -> str | None:
+    if first_at(document, "choices.0.message.refusal"):
+        return "refusal"
+    return "error" if document.get("error") else first_at(document, "choices.0.finish_reason")
 
 
-def shorten(document: Json, at_limit: bool) -> None:
-    choice = document["choices"][0]
-    message = choice["message"]
+def _shorten(document: Json) -> None:
+    message = document["choices"][0]["message"]
     if message.get("tool_calls"):
         function = _function(message["tool_calls"][-1])
         name = "input" if "input" in function else "arguments"
         function[name] = first_half(_call(message["tool_calls"][-1]).arguments)
     else:
         message["content"] = first_half(_turn(message).text)
-    if at_limit:
-        choice["finish_reason"] = "length"
 
 
-def use_up(body: Json, document: Json) -> None:
-    if (limit := body.get("max_completion_tokens") or body.get("max_tokens")) and (counts := document.get("usage")):
-        counts |= {"completion_tokens": limit, "total_tokens": (counts.get("prompt_tokens") or 0) + limit}
-
-
-def stream(document: Json) -> tuple[list[Json], list[Json | str]]:
+def _stream(document: Json) -> tuple[list[Json], list[Json | str]]:
     choice = document["choices"][0]
     common = {name: value for name, value in document.items() if name != "usage"}
 
@@ -135,6 +108,29 @@ def stream(document: Json) -> tuple[list[Json], list[Json | str]]:
     return events, [event({}, choice["finish_reason"]), *usage, "[DONE]"]
 
 
-def error(problem: Problem, message: str | None = None) -> Json:
-    kind, code, usual = _ERRORS[problem]
-    return {"error": {"message": message or usual, "type": kind, "param": None, "code": code}}
+def _error_body(problem: str, code: str, message: str) -> Json:
+    kind = _ERROR_TYPES.get(problem, "invalid_request_error")
+    return {"error": {"message": message, "type": kind, "param": None, "code": code or None}}
+
+
+CHAT = Format(
+    provider="openai",
+    routes=[("/chat/completions", "messages")],
+    finished=("stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence"),
+    at_limit={"choices.0.finish_reason": "length"},
+    errors={
+        "rate_limit": ("rate_limit_exceeded", "Rate limit reached for requests. Please try again later."),
+        "crash": ("", "The server had an error while processing your request."),
+        "denied": ("permission_denied", "You do not have access to this model."),
+        "overflow": ("context_length_exceeded", _TOO_LONG),
+        "invalid": ("", ""),
+    },
+    error_body=_error_body,
+    said=lambda document: _turn(document["choices"][0]["message"]),
+    stop_reason=_stop_reason,
+    conversation=_conversation,
+    history_error=_history_error,
+    assemble=_assemble,
+    shorten=_shorten,
+    stream=_stream,
+)

@@ -2,27 +2,22 @@
 
 from collections.abc import Iterator
 
-from relevo.agents.wire.providers import openai_chat
-from relevo.agents.wire.providers.conversation import Conversation, Reply, ToolCall, Turn, Usage
-from relevo.agents.wire.providers.format import Json, Problem, conversation_from, first_half, text_of
+from relevo.agents.wire.providers.conversation import Conversation, ToolCall, Turn, conversation_from
+from relevo.agents.wire.providers.format import Format, Json, first_at, first_half, text_of
+from relevo.agents.wire.providers.openai_chat import CHAT
 
+_TOO_LONG = "Your input exceeds the context window of this model. Please adjust your input and try again."
 _SERVER_TOOLS = ("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call")
 _ARGUMENTS = {"function_call": "arguments", "custom_tool_call": "input"}
 """The kinds of item that call one of the program's tools, and the field that has the arguments."""
 _RESULTS = ("function_call_output", "custom_tool_call_output")
 
 
-def matches(path: str, body: Json) -> bool:
-    return path.endswith("/responses") and ("model" in body or isinstance(body.get("prompt"), dict))
-
-
-def conversation(path: str, body: Json) -> Conversation:
+def _conversation(body: Json) -> Conversation:
     tools = (tool.get("name") or tool["type"] for tool in body.get("tools") or ())
     stored = body.get("previous_response_id") or body.get("conversation")
     previous = stored["id"] if isinstance(stored, dict) else stored
-    return conversation_from(
-        body.get("model"), text_of(body.get("instructions")), _turns(_items(body)), tools, previous
-    )
+    return conversation_from(text_of(body.get("instructions")), _turns(_items(body)), tools, previous)
 
 
 def _items(body: Json) -> list[Json]:
@@ -48,7 +43,7 @@ def _turns(items: list[Json]) -> Iterator[Turn]:
             yield Turn("user" if role == "user" else "system", text_of(item["content"]))
 
 
-def history_error(body: Json, conversation: Conversation) -> str | None:
+def _history_error(body: Json, conversation: Conversation) -> str | None:
     items = _items(body)
     calls = dict.fromkeys(item["call_id"] for item in items if item.get("type") in _ARGUMENTS)
     results = dict.fromkeys(item["call_id"] for item in items if item.get("type") in _RESULTS)
@@ -65,7 +60,7 @@ def history_error(body: Json, conversation: Conversation) -> str | None:
     return None
 
 
-def assemble(events: list[Json]) -> Json:
+def _assemble(events: list[Json]) -> Json:
     document: Json = {}
     items: dict[int, Json] = {}
     for event in events:
@@ -84,27 +79,20 @@ def assemble(events: list[Json]) -> Json:
     return document | {"output": document.get("output") or list(items.values())}
 
 
-def reply(document: Json) -> Reply:
+def _said(document: Json) -> Turn:
     said = [turn for turn in _turns(document["output"]) if turn.role == "assistant"]
-    status, counts = document.get("status"), document.get("usage") or {}
-    stop = (document.get("incomplete_details") or {}).get("reason") or status
+    return Turn("assistant", "".join(turn.text for turn in said), tuple(call for turn in said for call in turn.calls))
+
+
+def _stop_reason(document: Json) -> str | None:
     parts = [part for item in document["output"] if item.get("type") == "message" for part in item.get("content") or ()]
     if any(part.get("type") == "refusal" for part in parts):
-        stop = status = "refusal"
-    details = counts.get("input_tokens_details") or {}
-    cached = (details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0)
-    return Reply(
-        document.get("id"),
-        "".join(turn.text for turn in said),
-        tuple(call for turn in said for call in turn.calls),
-        None if status in ("queued", "in_progress") else stop,
-        status == "completed",
-        Usage(counts.get("input_tokens") or 0, counts.get("output_tokens") or 0, *cached),
-        is_summed=any(item.get("type") in _SERVER_TOOLS for item in document["output"]),
-    )
+        return "refusal"
+    stop = first_at(document, "incomplete_details.reason", "status")
+    return None if stop in ("queued", "in_progress") else stop
 
 
-def shorten(document: Json, at_limit: bool) -> None:
+def _shorten(document: Json) -> None:
     items = document["output"]
     while not any(turn.calls or turn.text for turn in _turns(items[-1:]) if turn.role == "assistant"):
         items.pop()
@@ -114,17 +102,9 @@ def shorten(document: Json, at_limit: bool) -> None:
     else:
         text = first_half(next(_turns([last])).text)
         last["content"] = [{"type": "output_text", "text": text, "annotations": []}]
-    if at_limit:
-        last["status"] = "incomplete"
-        document |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
 
 
-def use_up(body: Json, document: Json) -> None:
-    if (limit := body.get("max_output_tokens")) and (counts := document.get("usage")):
-        counts |= {"output_tokens": limit, "total_tokens": (counts.get("input_tokens") or 0) + limit}
-
-
-def stream(document: Json) -> tuple[list[Json], list[Json | str]]:
+def _stream(document: Json) -> tuple[list[Json], list[Json | str]]:
     begun: Json = document | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
     events: list[Json] = [{"type": "response.created", "response": begun}]
     closing: list[Json] = []
@@ -165,7 +145,23 @@ def _item_events(item: Json) -> tuple[list[Json], list[Json]]:
     return [added, *opening], [*closing, done]
 
 
-def error(problem: Problem, message: str | None = None) -> Json:
-    if problem == "overflow":
-        message = "Your input exceeds the context window of this model. Please adjust your input and try again."
-    return openai_chat.error(problem, message)
+RESPONSES = Format(
+    provider="openai",
+    routes=[("/responses", "model"), ("/responses", "prompt.id")],
+    finished=("completed",),
+    at_limit={
+        "status": "incomplete",
+        "output.-1.status": "incomplete",
+        "incomplete_details": {"reason": "max_output_tokens"},
+    },
+    errors={**CHAT.errors, "overflow": ("context_length_exceeded", _TOO_LONG)},
+    error_body=CHAT.error_body,
+    said=_said,
+    stop_reason=_stop_reason,
+    is_summed=lambda document: any(item.get("type") in _SERVER_TOOLS for item in document["output"]),
+    conversation=_conversation,
+    history_error=_history_error,
+    assemble=_assemble,
+    shorten=_shorten,
+    stream=_stream,
+)

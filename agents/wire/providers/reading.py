@@ -1,24 +1,28 @@
 """Reading any request and response: which provider's API it is, and what was said."""
 
 import re
-from urllib.parse import urlsplit
+from contextlib import suppress
+from urllib.parse import unquote, urlsplit
 
 from relevo.agents.wire.exchange import Request, Response, parse_json
-from relevo.agents.wire.providers import anthropic, bedrock, gemini, openai_chat, openai_responses
+from relevo.agents.wire.providers.anthropic import ANTHROPIC
+from relevo.agents.wire.providers.bedrock import BEDROCK, aws_events_of
 from relevo.agents.wire.providers.conversation import Conversation, Reply
-from relevo.agents.wire.providers.format import Format, Json
+from relevo.agents.wire.providers.format import Format, Json, first_at
+from relevo.agents.wire.providers.gemini import GEMINI
+from relevo.agents.wire.providers.openai_chat import CHAT
+from relevo.agents.wire.providers.openai_responses import RESPONSES
+from relevo.agents.wire.providers.usage import usage_in
+from relevo.schemas.text import encodable
 
-MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError)
+_MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError)
 """What reading JSON raises when it does not have the shape that the API gives it."""
 
-_FORMATS: dict[Format, str] = {
-    anthropic: "anthropic",
-    openai_chat: "openai",
-    openai_responses: "openai",
-    gemini: "gcp.gemini",
-    bedrock: "aws.bedrock",
-}
-"""Each with the provider whose API it is."""
+_ROUTES = [
+    (re.compile(f"{pattern}/?$"), fields, api)
+    for api in (CHAT, RESPONSES, ANTHROPIC, GEMINI, BEDROCK)
+    for pattern, *fields in api.routes
+]
 _HOSTS = {
     "aiplatform.googleapis.com": "gcp.vertex_ai",
     "generativelanguage.googleapis.com": "gcp.gemini",
@@ -33,46 +37,58 @@ _HOSTS = {
     "api.x.ai": "x_ai",
 }
 """The providers that also serve another's API."""
+_MODEL_IN_PATH = re.compile(r"/models?/(.+)(?::\w+|/converse(?:-stream)?|/invoke[\w-]*)/?$")
+_MODEL = ("model", "modelVersion", "model_version", "model_name", "response_metadata.model_name")
+_PROVIDER = ("provider_name", "response_metadata.model_provider")
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 
 
 def format_of(request: Request) -> Format | None:
     """None if it is not a request to a model."""
-    if request.method != "POST" or not isinstance(request.json, dict):
+    if request.method != "POST" or not isinstance(body := request.json, dict):
         return None
-    path = urlsplit(request.url).path.rstrip("/")
-    return next((each for each in _FORMATS if each.matches(path, request.json)), None)
+    path = urlsplit(request.url).path
+    for pattern, fields, api in _ROUTES:
+        if all(name in body or first_at(body, name) for name in fields) and pattern.search(path):
+            return api
+    return None
 
 
 def conversation_of(request: Request) -> Conversation | None:
     """None if it is not a request to a model."""
     cache = vars(request)
-    if "conversation" not in cache:
-        api = format_of(request)
-        try:
-            cache["conversation"] = api and api.conversation(urlsplit(request.url).path.rstrip("/"), request.json)
-        except MISSHAPEN:
-            cache["conversation"] = None
-    conversation: Conversation | None = cache["conversation"]
-    return conversation
+    if "conversation" not in cache and (api := format_of(request)):
+        named = _MODEL_IN_PATH.search(urlsplit(request.url).path)
+        model = unquote(named[1]) if named else str(request.json.get("model") or "")
+        with suppress(*_MISSHAPEN):
+            cache["conversation"] = api.conversation(request.json)._replace(model=model)
+    return cache.get("conversation")
 
 
 def reply_of(request: Request, response: Response) -> Reply | None:
     """None if the response is an error, or is not a model's."""
-    api = format_of(request)
-    if api is None or response.status != 200:
-        return None
-    cache = vars(response)
-    if "reply" not in cache:
-        try:
-            document, host = document_of(api, response), urlsplit(request.url).hostname or ""
-            provider = next((name for ending, name in _HOSTS.items() if host.endswith(ending)), _FORMATS[api])
-            model = document.get("model") or document.get("modelVersion")
-            cache["reply"] = api.reply(document)._replace(model=model and str(model), provider=provider)
-        except MISSHAPEN:
-            cache["reply"] = None
-    reply: Reply | None = cache["reply"]
-    return reply
+    api, cache = format_of(request), vars(response)
+    if api and response.status == 200 and "reply" not in cache:
+        host = urlsplit(request.url).hostname or ""
+        provider = next((name for ending, name in _HOSTS.items() if host.endswith(ending)), api.provider)
+        with suppress(*_MISSHAPEN):
+            cache["reply"] = _reply_in(api, document_of(api, response))._replace(provider=provider)
+    return cache.get("reply") if api else None
+
+
+def _reply_in(api: Format, document: Json) -> Reply:
+    said, stop, id = api.said(document), api.stop_reason(document), first_at(document, "id", "responseId")
+    reply = Reply(id, said.text, said.calls, stop, stop in api.finished, usage_in(document))
+    return reply._replace(model=_label(document, *_MODEL), is_summed=api.is_summed(document))
+
+
+def reply_from(result: object) -> Reply:
+    """What a function's result says of a reply that did not come over HTTP: its tokens, and who gave it."""
+    return Reply(None, "", (), None, True, usage_in(result), _label(result, *_MODEL), _label(result, *_PROVIDER))
+
+
+def _label(holder: object, *paths: str) -> str | None:
+    return encodable(label) if isinstance(label := first_at(holder, *paths), str) else None
 
 
 def document_of(api: Format, response: Response) -> Json:
@@ -80,7 +96,7 @@ def document_of(api: Format, response: Response) -> Json:
     if is_streamed(response):
         return api.assemble(events_of(response.body))
     if is_aws_stream(response):
-        return api.assemble(bedrock.events_of(response.body))
+        return api.assemble(aws_events_of(response.body))
     document = parse_json(response.body)
     return api.assemble(document) if isinstance(document, list) else dict(document)
 
@@ -118,5 +134,5 @@ def history_error(request: Request, previous: Reply | None = None) -> str | None
             return f"No tool output found for function call {call.id}."
     try:
         return api.history_error(request.json, conversation)
-    except MISSHAPEN:
+    except _MISSHAPEN:
         return None
