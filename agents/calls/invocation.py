@@ -41,7 +41,7 @@ class Invocation:
     not_run: tuple[type[BaseException], ...] = ()
     """Exceptions which mean that the tool never started."""
     is_metered: bool = False
-    """It is a model request whose tokens are to be read from its result."""
+    """It counts as a model request even if its result reports no tokens."""
     read_reply: Callable[[Any], Reply | None] | None = None
     """For a model that uses no HTTP, makes a `Reply` of the result. It is not used if the wire has seen one."""
     is_unmarked: bool = False

@@ -262,21 +262,22 @@ class Pipeline:
             call.result = await call.fn(*call.args)
         if has_stages:
             await self._after(call)
-        if call.read_reply or call.is_metered:
+        if call.read_reply or call.tool == MODEL:
             self._read_reply(call)
         if call.check and not call.is_repeat:
             call.check(call.result)
 
     def _read_reply(self, call: Invocation) -> None:
         """Only of a model that the wire has not seen."""
-        if call.reply or call.is_repeat or not (call.read_reply or call.is_metered):
+        if call.reply or call.is_repeat or not (call.read_reply or call.tool == MODEL):
             return
         if call.read_reply:
-            reply = call.read_reply(call.result)
-        else:
-            reply = None if call.requests else reply_from(shown_result(call))
-        if reply:
-            self.replies.note(call, reply)
+            if reply := call.read_reply(call.result):
+                self.replies.note(call, reply)
+        elif not call.requests:
+            reply = reply_from(shown_result(call))
+            if call.is_metered or any(reply.usage):
+                self.replies.note(call, reply)
 
     async def _look_after_edit(self, call: Invocation) -> None:
         if self._sources and call.source is not None and call.is_edit:

@@ -16,8 +16,6 @@ def error_in(reply: Reply | None) -> ToolError | None:
 class Replies:
     """An unfinished reply stands until the agent has asked again, and has got a finished one."""
 
-    __slots__ = ("_asked_since", "_meter", "_started", "_state", "_uncounted", "failed", "last", "said", "unfinished")
-
     def __init__(self, state: State, started: Started) -> None:
         self.last: Reply | None = None
         self.unfinished: Failure | None = None
@@ -25,6 +23,8 @@ class Replies:
         """The text of all the replies, but for those of inner agents."""
         self.failed: tuple[object, int] = None, 0
         """The body of the last model request, if it failed, and how many times in a row it did."""
+        self.unclaimed = 0
+        """How many requests of the agent's own have been counted, less those that it has counted itself since."""
         self._state = state
         self._started = started
         self._meter: Meter | None = None
@@ -53,6 +53,8 @@ class Replies:
             elif (error := error_in(reply)) and not (exchange and _is_left_by_choice(exchange, reply)):
                 self.unfinished = Failure(error.kind, error.message, call.record)
                 self._asked_since.clear()
+            if any(reply.usage) and not call.read_reply:
+                self.unclaimed += 1
             self._uncounted.setdefault(call, []).append(reply)
             if call.record not in self._state.tasks.by_path[call.record.task].in_flight:
                 self.count(call)

@@ -221,6 +221,14 @@ class Context(SessionHandle):
         key, text = encodable(key), encodable(text)
         self._state.write(ClaimRecord(self.task, self.attempt, None, branch_path, key, "finding", text, premises))
 
+    def spend(self, tokens: int) -> None:
+        """Counts a model request that adds `tokens` to the context, unless Relevo has just counted it."""
+        replies = self._attempt.pipeline.replies
+        if replies.unclaimed:
+            replies.unclaimed -= 1
+        else:
+            super().spend(tokens)
+
     def score(self, value: float) -> None:
         """Rates this branch. The complete branch with the highest score wins."""
         self._check_writable()

@@ -112,6 +112,16 @@ def test_a_stream_counts_its_tokens_and_can_be_cut(record, replay):
     assert (cut.answer, cut.error.kind) == ("One two t", "malformed")
 
 
+def test_a_request_that_the_agent_counts_itself_is_counted_once():
+    async def body(ctx):
+        ctx.spend((await asker(server, marked=False)()).usage.total_tokens)
+        return str(ctx.tokens)
+
+    with MockProvider(say("Fine")) as server:
+        run = go(once(body))
+    assert (outcomes(run)[0].answer, run.metrics.tokens) == ("110", 110)
+
+
 def test_a_fresh_context_that_overflows_at_once_is_not_retried(record, replay):
     with MockProvider(use("look"), say("Done")) as server:
         ask = asker(server, marked=False)
