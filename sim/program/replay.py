@@ -156,9 +156,9 @@ class _Handler:
         if sent is None:
             return
         taken = exchange.response
-        # An error ends with its headers. urllib closes it only with the exception, which may be after a backoff.
-        ended = exchange.started + taken.wait if (taken.status or 0) >= 400 else exchange.ended
-        sent.ended, sent.status = None if self.is_over else ended, taken.status
+        sent.ended, sent.status = None if self.is_over else exchange.ended, taken.status
+        if (taken.status or 0) >= 400:  # urllib closes an error only with its exception: after a backoff, or never.
+            sent.ended = exchange.started + taken.wait
         if step and taken.status is not None and (sent.fault is None or sent.fault.kind == "slow"):
             sent.is_whole = not taken.is_event_stream or len(taken.body) >= len(step.exchange.response.body)
         if step and sent.is_whole:
