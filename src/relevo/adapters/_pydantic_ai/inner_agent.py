@@ -46,7 +46,10 @@ class InnerAgentHooks(AbstractCapability[Any]):
         return None if isinstance(model, WatchedModel) else WatchedModel(model, self.requests)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
-        return None if isinstance(toolset, _WatchedToolset) else _WatchedToolset(toolset, self)
+        inner: object = toolset
+        while inner and not isinstance(inner, _WatchedToolset):  # The capability may have been given twice.
+            inner = getattr(inner, "wrapped", None)
+        return None if inner else _WatchedToolset(toolset, self)
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         if isinstance(node, ModelRequestNode):
