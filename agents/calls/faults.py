@@ -103,6 +103,9 @@ class _Faults(Stage):
         """The requests that have been struck."""
         self._strikes: Counter[Fault] = Counter()
 
+    def acts_on(self, tool: str, number: int) -> bool:
+        return bool(self._outages) or any(fault.at in (number, tool) for fault in self._waiting)
+
     async def before(self, call: Invocation) -> None:
         fault = self._aimed_at(call) or (self._outage_of(_repeat_mark(call)) if self._outages else None)
         if fault is None:

@@ -135,6 +135,10 @@ class Stage:
     is_offline = False
     """It answers every request. So those that belong to no call, such as telemetry, must not go out either."""
 
+    def acts_on(self, tool: str, number: int) -> bool:
+        """False promises that it will leave the attempt's call of that tool and number alone."""
+        return True
+
     async def admit(self, call: Invocation) -> None:
         """Before the call is recorded. If this raises, the call never began."""
 

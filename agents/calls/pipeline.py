@@ -124,19 +124,21 @@ class Pipeline:
             return self._run(call)
         return self.run_in_child_scope(call)
 
-    async def wait(self, tool: str, source: str | None, premises: Sequence[Entry], timer: Awaitable[None]) -> None:
-        """Makes a scripted read, which only takes time. It writes what `run` would, if there are no `stages`."""
-        started, write = self._started, self._state.write
+    def is_plain(self, tool: str) -> bool:
+        """Whether no stage would have a part in the next call, if it is of this tool and is no effect."""
+        return not any(stage.acts_on(tool, self._count + 1) for stage in self.stages)
+
+    def begin_plain(self, tool: str, source: str | None, premises: Sequence[Entry]) -> Call:
+        """Begins a scripted call that `is_plain`. It only takes time, so only its `Returned` is left to write."""
+        started = self._started
         self._count += 1
-        record = write(Call(started.task, started.attempt, started.session, self._count, tool, source, None, premises))
-        try:
-            await timer
-        except BaseException as error:
-            call = Invocation(tool)
-            call.record = record
-            self._fail(call, error)
-            raise
-        write(Returned(record))
+        record = Call(started.task, started.attempt, started.session, self._count, tool, source, None, premises)
+        return self._state.write(record)
+
+    def fail_plain(self, record: Call, error: BaseException) -> None:
+        call = Invocation(record.tool)
+        call.record = record
+        self._fail(call, error)
 
     async def begin(self, call: Invocation) -> None:
         """Begins a call whose tool runs elsewhere. If it `is_answered` afterwards, it has ended, and must not run."""

@@ -28,7 +28,7 @@ from relevo.agents.calls import (
     Stage,
     enclosing_call,
 )
-from relevo.agents.errors import Halted, leaves, refuses_history
+from relevo.agents.errors import Halted, is_cancellation, leaves, refuses_history
 from relevo.agents.runtime.admission import Slots
 from relevo.agents.runtime.api import Context, Task, current_context
 from relevo.agents.runtime.branches import settle
@@ -47,7 +47,7 @@ from relevo.agents.state import (
 )
 from relevo.schemas.duration import format_duration
 from relevo.schemas.errors import InputError
-from relevo.schemas.outcome import Outcome
+from relevo.schemas.outcome import Error, Outcome
 
 
 class Supervisor(Protocol):
@@ -241,46 +241,47 @@ class Attempt:
         self.pipeline.cancel_driven_calls()
         with state.transaction:
             outcome = self._outcome(raised)
-            outcome.answer = self.answer or self._last_words(outcome)
-            self._warn_of_multiplied_retries(outcome)
-            is_refused, awaits_answer = self._is_history_refused(outcome), bool(outcome.error and self.awaits_answer)
-            if outcome.error and is_refused:
-                outcome.error.retryable = not outcome.error.unknown_effects
-            state.write(Ended(outcome, self._was_interrupted(outcome), is_refused, awaits_answer))
+            if self.answer:
+                outcome.answer = self.answer
+            is_stopped = scope.is_aborted and self.parent is None
+            error = outcome.error
+            state.write(self._ending(outcome, error, is_stopped) if error else Ended(outcome, is_stopped))
         if self.parent and scope.is_aborted:
             self.parent.pipeline.cancelled_calls += self.pipeline.cancelled_calls
         self.pipeline.failed_calls.clear()
 
-    def _last_words(self, outcome: Outcome) -> str | None:
-        """What the model of a failed attempt had said. After `denied`, that may be just what a guardrail stopped."""
+    def _ending(self, outcome: Outcome, error: Error, is_stopped: bool) -> Ended:
+        """For an attempt that has failed. One that the run has stopped does not count against `max_attempts`."""
+        outcome.answer = self.answer or self._last_words(error)
+        self._warn_of_multiplied_retries(error)
+        is_refused = self._is_history_refused(error)
+        if is_refused:
+            error.retryable = not error.unknown_effects
+        is_stopped |= error.kind == "cancelled" and self._supervisor.is_out_of_tokens
+        return Ended(outcome, is_stopped, is_refused, self.awaits_answer)
+
+    def _last_words(self, error: Error) -> str | None:
+        """What its model had said. After `denied`, that may be just what a guardrail stopped."""
         replies = self.pipeline.replies
-        if not (outcome.error and replies.said) or (outcome.error.kind == "denied" and not replies.unfinished):
+        if not replies.said or (error.kind == "denied" and not replies.unfinished):
             return None
         said = self._supervisor.state.secrets.scrub(replies.said)
         return said if len(said) <= MAX_ANSWER_CHARS else f"...{said[3 - MAX_ANSWER_CHARS :]}"
 
-    def _is_history_refused(self, outcome: Outcome) -> bool:
+    def _is_history_refused(self, error: Error) -> bool:
         """Whether a fresh summary may cure the error. If the session began empty, it would only come again."""
-        error = outcome.error
-        if not error or error.kind != "crash" or error.where.task != outcome.task or not refuses_history(error.message):
+        if error.kind != "crash" or error.where.task != self.task_state.path or not refuses_history(error.message):
             return False
         log = self._supervisor.state.sessions.by_name[self.task_state.spec.session].log
         has_refresh_turn = any(isinstance(call, Call) and call.is_refresh and not call.function for call in log)
         return self.started.action in ("resume", "fork") or has_refresh_turn
 
-    def _warn_of_multiplied_retries(self, outcome: Outcome) -> None:
-        tries, attempts = self.pipeline.replies.failed[1], self.task.max_attempts
-        if outcome.error and outcome.error.retryable and min(tries, attempts) > 1 and not self.task_state.failures:
-            problem = f"{outcome.task} sent one model request {tries} times, and has {attempts} attempts"
+    def _warn_of_multiplied_retries(self, error: Error) -> None:
+        path, tries, attempts = self.task_state.path, self.pipeline.replies.failed[1], self.task.max_attempts
+        if error.retryable and min(tries, attempts) > 1 and not self.task_state.failures:
+            problem = f"{path} sent one model request {tries} times, and has {attempts} attempts"
             fix = "set the client's retries to 0, or max_attempts to 1"
-            message = f"{problem}, so it may send {tries * attempts}; {fix}"
-            self._supervisor.state.write(Warned(message, task=outcome.task))
-
-    def _was_interrupted(self, outcome: Outcome) -> bool:
-        """Whether the run stopped the attempt, which then does not count against `max_attempts`."""
-        if outcome.error and outcome.error.kind == "cancelled" and self._supervisor.is_out_of_tokens:
-            return True
-        return self.scope.is_aborted and self.parent is None
+            self._supervisor.state.write(Warned(f"{problem}, so it may send {tries * attempts}; {fix}", task=path))
 
     def _outcome(self, raised: BaseException | None) -> Outcome:
         supervisor, task, children = self._supervisor, self.task, list(self.children)
@@ -297,6 +298,8 @@ class Attempt:
     def _failure(self, raised: BaseException | None) -> Failure | None:
         if stopped := self.pipeline.failure:
             return stopped
+        if raised and self.scope.cancel_scope.cancel_called and is_cancellation(raised):
+            return self._cancellation()
         if raised:
             self.pipeline.blame_last_request(raised)
         failure = diagnose(raised, self.pipeline.failed_calls) if raised else None
@@ -305,14 +308,10 @@ class Attempt:
         if self.scope.cancel_scope.cancel_called and (failure.kind == "cancelled" or self.scope.is_aborted):
             return self._cancellation()
         is_first_request = failure.call is not None and failure.call is self.pipeline.first_request
-        if failure.kind == "overflow" and is_first_request and self._is_fresh:
+        if failure.kind == "overflow" and is_first_request and self.started.action in (None, "fresh_summary"):
             fix = "no retry can make a fresh context smaller; shorten the prompt, or use a model that takes more"
             return failure._replace(message=f"{failure.message}; {fix}", is_hopeless=True)
         return failure._replace(call=failure.call or self._oldest_cancelled_call())
-
-    @property
-    def _is_fresh(self) -> bool:
-        return self.started.action in (None, "fresh_summary")
 
     def _overrun(self) -> Failure | None:
         """Work that blocks cannot be cancelled, so it may return long after the deadline, as if all were well."""

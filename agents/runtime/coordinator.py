@@ -132,10 +132,8 @@ class Coordinator:
         self._apply_requests()
         for child in attempt.task_state.children:
             self.effects.left_out[child] = attempt.known_keys
-        untried = [task.id for task in attempt.task.alternatives]
-        if any(f"{attempt.task_state.path}/{name}" in self.state.tasks.by_path for name in untried):
-            untried = []
-        return self._launcher.start(attempt.task_state, untried, attempt.handed_down)
+        branches = self._untried_branches(attempt) if attempt.task.alternatives else ()
+        return self._launcher.start(attempt.task_state, branches, attempt.handed_down)
 
     async def delegate(self, parent: Attempt, tasks: Sequence[Task]) -> list[Outcome]:
         """Gives each subtask that needs one its attempt under this attempt of its parent."""
@@ -199,6 +197,10 @@ class Coordinator:
         if known and known.winner and task.alternatives:
             self._check_alternatives(known, known.winner, task)
         return self.state.tasks.by_path[path]
+
+    def _untried_branches(self, attempt: Attempt) -> list[str]:
+        names = [task.id for task in attempt.task.alternatives]
+        return [] if any(f"{attempt.task_state.path}/{name}" in self.state.tasks.by_path for name in names) else names
 
     def _check_alternatives(self, known: TaskState, winner: TaskState, task: Task) -> None:
         """A stored task may come back with other alternatives than it had."""

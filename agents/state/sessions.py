@@ -163,17 +163,22 @@ class Sessions:
 
         To `measure` what it has read and is likely to do takes a tenth of a run's time, and the rules need none of it.
         """
-        cut = self.last_valid_point(session)
-        return Signals(
-            age=max(0.0, now - session.active_at),
-            flags=tuple(dict.fromkeys([flag.kind for flag in self._ledger.retractions.get(session.record, ())])),
-            context_tokens=session.tokens,
-            overflowed=session.overflowed,
-            alternatives=alternatives,
-            cache_warm=now - session.cached_at <= session.prices.lifetime_s,
-            rewind_tokens=_tokens_in(session.log[:cut]) if cut else None,
-            **(self._measurements(session, task, cut) if measure else {}),
-        )
+        flags = self._ledger.retractions.get(session.record)
+        cut = self.last_valid_point(session) if flags else None
+        known: dict[str, Any] = {
+            "age": max(0.0, now - session.active_at),
+            "flags": tuple(dict.fromkeys([flag.kind for flag in flags])) if flags else (),
+            "context_tokens": session.tokens,
+            "overflowed": session.overflowed,
+            "alternatives": alternatives,
+            "cache_warm": now - session.cached_at <= session.prices.lifetime_s,
+            "rewind_tokens": _tokens_in(session.log[:cut]) if cut else None,
+        }
+        if measure:
+            return Signals(**known, **self._measurements(session, task, cut))
+        signals = object.__new__(Signals)  # Validation is for users' values, and would cost more than all the rest.
+        vars(signals).update(known)
+        return signals
 
     def _measurements(self, session: SessionState, task: str | None, cut: int | None) -> dict[str, Any]:
         retractions = self._ledger.retractions

@@ -1,6 +1,6 @@
 """Relevo's speed beside its peers, how it scales, and how quickly it starts. Needs the `dev` extra.
 
-    python scripts/bench/speed.py [memory] [speed] [scale] [growth] [startup]
+    python scripts/bench/speed.py [memory] [speed] [frames] [scale] [growth] [startup]
 
 The workload is 8 sessions x 5 chained tasks x 10 steps of 1 s, each step with a source and a claim. A seeded 11% of
 attempts hang at some step until their deadline, and are retried from that step. Relevo does all its bookkeeping and
@@ -14,6 +14,8 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import Counter
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TypedDict
@@ -266,6 +268,70 @@ def growth():
         print(f"{work.__name__:<14} 200 to 2,000 {small:6.2f} s ->{large:6.2f} s  {large / small:5.1f}x")
 
 
+def counted(work):
+    """The Python frames that `work` enters, and how often control goes from one file into another."""
+    counts = Counter()
+
+    def count(frame, event, _):
+        if event == "call":
+            counts["frames"] += 1
+            counts["crossings"] += frame.f_code.co_filename not in (frame.f_back.f_code.co_filename, "<string>")
+
+    sys.setprofile(count)
+    work()
+    sys.setprofile(None)
+    return counts
+
+
+async def look_up(order, customer):
+    return {"order": order, "customer": customer, "state": "shipped"}
+
+
+def calls_of_each_kind():
+    """For each kind of call, a function that makes so many of them."""
+    marked = relevo.tool(look_up, source="db:{order}")
+
+    def in_one_task(call):
+        async def body(ctx, size):
+            for number in range(size):
+                await call(ctx, number)
+
+        return lambda size: simulated([relevo.Task("t", partial(body, size=size))], {})
+
+    async def fail(ctx, number):
+        with suppress(ZeroDivisionError):
+            await ctx.call("divide", divide, number, 0)
+
+    async def divide(one, other):
+        return one / other
+
+    return {
+        "read": in_one_task(lambda ctx, n: ctx.call("look_up", look_up, n, "ann", source=f"db:{n}")),
+        "marked read": in_one_task(lambda ctx, n: marked(n, "ann")),
+        "effect, with a key": in_one_task(lambda ctx, n: ctx.call("ship", look_up, n, "ann", effect=f"ship:{n}")),
+        "effect, with no key": in_one_task(lambda ctx, n: ctx.call("ship", look_up, n, "ann", effect=True)),
+        "failure": in_one_task(fail),
+    }
+
+
+def frames():
+    """These counts do not vary with the machine's load. A Python call's are those of 80 calls less those of 40."""
+    print(f"{'':<22}{'frames':>8}{'crossings':>11}{'CPU us':>8}")
+
+    def show(name, counts, seconds, calls):
+        print(
+            f"{name:<22}{counts['frames'] / calls:8.0f}{counts['crossings'] / calls:11.0f}{seconds / calls * 1e6:8.0f}"
+        )
+
+    workload = on_relevo(hangs(1))
+    calls = workload()
+    show("the whole workload", counted(workload), min(timed(workload)[1] for _ in range(20)), calls)
+    for name, make in calls_of_each_kind().items():
+        make(80)
+        counts = counted(partial(make, 80)) - counted(partial(make, 40))
+        show(name, counts, min(timed(partial(make, 1000))[1] for _ in range(3)) * 40 / 1000, 40)
+
+
 def memory():
     idle, _ = in_new_process("import speed")
     for steps in (1, STEPS):
@@ -303,6 +369,6 @@ def startup():
 
 
 if __name__ == "__main__":
-    parts = [memory, speed, scale, growth, startup]  # Memory first, since a child's peak starts from its parent's.
+    parts = [memory, speed, frames, scale, growth, startup]  # A child's peak memory starts from its parent's.
     for part in [part for part in parts if part.__name__ in sys.argv] or parts:
         part()

@@ -15,6 +15,7 @@ from relevo.agents.session import source_name
 from relevo.agents.state import (
     Call,
     FaultInjected,
+    Returned,
     SessionState,
     Spent,
     WorldEvent,
@@ -100,13 +101,26 @@ class ScriptedAgent:
         if self._script.score:
             ctx.score(self._script.score)
         blocked = None
+        state, pipeline, sleep = ctx._state, ctx._attempt.pipeline, self._world.loop.sleep
         for place, step in enumerate(self._script.steps):
             key = step.key
             if key and self._belief(ctx, key):
                 continue
             unmet = step.needs and self._unmet(ctx, step.needs)
             if not unmet:
-                await (self._perform_read_only if step.read_only else self._perform)(ctx, step, place)
+                is_special = self._origins is not None or step.effect or step.read_only
+                if is_special or (pipeline.stages and not pipeline.is_plain(step.tool)):
+                    await self._perform(ctx, step, place)
+                else:  # Most steps of most runs. The records are those that `_perform` would write.
+                    self._spend(ctx, step.tokens, "step", step.output)
+                    premises = ctx._premises(step.needs) if step.needs else ()
+                    call = pipeline.begin_plain(step.tool, step.source and source_name(step.source), premises)
+                    try:
+                        await sleep(step.takes)
+                    except BaseException as error:
+                        pipeline.fail_plain(call, error)
+                        raise
+                    state.write(Returned(call))
                 if key:
                     (self._report if self._origins is None else self._claim_with_noise)(ctx, step, key)
             elif "discarded" in unmet.values():
@@ -128,30 +142,36 @@ class ScriptedAgent:
         """Repeats the stale read-only steps, whether or not this script will need them."""
         refresh = Refresh(ctx)
         for tool, (source, takes, tokens) in refresh.due(lambda _: True):
-            call = Invocation(tool, self._noisy_work(ctx, source, takes, asks_model=False), source=source)
+            call = Invocation(tool, self._work(ctx, source, takes, asks_model=False), source=source)
             allow_refresh(ctx, call, [source, takes, tokens])
             if await refresh.run(call, size=tokens * _CHARS_PER_TOKEN):
                 self._spend(ctx, tokens, "refresh")
                 self._refreshed[tool, source] = call.record
 
-    async def _perform_read_only(self, ctx: Context, step: Step, place: int) -> None:
-        """After a refresh the result is in the context, but the model must still be asked what follows from it."""
-        world, refresh = self._world, self._refreshed.pop((step.tool, step.source), None)
-        if refresh is None or refresh in world.state.ledger.retractions:
-            await self._perform(ctx, step, place)
-            return
+    async def _perform(self, ctx: Context, step: Step, place: int) -> None:
+        world, refresh = self._world, self._refreshed.pop((step.tool, step.source), None) if step.read_only else None
         await self._maybe_reread_needs(ctx, step)
-        self._spend(ctx, 0, "step", step.output)
-        await world.loop.sleep(world.rng.duration(world.model.latency.model, ctx.task, place, ctx.attempt, "model"))
+        if refresh and refresh not in world.state.ledger.retractions:
+            # The result is in the context, but the model must still be asked what follows from it.
+            self._spend(ctx, 0, "step", step.output)
+            await world.loop.sleep(world.rng.duration(world.model.latency.model, ctx.task, place, ctx.attempt, "model"))
+            return
+        self._spend(ctx, step.tokens, "step", step.output)
+        call = Invocation(step.tool, self._work(ctx, place, step.takes), source=step.source)
+        call.effect = f"{ctx.task}:{step.tool}:{place + 1}" if step.effect is True else step.effect
+        call.premises = ctx._premises(self._premises(step))
+        if step.read_only:
+            allow_refresh(ctx, call, [step.source, step.takes, step.tokens])
+        await invoke(ctx, call)
 
     def _belief(self, ctx: Context, key: str) -> Belief:
         """What the agent makes of a key. It may go on believing a retracted claim that is still in its context."""
-        world = self._world
+        world, ledger = self._world, ctx._state.ledger
         if key in self._unreported:
             return "true"
-        if key not in world.state.ledger.claims and not world.state.ledger.has_flags:
+        if key not in ledger.claims and not ledger.has_flags:
             return None
-        retracted = world.state.ledger.has_flags and ctx.retracted(key)
+        retracted = ledger.has_flags and ctx.retracted(key)
         if ctx.knows(key) and (
             not retracted or world.rng.happens(world.model.trust_stale, ctx.task, key, ctx.attempt, "trust")
         ):
@@ -162,28 +182,12 @@ class ScriptedAgent:
         beliefs = {need: self._belief(ctx, need) for need in needs}
         return {need: belief for need, belief in beliefs.items() if belief != "true"}
 
-    def _perform(self, ctx: Context, step: Step, place: int) -> Awaitable[None]:
-        effect = f"{ctx.task}:{step.tool}:{place + 1}" if step.effect is True else step.effect
-        if self._origins is not None:
-            return self._perform_with_noise(ctx, step, place, effect)
-        self._spend(ctx, step.tokens, "step", step.output)
-        pipeline, sleep = ctx._attempt.pipeline, self._world.loop.sleep
-        if effect or step.read_only or pipeline.stages:
-            return _call(ctx, step, _sleeping(sleep, step.takes), effect, step.needs)
-        premises = ctx._premises(step.needs) if step.needs else ()
-        return pipeline.wait(step.tool, step.source and source_name(step.source), premises, sleep(step.takes))
-
     def _spend(
         self, ctx: Context, tokens: int, kind: Literal["step", "summary", "refresh"], output: int | None = None
     ) -> None:
         if output is None and kind == "step":
             output = self._world.model.output.tokens
         ctx._state.write(Spent(ctx._session.record, tokens, kind, output or None))
-
-    async def _perform_with_noise(self, ctx: Context, step: Step, place: int, effect: str | bool) -> None:
-        await self._maybe_reread_needs(ctx, step)
-        self._spend(ctx, step.tokens, "step", step.output)
-        await _call(ctx, step, self._noisy_work(ctx, place, step.takes), effect, self._premises(step))
 
     async def _maybe_reread_needs(self, ctx: Context, step: Step) -> None:
         for need in step.needs:
@@ -208,15 +212,18 @@ class ScriptedAgent:
         if not world.rng.happens(world.model.reread, ctx.task, source, "reread"):
             return
         self._spend(ctx, tokens, "step")
-        await ctx.call("reread", self._noisy_work(ctx, source, 0), source=source)
+        await ctx.call("reread", self._work(ctx, source, 0), source=source)
         if world.has_changed_unflagged(source, key):
             ctx.changed(source, "seen on reading it again")
             raise ToolError("incomplete", f"{source} has changed since {key} was recorded")
         _note(ctx, "repeat", key)
 
-    def _noisy_work(self, ctx: Context, step_id: int | str, seconds: float, *, asks_model: bool = True) -> _Work:
-        async def work() -> None:
-            await self._take_time_or_fail(ctx, step_id, seconds, asks_model)
+    def _work(self, ctx: Context, step_id: int | str, seconds: float, *, asks_model: bool = True) -> _Work:
+        async def work() -> None:  # It takes no arguments, as a failed call would show them.
+            if self._origins is None:
+                await self._world.loop.sleep(seconds)
+            else:
+                await self._take_time_or_fail(ctx, step_id, seconds, asks_model)
 
         return work
 
@@ -264,21 +271,6 @@ class ScriptedAgent:
 
 def _note(ctx: Context, what: Literal["mistake", "repeat"], key: str, story: str | None = None) -> None:
     ctx._state.write(WorldEvent(what, task=ctx.task, attempt=ctx.attempt, key=key, story=story))
-
-
-def _sleeping(sleep: Callable[[float], Awaitable[None]], seconds: float) -> _Work:
-    async def work() -> None:  # It takes no arguments, as a failed call would show them.
-        await sleep(seconds)
-
-    return work
-
-
-def _call(ctx: Context, step: Step, work: _Work, effect: str | bool, because: Sequence[str]) -> Awaitable[None]:
-    if not step.read_only:
-        return ctx.call(step.tool, work, source=step.source, effect=effect, because=because)
-    call = Invocation(step.tool, work, source=step.source, premises=ctx._premises(because))
-    allow_refresh(ctx, call, [step.source, step.takes, step.tokens])
-    return invoke(ctx, call)
 
 
 def _has_read(session: SessionState | None, source: str) -> bool:
