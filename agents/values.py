@@ -142,12 +142,17 @@ def _take_apart(value: Any, inner: Callable[[object], Any]) -> Any:
 def _fields(value: Any) -> dict[str, Any] | None:
     if isinstance(value, Enum):
         return {"value": value.value}
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    return declared_fields(value)
+
+
+def declared_fields(value: Any) -> dict[str, Any] | None:
+    """Those of a pydantic model or a dataclass. One that was never set is None."""
     if isinstance(value, BaseModel):
         return dict(BaseModel.__iter__(value))
     if dataclasses.is_dataclass(type(value)):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return dict(zip(value._fields, value, strict=True))
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     return None
 
 

@@ -16,7 +16,14 @@ from itertools import islice
 from types import CodeType
 from typing import Any, NamedTuple
 
-from relevo.agents.calls.fingerprint import Fingerprint, attributes, function_name, short_hash
+from relevo.agents.calls.fingerprint import (
+    PLAIN_SCALARS,
+    Fingerprint,
+    attributes,
+    function_name,
+    scalar_digest,
+    short_hash,
+)
 
 # Each effect pays for this walk, and a closure may reach a whole application.
 _MAX_CAPTURES = 100
@@ -64,6 +71,10 @@ def _walk(roots: Iterable[object], skip: Collection[tuple[str, int]]) -> Iterato
         if not _is_function(holder):
             depth += 1
         for name, value in _held_by(holder, depth):
+            if type(value) in PLAIN_SCALARS:
+                if (name, id(value)) not in skip:
+                    yield Capture(name, value, scalar_digest(value))
+                continue
             if _is_ours(value):
                 continue
             if _is_function(value):  # The same function may close over new values, so it is never skipped.

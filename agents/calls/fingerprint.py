@@ -5,9 +5,10 @@ sorted where their order means nothing. A class is named without its module, sin
 
 Data counts in full. An object that is not data, such as a client, may be altered by the very effect that it is given
 to. So it counts only by its repr, or by its public strings and numbers, and is listed in `partly_seen`.
+
+Stores know their effects by these digests, so the digest of a value must never change.
 """
 
-import dataclasses
 import hashlib
 import inspect
 import math
@@ -23,8 +24,12 @@ from pathlib import PurePath
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic import Secret, SecretBytes, SecretStr
 
+from relevo.agents.values import declared_fields
+
+PLAIN_SCALARS = frozenset({str, int, float, bool, type(None)})
+"""Most parts of most values have one of these very types, and hold nothing else."""
 _SCALARS = (str, int, float, bytes, bytearray)
 _MAX_SEARCHED = 1000
 
@@ -60,6 +65,9 @@ class Fingerprint:
             if node:
                 parts = [digests[id(part)] for part in node.parts]
                 digests[id(value)] = short_hash(node.label, *(parts if node.is_ordered else sorted(parts)))
+            elif type(value) in PLAIN_SCALARS:
+                alive.append(value)
+                digests[id(value)] = scalar_digest(value)
             elif id(value) not in digests:
                 digests[id(value)] = "cycle"  # What its own parts see of it.
                 alive.append(value)
@@ -75,6 +83,8 @@ class Fingerprint:
     def _take_apart(self, value: Any) -> _Node:
         kind = type(value)
         name = kind.__qualname__
+        if kind is tuple or (kind is list and len(value) <= self._max_parts):
+            return _Node(name, list(value))
         if isinstance(value, Enum):
             return _Node(f"{name}.{value.name or value.value}")
         if value is None or issubclass(kind, _SCALARS):
@@ -174,6 +184,10 @@ def sets_shown(value: object, text: str) -> list[Set[object]]:
     return found
 
 
+def scalar_digest(value: object) -> str:
+    return short_hash(f"{type(value).__qualname__} {_scalar_text(value)}")
+
+
 def _scalar_text(value: Any) -> str:
     if isinstance(value, int):
         return hex(value)  # Python refuses to write a very long number in decimal.
@@ -187,13 +201,9 @@ def _scalar_text(value: Any) -> str:
 def _fields(value: Any) -> dict[str, object] | None:
     """The fields of a pydantic model, a dataclass, an attrs class or a namespace."""
     kind = type(value)
-    if isinstance(value, BaseModel):
-        return dict(BaseModel.__iter__(value))
-    if dataclasses.is_dataclass(kind):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(kind)}
     if hasattr(kind, "__attrs_attrs__"):
         return {field.name: getattr(value, field.name, None) for field in kind.__attrs_attrs__}
-    return vars(value) if isinstance(value, SimpleNamespace) else None
+    return vars(value) if isinstance(value, SimpleNamespace) else declared_fields(value)
 
 
 def _repr_without_address(value: object) -> str | None:

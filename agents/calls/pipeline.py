@@ -53,6 +53,8 @@ class Pipeline:
         """The calls, here or in a subtask, that were cancelled since the attempt last made progress."""
         self.late_call: Call | None = None
         """The first call that returned after the attempt's deadline."""
+        self._raised: set[int] = set()
+        """The ids of the errors that calls have raised. `failed_calls` keeps those alive."""
         self._state = state
         self._started = started
         self._scope = scope
@@ -228,6 +230,7 @@ class Pipeline:
             await self._sync_result(call)
         if call.late_error:
             self.failed_calls.append((call.late_error, call.record))
+            self._raised.add(id(call.late_error))
             raise call.late_error
         return call.result
 
@@ -348,7 +351,7 @@ class Pipeline:
     def _fail(self, call: Invocation, error: BaseException) -> None:
         kind, scope = classify(error, is_model=call.tool == MODEL).kind, self._scope
         returned = Returned(call.record, kind)
-        is_from_inside = any(error is earlier for earlier, _ in self.failed_calls)
+        is_from_inside = id(error) in self._raised
         if isinstance(error, call.not_run) or is_pause(error):
             returned.error = "denied"
         elif kind in NEVER_RAN:
@@ -362,6 +365,7 @@ class Pipeline:
             returned.message = f"it had not returned when {when}"
         else:
             self.failed_calls.append((error, call.record))
+            self._raised.add(id(error))
             returned.message = None if is_from_inside else message_of(error, origin(error) or caller())
         call.error = error
         self._close(call, returned)

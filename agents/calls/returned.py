@@ -1,9 +1,11 @@
 """What the journal keeps of a call that has ended: its error, an effect's result, and excerpts for a summary."""
 
+import inspect
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from relevo.agents.calls.captures import capture, digests
 from relevo.agents.calls.invocation import Invocation
@@ -13,6 +15,8 @@ from relevo.agents.state import MODEL, Flag, Returned, State, status_after
 from relevo.agents.user_code import signature_of
 from relevo.agents.values import detached
 from relevo.schemas.secrets import REDACTED, KnownSecrets, is_secret
+
+_signatures: WeakKeyDictionary[object, inspect.Signature] = WeakKeyDictionary()
 
 
 def write_returned(state: State, call: Invocation, returned: Returned, versions: EditedVersions | None) -> None:
@@ -52,10 +56,19 @@ def given_arguments(fn: Any, args: Sequence[object]) -> object:
     if isinstance(fn, partial):
         fn, args, keywords = fn.func, [*fn.args, *args], fn.keywords
     with suppress(TypeError, ValueError):
-        named = signature_of(fn).bind(*args, **keywords).arguments if args else {}
-        if any(is_secret(name, value) for name, value in named.items()):
+        named = _signature(fn).bind(*args, **keywords).arguments if args else {}
+        if any(map(is_secret, named, named.values())):
             return named
     return [*args, *filter(None, [keywords])]
+
+
+def _signature(fn: Any) -> inspect.Signature:
+    """Working one out costs more than a whole call, so a plain function's is kept for as long as it lives."""
+    if not inspect.isfunction(fn):
+        return signature_of(fn)
+    if fn not in _signatures:
+        _signatures[fn] = signature_of(fn)
+    return _signatures[fn]
 
 
 def _write_effect(state: State, call: Invocation, returned: Returned, versions: EditedVersions | None) -> None:

@@ -7,18 +7,18 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, get_args, get_type_hints
 
-_SUPPLIED = (
-    "relevo.agents.runtime.api:Context",
-    "agents.run_context:RunContextWrapper",
-    "pydantic_ai:RunContext",
-    "langgraph.prebuilt:ToolRuntime",
-    "langgraph.runtime:Runtime",
-    "mcp.server.mcpserver:Context",
-    "mcp.server.fastmcp:Context",
-    "fastmcp.server.context:Context",
-)
-"""The classes of such arguments."""
-_MARKERS = ("langchain_core.tools.base:InjectedToolArg", "langchain_core.runnables.config:RunnableConfig")
+_SUPPLIED = {
+    "relevo.agents.runtime.api": "Context",
+    "agents.run_context": "RunContextWrapper",
+    "pydantic_ai": "RunContext",
+    "langgraph.prebuilt": "ToolRuntime",
+    "langgraph.runtime": "Runtime",
+    "mcp.server.mcpserver": "Context",
+    "mcp.server.fastmcp": "Context",
+    "fastmcp.server.context": "Context",
+}
+"""The classes of such arguments, by module."""
+_MARKERS = {"langchain_core.tools.base": "InjectedToolArg", "langchain_core.runnables.config": "RunnableConfig"}
 """The annotations that ask for one, where its value is plain data."""
 
 
@@ -33,10 +33,10 @@ def without_injected(
     return own
 
 
-def _loaded(names: tuple[str, ...]) -> tuple[type, ...]:
+def _loaded(names: dict[str, str]) -> tuple[type, ...]:
     """A framework that has not been imported supplies nothing."""
-    found = (getattr(sys.modules.get(module), name, None) for module, name in (each.split(":") for each in names))
-    return tuple(filter(None, found))
+    loaded = [getattr(sys.modules[module], names[module], None) for module in names if module in sys.modules]
+    return tuple(filter(None, loaded))
 
 
 def _evaluated(annotation: object, fn: Callable[..., Any]) -> object:
