@@ -18,7 +18,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
-from relevo.agents.calls import Invocation, Stage
+from relevo.agents.calls import PendingCall, Stage
 from relevo.agents.user_code import is_library, is_loading_a_file, is_users
 from relevo.schemas.errors import InputError
 from relevo.schemas.text import one_line
@@ -55,7 +55,7 @@ class Guard(Stage):
         self._made: set[Path] = set()
         """The files and folders that `tempfile` has made."""
 
-    async def before(self, call: Invocation) -> None:
+    async def before(self, call: PendingCall) -> None:
         if call.effect:
             self._refuse(f"run the effect {call.tool}", _definition(call.origin or call.fn) or call.record.task)
 

@@ -5,7 +5,7 @@ from relevo.agents.calls.disk import Disk
 from relevo.agents.calls.faults import MAX_STRIKES, FaultInjector, glob, strike
 from relevo.agents.calls.fingerprint import bound_arguments, short_hash
 from relevo.agents.calls.idempotency import Idempotency
-from relevo.agents.calls.invocation import Invocation, Stage, StageFactory, enclosing_call
+from relevo.agents.calls.pending_call import PendingCall, Stage, StageFactory, enclosing_call
 from relevo.agents.calls.pipeline import Pipeline, is_being_cancelled
 from relevo.agents.calls.repeats import SharedEffects
 from relevo.agents.calls.replies import error_in
@@ -23,8 +23,8 @@ __all__ = [
     "EventLoop",
     "FaultInjector",
     "Idempotency",
-    "Invocation",
     "OnVersion",
+    "PendingCall",
     "Pipeline",
     "SharedEffects",
     "SourceWatcher",

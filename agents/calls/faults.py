@@ -17,11 +17,10 @@ import anyio
 
 from relevo.agents import wire
 from relevo.agents.calls.fingerprint import Fingerprint
-from relevo.agents.calls.invocation import Invocation, Stage
+from relevo.agents.calls.pending_call import PendingCall, Stage
 from relevo.agents.errors import EarlyReturn, Halted, ToolError
-from relevo.agents.session import Failure
+from relevo.agents.session import AttemptFailure
 from relevo.agents.state import (
-    MODEL,
     FaultInjected,
     Journal,
     Started,
@@ -49,15 +48,15 @@ _NOT_ON_THE_WIRE = ("cancel", "silent", "malformed", "returns")
 _CHANGE_THE_RESPONSE = ("slow", "lost_reply", "truncated", "cut_stream", "broken_stream")
 
 
-def is_model_call(call: Invocation) -> bool:
+def is_model_call(call: PendingCall) -> bool:
     """With no recording, these are the calls that are expected to make requests."""
-    return call.tool == MODEL and call.fn is not None
+    return call.kind == "model" and call.fn is not None
 
 
 class FaultInjector:
     """A run's faults. It gives a stage to each attempt that any of them is aimed at."""
 
-    def __init__(self, faults: Sequence[Fault], uses_http: Callable[[Invocation], bool] = is_model_call) -> None:
+    def __init__(self, faults: Sequence[Fault], uses_http: Callable[[PendingCall], bool] = is_model_call) -> None:
         self.uses_http = uses_http
         self.outages: defaultdict[str, dict[Hashable, tuple[Fault, float]]] = defaultdict(dict)
         """For each task, by what marks a repeat of the struck call, the fault and its end."""
@@ -91,22 +90,22 @@ class _Faults(Stage):
         state: State,
         faults: list[Fault],
         outages: dict[Hashable, tuple[Fault, float]],
-        uses_http: Callable[[Invocation], bool],
+        uses_http: Callable[[PendingCall], bool],
     ) -> None:
         self._state = state
         self._waiting = faults
         self._outages = outages
         self._uses_http = uses_http
-        self._aimed: dict[Invocation, Fault] = {}
-        self._noted: set[Invocation] = set()
-        self._requests: dict[Hashable, tuple[Invocation, Fault]] = {}
+        self._aimed: dict[PendingCall, Fault] = {}
+        self._noted: set[PendingCall] = set()
+        self._requests: dict[Hashable, tuple[PendingCall, Fault]] = {}
         """The requests that have been struck."""
         self._strikes: Counter[Fault] = Counter()
 
     def acts_on(self, tool: str, number: int) -> bool:
         return bool(self._outages) or any(fault.at in (number, tool) for fault in self._waiting)
 
-    async def before(self, call: Invocation) -> None:
+    async def before(self, call: PendingCall) -> None:
         fault = self._aimed_at(call) or (self._outage_of(_repeat_mark(call)) if self._outages else None)
         if fault is None:
             return
@@ -123,7 +122,7 @@ class _Faults(Stage):
             if call.effect:
                 self._warn(call, f"the effect {call.tool} did not run, but counts as done: {_named(fault)} answered it")
 
-    async def after(self, call: Invocation) -> None:
+    async def after(self, call: PendingCall) -> None:
         fault = self._aimed.pop(call, None)
         if fault and not call.is_struck:
             _after_tool(fault, call.tool)
@@ -131,7 +130,7 @@ class _Faults(Stage):
             self._note(call, fault)  # It has used no HTTP after all, or a client whose responses cannot be changed.
             await strike(fault, call.tool)
 
-    def answer(self, call: Invocation, exchange: Exchange, later_stages: Callable[[], Answer]) -> Answer:
+    def answer(self, call: PendingCall, exchange: Exchange, later_stages: Callable[[], Answer]) -> Answer:
         request, fault = exchange.request, self._fault_on(call, exchange.request)
         usual = later_stages()
         if fault is None:
@@ -150,7 +149,7 @@ class _Faults(Stage):
             return struck(usual)
         return struck if fault.kind in _CHANGE_THE_RESPONSE else struck(Response())
 
-    def _fault_on(self, call: Invocation, request: Request) -> Fault | None:
+    def _fault_on(self, call: PendingCall, request: Request) -> Fault | None:
         first, fault = self._requests.get(_identity(request), (None, None))
         # Each unmarked request is a call, so only this header of the providers' clients shows a repeat.
         is_repeat = first is call or (call.is_unmarked and request.headers.get("x-stainless-retry-count", "0") != "0")
@@ -162,7 +161,7 @@ class _Faults(Stage):
             return self._aimed[call]
         return self._outage_of(_request_mark(request))
 
-    def _aimed_at(self, call: Invocation) -> Fault | None:
+    def _aimed_at(self, call: PendingCall) -> Fault | None:
         fault = next((fault for fault in self._waiting if fault.at in (call.record.number, call.tool)), None)
         if fault:
             self._waiting.remove(fault)
@@ -172,13 +171,13 @@ class _Faults(Stage):
         fault, end = self._outages.get(mark, (None, 0))
         return fault if self._state.now() < end else None
 
-    def _note(self, call: Invocation, fault: Fault, request: Request | None = None) -> None:
+    def _note(self, call: PendingCall, fault: Fault, request: Request | None = None) -> None:
         record = call.record
         if fault.outage is not None:
             end = math.inf if fault.outage == "ever" else self._state.now() + fault.outage
             if request:
                 self._outages.setdefault(_request_mark(request), (fault, end))
-            if not (request and call.tool == MODEL) and not call.is_unmarked:
+            if not (request and call.kind == "model") and not call.is_unmarked:
                 self._outages.setdefault(_repeat_mark(call), (fault, end))
         if call not in self._noted or fault.outage is not None:
             self._noted.add(call)
@@ -187,17 +186,17 @@ class _Faults(Stage):
             )
         self._strikes[fault] += 1
         if self._strikes[fault] >= MAX_STRIKES and fault.outage in ("ever", None):
-            self.failure = Failure("timeout", f"it was stopped after {MAX_STRIKES} tries of {call.tool}", record)
+            self.failure = AttemptFailure("timeout", f"it was stopped after {MAX_STRIKES} tries of {call.tool}", record)
             raise Halted
 
-    def _refuse_if_impossible(self, fault: Fault, call: Invocation) -> None:
+    def _refuse_if_impossible(self, fault: Fault, call: PendingCall) -> None:
         why = call.why_not_fault(fault) if call.why_not_fault else None
         if why:
             message = f"cannot inject {_named(fault)}: {why}"
             self._warn(call, message)  # The agent may catch the error.
             raise ToolError("denied", message)  # This kind is not retried, and leaves no effect in doubt.
 
-    def _warn(self, call: Invocation, message: str) -> None:
+    def _warn(self, call: PendingCall, message: str) -> None:
         self._state.write(Warned(message, task=call.record.task))
 
 
@@ -205,7 +204,7 @@ def _identity(request: Request) -> Hashable:
     return request.method, request.url, request.body
 
 
-def _repeat_mark(call: Invocation) -> Hashable:
+def _repeat_mark(call: PendingCall) -> Hashable:
     return call.tool, call.outer and call.outer.tool, Fingerprint(call.identified_by).digest
 
 

@@ -17,10 +17,10 @@ import anyio.lowlevel
 
 from relevo.agents.calls.captures import capture, digests
 from relevo.agents.calls.fingerprint import Fingerprint
-from relevo.agents.calls.invocation import Invocation, Stage
+from relevo.agents.calls.pending_call import PendingCall, Stage
 from relevo.agents.calls.repeats import Repeats, SharedEffects
 from relevo.agents.errors import ToolError
-from relevo.agents.session import Failure
+from relevo.agents.session import AttemptFailure
 from relevo.agents.state import (
     EffectState,
     Started,
@@ -38,9 +38,9 @@ class Idempotency(Stage):
         self._state = state
         self._shared = shared
         self._repeats = Repeats(state, started, shared, skipped)
-        self._holding: dict[Invocation, str] = {}
+        self._holding: dict[PendingCall, str] = {}
 
-    async def admit(self, call: Invocation) -> None:
+    async def admit(self, call: PendingCall) -> None:
         # An effect that was begun under cancellation would count as unknown, though it never had a chance to run.
         await anyio.lowlevel.checkpoint_if_cancelled()
         record, fingerprint = call.record, Fingerprint(call.identified_by)
@@ -61,7 +61,7 @@ class Idempotency(Stage):
             self._shared.captures[key] = capture(call.beside_arguments)
             record.captured = digests(self._shared.captures[key]) or None
 
-    async def before(self, call: Invocation) -> None:
+    async def before(self, call: PendingCall) -> None:
         effect = self._state.effects.by_key[call.record.effect or ""]
         self._repeats.note(call, effect.key)
         refusal = self._why_not_repeat(call, effect) if call.is_repeat else self._why_not_run(call, effect)
@@ -72,11 +72,11 @@ class Idempotency(Stage):
             self._report_other_arguments(call, effect)
             call.answer(detached(effect.result))
 
-    def close(self, call: Invocation) -> None:
+    def close(self, call: PendingCall) -> None:
         if call in self._holding:
             self._shared.running.pop(self._holding.pop(call)).set()
 
-    async def _hold_its_name(self, call: Invocation) -> None:
+    async def _hold_its_name(self, call: PendingCall) -> None:
         """Waits until no call that may be the same effect is under way."""
         name, running = self._repeats.name(call), self._shared.running
         while name in running:
@@ -84,23 +84,25 @@ class Idempotency(Stage):
         running[name] = anyio.Event()
         self._holding[call] = name
 
-    def _why_not_run(self, call: Invocation, effect: EffectState) -> ToolError | None:
+    def _why_not_run(self, call: PendingCall, effect: EffectState) -> ToolError | None:
         flag = self._state.effects.retracted_premise(effect)
         if flag is None:
             return None
         call.is_held_back = True
         return ToolError("incomplete", f"{call.tool} was not run, as its premise has fallen: {explain(flag)}")
 
-    def _why_not_repeat(self, call: Invocation, effect: EffectState) -> ToolError | None:
+    def _why_not_repeat(self, call: PendingCall, effect: EffectState) -> ToolError | None:
         if effect.status != "done":
             return ToolError("incomplete", effect.how_to_settle())
         why_stale = self._state.effects.why_stale(effect)
         if why_stale:
-            self.failure = Failure("stale_effect", f"{call.tool} has run, but since then {why_stale}", call.record)
+            self.failure = AttemptFailure(
+                "stale_effect", f"{call.tool} has run, but since then {why_stale}", call.record
+            )
             return ToolError("stale_effect", self.failure.message)
         return None
 
-    def _report_other_arguments(self, call: Invocation, effect: EffectState) -> None:
+    def _report_other_arguments(self, call: PendingCall, effect: EffectState) -> None:
         """The key says that they are one effect. But this may be the first sign that it is too short."""
         task, first = call.record.task, effect.call
         is_other_attempt_of_its_task = first.task == task and first.attempt != call.record.attempt

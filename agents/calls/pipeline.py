@@ -20,15 +20,15 @@ import anyio
 import anyio.lowlevel
 
 from relevo.agents.calls.disk import Disk
-from relevo.agents.calls.invocation import Invocation, Stage, enclosing_call
+from relevo.agents.calls.pending_call import PendingCall, Stage, enclosing_call
 from relevo.agents.calls.replies import Replies
 from relevo.agents.calls.returned import shown_result, write_returned
 from relevo.agents.calls.scope import AttemptScope
 from relevo.agents.calls.sources import SourceWatcher
 from relevo.agents.calls.traffic import RequestHandler
 from relevo.agents.errors import ToolError, classify, is_cancellation, is_pause, leaves
-from relevo.agents.session import Failure, as_text, message_of
-from relevo.agents.state import MODEL, NEVER_RAN, Call, Entry, Returned, Started, State
+from relevo.agents.session import AttemptFailure, as_text, message_of
+from relevo.agents.state import NEVER_RAN, Call, Entry, Returned, Started, State
 from relevo.agents.user_code import caller, describe, origin
 from relevo.agents.wire import Interception, intercept_here, reply_from
 from relevo.schemas.duration import format_duration
@@ -64,10 +64,10 @@ class Pipeline:
         self._effect_stages: Sequence[Stage] = ()
         """Made for the first effect, since most attempts have none."""
         self._in_flight = state.tasks.by_path[started.task].in_flight
-        self._driven: dict[Invocation, None] = {}
+        self._driven: dict[PendingCall, None] = {}
         """The calls that have had their `begin` and await their `end`."""
         self.replies = Replies(state, started)
-        self.awaiting_requests: list[Invocation] = []
+        self.awaiting_requests: list[PendingCall] = []
         """An adapter's model calls that have sent nothing themselves. A framework may open a stream in another task."""
         self.first_request: Call | None = None
         self._last_request: Call | None = None
@@ -80,7 +80,7 @@ class Pipeline:
         return self._count > 0
 
     @property
-    def failure(self) -> Failure | None:
+    def failure(self) -> AttemptFailure | None:
         """Why a stage has ended the attempt, if one has."""
         for stage in self._effect_stages or self.stages:
             if stage.failure:
@@ -99,7 +99,7 @@ class Pipeline:
     def is_running(self, call: Call) -> bool:
         return call in self._in_flight
 
-    def begin_request(self, call: Invocation) -> None:
+    def begin_request(self, call: PendingCall) -> None:
         """Begins the call of an unmarked HTTP request."""
         with self._state.transaction.lock:
             self._draft(call)
@@ -112,14 +112,14 @@ class Pipeline:
         if error and call and call is self._last_request and classify(raised).kind == classify(error).kind:
             self.failed_calls.append((raised, call))
 
-    def end_request(self, call: Invocation, error: BaseException | None) -> None:
+    def end_request(self, call: PendingCall, error: BaseException | None) -> None:
         with self._state.transaction.lock:
             if error:
                 self._fail(call, error)
             else:
                 self._close(call, Returned(call.record))
 
-    def run(self, call: Invocation) -> Awaitable[Any]:
+    def run(self, call: PendingCall) -> Awaitable[Any]:
         """Runs a call's tool, unless a stage answers for it, and gives its result."""
         scope = self._scope
         if scope.loop.current_task() == scope.owner_task:
@@ -138,11 +138,11 @@ class Pipeline:
         return self._state.write(record)
 
     def fail_plain(self, record: Call, error: BaseException) -> None:
-        call = Invocation(record.tool)
+        call = PendingCall(record.tool)
         call.record = record
         self._fail(call, error)
 
-    async def begin(self, call: Invocation) -> None:
+    async def begin(self, call: PendingCall) -> None:
         """Begins a call whose tool runs elsewhere. If it `is_answered` afterwards, it has ended, and must not run."""
         with self._scope.child_scope():
             await self._admit(call)
@@ -156,7 +156,7 @@ class Pipeline:
         if call.is_answered:
             await self.end(call, call.result)
 
-    async def end(self, call: Invocation, result: Any = None, error: BaseException | None = None) -> None:
+    async def end(self, call: PendingCall, result: Any = None, error: BaseException | None = None) -> None:
         """Ends a call that `begin` began, with its result or its error."""
         if call not in self._driven:
             return
@@ -186,7 +186,7 @@ class Pipeline:
             self._interception = None
             interception.end_all()
 
-    async def run_in_child_scope(self, call: Invocation) -> Any:
+    async def run_in_child_scope(self, call: PendingCall) -> Any:
         call.outer = enclosing_call.get()
         if self._scope.is_over or (self._scope.is_closing and not call.is_inside_an_effect):
             await anyio.lowlevel.checkpoint()
@@ -194,7 +194,7 @@ class Pipeline:
         with self._scope.child_scope(is_effect=bool(call.effect) or call.is_inside_an_effect):
             return await self._run(call)
 
-    async def _run(self, call: Invocation) -> Any:
+    async def _run(self, call: PendingCall) -> Any:
         assert call.fn
         call.outer = enclosing_call.get()
         if call.outer and isinstance(call.effect, str) and any(each.effect == call.effect for each in call.outers()):
@@ -234,19 +234,19 @@ class Pipeline:
             raise call.late_error
         return call.result
 
-    async def _sync_start(self, call: Invocation) -> None:
+    async def _sync_start(self, call: PendingCall) -> None:
         if self._disk and call.effect and not call.is_repeat:
             call.is_held_back = True
             await self._disk.sync()
             await anyio.lowlevel.checkpoint_if_cancelled()
             call.is_held_back = False
 
-    async def _sync_result(self, call: Invocation) -> None:
+    async def _sync_result(self, call: PendingCall) -> None:
         if self._disk and call.effect:
             with anyio.CancelScope(shield=True):  # The effect has happened, so its caller should hear of it.
                 await self._disk.sync()
 
-    async def _run_tool_in_time(self, call: Invocation, timeout_s: float) -> None:
+    async def _run_tool_in_time(self, call: PendingCall, timeout_s: float) -> None:
         """A tool that blocks cannot be cancelled, and returns late. That is a timeout too."""
         limit = anyio.move_on_after(timeout_s)
         with limit, self._disk.not_counted_in(limit) if self._disk else nullcontext():
@@ -258,7 +258,7 @@ class Pipeline:
                 raise error
             call.late_error = error  # The effect is known to be done, so a retry gets its result.
 
-    async def _run_tool(self, call: Invocation) -> None:
+    async def _run_tool(self, call: PendingCall) -> None:
         assert call.fn
         has_stages = call.effect or self.stages
         if has_stages:
@@ -267,14 +267,14 @@ class Pipeline:
             call.result = await call.fn(*call.args)
         if has_stages:
             await self._after(call)
-        if call.read_reply or call.tool == MODEL:
+        if call.read_reply or call.kind == "model":
             self._read_reply(call)
         if call.check and not call.is_repeat:
             call.check(call.result)
 
-    def _read_reply(self, call: Invocation) -> None:
+    def _read_reply(self, call: PendingCall) -> None:
         """Only of a model that the wire has not seen."""
-        if call.reply or call.is_repeat or not (call.read_reply or call.tool == MODEL):
+        if call.reply or call.is_repeat or not (call.read_reply or call.kind == "model"):
             return
         if call.read_reply:
             if reply := call.read_reply(call.result):
@@ -284,16 +284,16 @@ class Pipeline:
             if call.is_metered or any(reply.usage):
                 self.replies.note(call, reply)
 
-    async def _look_after_edit(self, call: Invocation) -> None:
+    async def _look_after_edit(self, call: PendingCall) -> None:
         if self._sources and call.source is not None and call.is_edit:
             await self._sources.after_edit(call, call.source)
 
-    def _stages_of(self, call: Invocation) -> Sequence[Stage]:
+    def _stages_of(self, call: PendingCall) -> Sequence[Stage]:
         if call.effect and not self._effect_stages:
             self._effect_stages = self._make_guard(), *self.stages
         return self._effect_stages if call.effect else self.stages
 
-    async def _admit(self, call: Invocation) -> None:
+    async def _admit(self, call: PendingCall) -> None:
         if call.effect and call.offered is None:
             asked = self.replies.last.calls if self.replies.last else ()
             call.is_named_in_reply = any(each.name == call.tool for each in asked) or (
@@ -312,7 +312,7 @@ class Pipeline:
                 stage.close(call)
             raise
 
-    async def _before(self, call: Invocation) -> None:
+    async def _before(self, call: PendingCall) -> None:
         if call.effect and call.record.is_refresh and not call.is_repeat:
             call.is_held_back = True
             raise ToolError("denied", f"{call.tool} is an effect, so a refresh may not run it")
@@ -326,11 +326,11 @@ class Pipeline:
             if not call.is_answered:
                 await stage.before(call)
 
-    async def _after(self, call: Invocation) -> None:
+    async def _after(self, call: PendingCall) -> None:
         for stage in reversed(self._stages_of(call)):
             await stage.after(call)
 
-    def _draft(self, call: Invocation) -> None:
+    def _draft(self, call: PendingCall) -> None:
         started = self._started
         record = Call(started.task, started.attempt, started.session, 0, call.tool, call.source, None, call.premises)
         record.rerun, record.function, record.agent = call.rerun, call.function, call.agent
@@ -338,18 +338,18 @@ class Pipeline:
         record.is_refresh = call.is_refresh or (record.inside is not None and record.inside.is_refresh)
         call.record = record
 
-    def _open(self, call: Invocation) -> None:
+    def _open(self, call: PendingCall) -> None:
         if self.cancelled_calls and not self._scope.cancel_scope.cancel_called:
             self.cancelled_calls.clear()
         if not call.record.replayed:
             self._count += 1
         call.record.number = self._count
         self._state.write(call.record)
-        if call.tool == MODEL and not (self.first_request or call.outer):
+        if call.kind == "model" and not (self.first_request or call.outer):
             self.first_request = call.record
 
-    def _fail(self, call: Invocation, error: BaseException) -> None:
-        kind, scope = classify(error, is_model=call.tool == MODEL).kind, self._scope
+    def _fail(self, call: PendingCall, error: BaseException) -> None:
+        kind, scope = classify(error, is_model=call.kind == "model").kind, self._scope
         returned = Returned(call.record, kind)
         is_from_inside = id(error) in self._raised
         if isinstance(error, call.not_run) or is_pause(error):
@@ -371,14 +371,14 @@ class Pipeline:
         self._close(call, returned)
         call.error = None  # Its traceback holds the call.
 
-    def _close(self, call: Invocation, returned: Returned) -> None:
+    def _close(self, call: PendingCall, returned: Returned) -> None:
         self._driven.pop(call, None)
         versions = self._sources.end_edit(call) if self._sources else None
         try:
             if call.record not in self._in_flight:
                 return  # The run was abandoned around it.
             write_returned(self._state, call, returned, versions)
-            if call.tool == MODEL:
+            if call.kind == "model":
                 self._last_reply = None if call.requests else call.result
             if call.reply:
                 self.replies.count(call)

@@ -28,7 +28,7 @@ from typing import NamedTuple
 import anyio
 
 from relevo.agents.calls.captures import Capture, capture, digests, first_difference
-from relevo.agents.calls.invocation import Invocation
+from relevo.agents.calls.pending_call import PendingCall
 from relevo.agents.session import as_text
 from relevo.agents.state import Call, EffectState, Remembered, Returned, RunBegan, Started, State, TaskState
 
@@ -68,18 +68,18 @@ class Repeats:
         self._started = started
         self._shared = shared
         self._skipped = skipped
-        self._asked: dict[str, Invocation] = {}
+        self._asked: dict[str, PendingCall] = {}
         """By key, this attempt's latest call."""
         self._last_key: dict[str, str] = {}
         """The key of this attempt's latest effect, by its tool and by its source."""
 
-    def name(self, call: Invocation) -> str:
+    def name(self, call: PendingCall) -> str:
         """The key that a call has, unless a different call has taken that."""
         if isinstance(call.effect, str):
             return call.effect
         return f"{self._started.task}:{call.tool}:{call.record.identity}"
 
-    def match(self, call: Invocation) -> Match:
+    def match(self, call: PendingCall) -> Match:
         doubts = []
         for effect in self._alike(call):
             why = self._why_it_may_differ(call, effect) if effect.status == "done" else None
@@ -94,7 +94,7 @@ class Repeats:
         doubt = doubts[-1] if doubts else next(self._why_it_may_repeat(call), None)
         return Match(key, *doubt) if doubt else Match(key)
 
-    def note(self, call: Invocation, key: str) -> None:
+    def note(self, call: PendingCall, key: str) -> None:
         """Takes note of a call that has been recorded."""
         self._asked[key] = call
         self._last_key |= dict.fromkeys(filter(None, [call.tool, call.source]), key)
@@ -102,7 +102,7 @@ class Repeats:
         if resembled is not None:
             self._asked.setdefault(resembled, call)
 
-    def _alike(self, call: Invocation) -> Iterator[EffectState]:
+    def _alike(self, call: PendingCall) -> Iterator[EffectState]:
         """The effects that the call may be, oldest first. There are several only after a call was in doubt."""
         by_key, task = self._effects.by_key, self._started.task
         if isinstance(call.effect, str):
@@ -114,7 +114,7 @@ class Repeats:
             if by_key[key].call.tool == call.tool and not by_key[key].has_key:
                 yield by_key[key]
 
-    def _with_identity(self, call: Invocation, task: str) -> list[str]:
+    def _with_identity(self, call: PendingCall, task: str) -> list[str]:
         """The keys of a task's effects that had the call's source and arguments."""
         keys = list(self._effects.by_identity.get(call.record.identity or "", {}).get(task, ()))
         if self._has_released_effects:
@@ -125,7 +125,7 @@ class Repeats:
                 keys.append(key)
         return keys
 
-    def _why_it_may_differ(self, call: Invocation, effect: EffectState) -> str | None:
+    def _why_it_may_differ(self, call: PendingCall, effect: EffectState) -> str | None:
         tool, first = call.tool, self._asked.get(effect.key)
         if effect.call.tool != tool:
             return f"{effect.call.tool} has used its key {effect.key!r}"
@@ -143,7 +143,7 @@ class Repeats:
                 return f"it looks the same as an earlier call, but {name} differs"
         return None
 
-    def _is_other_work(self, call: Invocation, effect: EffectState) -> bool:
+    def _is_other_work(self, call: PendingCall, effect: EffectState) -> bool:
         """For a call with an effect's key: whether it differs, though the agent knows that the effect is done."""
         first = self._asked.get(effect.key)
         if first is None:
@@ -153,12 +153,12 @@ class Repeats:
         then, now = (capture([each.origin or each.fn]) for each in (first, call))
         return first.record.identity != call.record.identity or first_difference(now, digests(then), ()) is not None
 
-    def _is_models_repeat(self, call: Invocation, first: Invocation, key: str) -> bool:
+    def _is_models_repeat(self, call: PendingCall, first: PendingCall, key: str) -> bool:
         is_one_tool_use = call.outer is not None and call.outer is first.outer and call.offered is None
         is_latest = all(self._last_key.get(name) == key for name in (call.tool, call.source) if name)
         return call.is_from_a_model and is_latest and not is_one_tool_use
 
-    def _why_it_may_repeat(self, call: Invocation) -> Iterator[tuple[str, str]]:
+    def _why_it_may_repeat(self, call: PendingCall) -> Iterator[tuple[str, str]]:
         """For a call that looks new: why it may be an effect that has run, and that effect's key."""
         by_key = self._effects.by_key
         for key in self._with_identity(call, self._started.task):
@@ -174,14 +174,14 @@ class Repeats:
                 if is_same_work and self._is_open(call, effect):
                     yield f"{task}, which is no longer in the run, made the same call; {_ONE_KEY}", key
 
-    def _is_open(self, call: Invocation, effect: EffectState) -> bool:
+    def _is_open(self, call: PendingCall, effect: EffectState) -> bool:
         """Whether nothing has shown that the call is other work than the effect."""
         if effect.status == "not_done" or effect.is_told_apart or effect.key in self._asked:
             return False
         # Format 1 made a model's keys from arguments that were not validated yet.
         return not _both_have_keys(call, effect) or (effect.is_opaque and call.offered is not None)
 
-    def _may_be_renamed(self, call: Invocation, effect: EffectState) -> bool:
+    def _may_be_renamed(self, call: PendingCall, effect: EffectState) -> bool:
         """Code is changed between processes. A tool may get another name then, or a key."""
         if effect.call.id > self._state.journal.of(RunBegan)[-1].id:
             return False
@@ -192,12 +192,12 @@ class Repeats:
     def _was_skipped(self, effect: EffectState) -> bool:
         return effect.next_claim is not None and effect.next_claim.key in self._skipped
 
-    def _failed_since(self, call: Invocation) -> list[Call]:
+    def _failed_since(self, call: PendingCall) -> list[Call]:
         log = self._state.sessions.by_record[self._started.session].log
         since = log[bisect_right(log, call.record.id, key=attrgetter("id")) :]
         return [record.call for record in since if isinstance(record, Returned) and record.error]
 
-    def _lacks_its_result(self, call: Invocation) -> bool:
+    def _lacks_its_result(self, call: PendingCall) -> bool:
         """Whether the agent got an error for the call, or for a tool around it, and so may rightly try again."""
         failed = self._failed_since(call)
         return call.late_error is not None or any(each.record in failed for each in (call, *call.outers()))
@@ -264,7 +264,7 @@ def _is_mentioned(returned: Returned, history: str) -> bool:
     return any(text and text in history for text in (returned.call.tool, result, *arguments))
 
 
-def _both_have_keys(call: Invocation, effect: EffectState) -> bool:
+def _both_have_keys(call: PendingCall, effect: EffectState) -> bool:
     """Then the user has said that they are different work."""
     return isinstance(call.effect, str) and effect.has_key
 

@@ -1,10 +1,10 @@
 """What follows from the models' replies in one attempt: their tokens, and whether the last one was left unfinished."""
 
-from relevo.agents.calls.invocation import Invocation
+from relevo.agents.calls.pending_call import PendingCall
 from relevo.agents.calls.tokens import Meter
 from relevo.agents.errors import ToolError
-from relevo.agents.session import MAX_ANSWER_CHARS, Failure
-from relevo.agents.state import MODEL, Started, State
+from relevo.agents.session import MAX_ANSWER_CHARS, AttemptFailure
+from relevo.agents.state import Started, State
 from relevo.agents.wire import Exchange, Reply, why_unfinished
 
 
@@ -18,7 +18,7 @@ class Replies:
 
     def __init__(self, state: State, started: Started) -> None:
         self.last: Reply | None = None
-        self.unfinished: Failure | None = None
+        self.unfinished: AttemptFailure | None = None
         self.said = ""
         """The text of all the replies, but for those of inner agents."""
         self.failed: tuple[object, int] = None, 0
@@ -28,7 +28,7 @@ class Replies:
         self._state = state
         self._started = started
         self._meter: Meter | None = None
-        self._uncounted: dict[Invocation, list[Reply]] = {}
+        self._uncounted: dict[PendingCall, list[Reply]] = {}
         self._asked_since: set[Exchange] = set()
         """The requests that began after the unfinished reply. One that ran beside it says nothing of it."""
 
@@ -40,18 +40,18 @@ class Replies:
         body, (earlier, count) = exchange.request.body, self.failed
         self.failed = body, count + 1 if body == earlier else 1
 
-    def note(self, call: Invocation, reply: Reply, exchange: Exchange | None = None) -> None:
+    def note(self, call: PendingCall, reply: Reply, exchange: Exchange | None = None) -> None:
         """A stream's reply may come after its call has ended."""
         with self._state.transaction.lock:
             self.last = call.reply = reply
             self.failed = None, 0
             outer = call.record.inside
-            if reply.text and call.tool == MODEL and not (outer and outer.task == call.record.task):
+            if reply.text and call.kind == "model" and not (outer and outer.task == call.record.task):
                 self.said = f"{self.said[-MAX_ANSWER_CHARS:]}\n{reply.text}" if self.said else reply.text
             if reply.finished and (exchange is None or exchange in self._asked_since):
                 self.unfinished = None
             elif (error := error_in(reply)) and not (exchange and _is_left_by_choice(exchange, reply)):
-                self.unfinished = Failure(error.kind, error.message, call.record)
+                self.unfinished = AttemptFailure(error.kind, error.message, call.record)
                 self._asked_since.clear()
             if any(reply.usage) and not call.read_reply:
                 self.unclaimed += 1
@@ -59,7 +59,7 @@ class Replies:
             if call.record not in self._state.tasks.by_path[call.record.task].in_flight:
                 self.count(call)
 
-    def count(self, call: Invocation) -> None:
+    def count(self, call: PendingCall) -> None:
         """Writes the tokens of a call that has ended."""
         for reply in self._uncounted.pop(call, ()):
             self._meter = self._meter or Meter(self._state, self._started)

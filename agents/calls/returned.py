@@ -8,10 +8,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from relevo.agents.calls.captures import capture, digests
-from relevo.agents.calls.invocation import Invocation
+from relevo.agents.calls.pending_call import PendingCall
 from relevo.agents.calls.sources import EditedVersions
 from relevo.agents.session import MAX_ARGUMENT_CHARS, MAX_REFRESH_CHARS, MAX_RESULT_CHARS, as_text, excerpt
-from relevo.agents.state import MODEL, Flag, Returned, State, status_after
+from relevo.agents.state import Flag, Returned, State, status_after
 from relevo.agents.user_code import signature_of
 from relevo.agents.values import detached
 from relevo.schemas.secrets import REDACTED, KnownSecrets, is_secret
@@ -19,9 +19,9 @@ from relevo.schemas.secrets import REDACTED, KnownSecrets, is_secret
 _signatures: WeakKeyDictionary[object, inspect.Signature] = WeakKeyDictionary()
 
 
-def write_returned(state: State, call: Invocation, returned: Returned, versions: EditedVersions | None) -> None:
+def write_returned(state: State, call: PendingCall, returned: Returned, versions: EditedVersions | None) -> None:
     record = call.record
-    is_kept = not (returned.error or record.replayed) and call.arguments is not None and call.tool != MODEL
+    is_kept = not (returned.error or record.replayed) and call.arguments is not None and call.kind != "model"
     failed = state.tasks.by_path[record.task].failed
     may_mend_a_failure = failed and any(each.call.tool == call.tool for each in failed.values())
     if is_kept or returned.error or call.effect is True or may_mend_a_failure:
@@ -32,13 +32,13 @@ def write_returned(state: State, call: Invocation, returned: Returned, versions:
         state.write(returned)
 
 
-def _add_excerpts(state: State, call: Invocation, returned: Returned, keeps_result: bool) -> None:
+def _add_excerpts(state: State, call: PendingCall, returned: Returned, keeps_result: bool) -> None:
     """A result or an error may quote a credential that was among the arguments."""
     arguments = (given_arguments(call.fn, call.args) or None) if call.arguments is None else call.arguments
     text = "" if arguments is None else as_text(arguments)
     if text:
         returned.arguments = excerpt(text, MAX_ARGUMENT_CHARS)
-        if returned.error and call.tool != MODEL:
+        if returned.error and call.kind != "model":
             state.secrets.learn(text)
     returned.message = returned.message and state.secrets.scrub(returned.message)
     if keeps_result:
@@ -71,7 +71,7 @@ def _signature(fn: Any) -> inspect.Signature:
     return _signatures[fn]
 
 
-def _write_effect(state: State, call: Invocation, returned: Returned, versions: EditedVersions | None) -> None:
+def _write_effect(state: State, call: PendingCall, returned: Returned, versions: EditedVersions | None) -> None:
     """Keeps an effect's result. If it has edited its source, what others saw of that is stale."""
     record = call.record
     returned.never_ran, returned.altered = call.is_held_back, _altered(call)
@@ -91,12 +91,12 @@ def _write_effect(state: State, call: Invocation, returned: Returned, versions: 
         state.write(returned)
 
 
-def _altered(call: Invocation) -> list[str] | None:
+def _altered(call: PendingCall) -> list[str] | None:
     if not call.record.captured:
         return None
     now = digests(capture(call.beside_arguments))
     return [name for name, then in call.record.captured.items() if now.get(name) != then] or None
 
 
-def shown_result(call: Invocation) -> object:
+def shown_result(call: PendingCall) -> object:
     return call.shown(call.result) if call.shown else call.result

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import anyio
 import anyio.to_thread
 
-from relevo.agents.calls.invocation import Invocation
+from relevo.agents.calls.pending_call import PendingCall
 from relevo.agents.errors import Halted
 from relevo.agents.session import FileVersions, Versions, check_version, version_of
 from relevo.agents.state import Call, State
@@ -48,7 +48,7 @@ class SourceWatcher:
         self._halt = halt
         self._next_look_at = 0.0
         self._threads = anyio.CapacityLimiter(_HASHING_THREADS)  # Not the default one, which tools may have filled.
-        self._edits: dict[Invocation, EditedVersions] = {}
+        self._edits: dict[PendingCall, EditedVersions] = {}
         """Of each effect that is under way."""
 
     @property
@@ -69,7 +69,7 @@ class SourceWatcher:
         self._next_look_at = ended + min(_MAX_REST_S, _REST_FACTOR * (ended - began))
         return undone
 
-    async def before(self, call: Invocation, source: str) -> str | None:
+    async def before(self, call: PendingCall, source: str) -> str | None:
         """The version of a call's source."""
         if self._files:
             self._files.locate(source)
@@ -84,7 +84,7 @@ class SourceWatcher:
         self._edits[call] = EditedVersions(before)
         return before[source]
 
-    async def after_edit(self, call: Invocation, source: str) -> None:
+    async def after_edit(self, call: PendingCall, source: str) -> None:
         """Looks at the versions that an effect has left."""
         try:
             with anyio.CancelScope(shield=True):
@@ -94,7 +94,7 @@ class SourceWatcher:
         else:
             self._edits[call].after = after
 
-    def end_edit(self, call: Invocation) -> EditedVersions | None:
+    def end_edit(self, call: PendingCall) -> EditedVersions | None:
         return self._edits.pop(call, None)
 
     def _undone_edits(self, source: str, version: str | None) -> Iterator[Call]:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import anyio.lowlevel
 
-from relevo.agents.calls.invocation import Invocation, Stage
+from relevo.agents.calls.pending_call import PendingCall, Stage
 from relevo.agents.errors import Halted
-from relevo.agents.session import Failure
-from relevo.agents.state import MODEL, Call, Spent, Started, State, UsageReported
+from relevo.agents.session import AttemptFailure
+from relevo.agents.state import Call, Spent, Started, State, UsageReported
 from relevo.agents.wire import Answer, Exchange, Reply
 from relevo.schemas.text import encodable
 
@@ -28,7 +28,7 @@ class Meter:
         usage = reply.usage if reply.usage.input or reply.usage.output else None
         size = reply.usage.input + reply.usage.output
         outer = request.inside if request.inside and request.inside.task == request.task else None
-        outer = outer if request.tool == MODEL else request
+        outer = outer if request.kind == "model" else request
         before = self._sizes.get(outer, 0)
         added = size - before if size > before else size  # Otherwise it is a new conversation.
         if reply.is_summed:
@@ -51,18 +51,18 @@ class Budget(Stage):
         self._state = state
         self._max_tokens = max_tokens
 
-    async def admit(self, call: Invocation) -> None:
+    async def admit(self, call: PendingCall) -> None:
         if self._refuses(call):
             await anyio.lowlevel.checkpoint()
             raise Halted
 
-    def answer(self, call: Invocation, exchange: Exchange, later_stages: Callable[[], Answer]) -> Answer:
+    def answer(self, call: PendingCall, exchange: Exchange, later_stages: Callable[[], Answer]) -> Answer:
         if call.is_unmarked and self._refuses(call):
             raise Halted
         return later_stages()
 
-    def _refuses(self, call: Invocation) -> bool:
+    def _refuses(self, call: PendingCall) -> bool:
         if self._state.sessions.tokens_used < self._max_tokens or call.is_inside_an_effect:
             return False
-        self.failure = Failure("cancelled", f"the run has used its budget of {self._max_tokens:,} tokens")
+        self.failure = AttemptFailure("cancelled", f"the run has used its budget of {self._max_tokens:,} tokens")
         return True

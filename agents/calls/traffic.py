@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from relevo.agents.calls.invocation import Invocation, Stage, enclosing_call
+from relevo.agents.calls.pending_call import PendingCall, Stage, enclosing_call
 from relevo.agents.calls.replies import Replies
 from relevo.agents.errors import ToolError, kind_of_status
 from relevo.agents.state import MODEL, Call
@@ -26,16 +26,16 @@ class Calls(Protocol):
     """What the traffic needs of its pipeline."""
 
     replies: Replies
-    awaiting_requests: list[Invocation]
+    awaiting_requests: list[PendingCall]
 
     @property
     def is_over(self) -> bool: ...
 
     def is_running(self, call: Call) -> bool: ...
 
-    def begin_request(self, call: Invocation) -> None: ...
+    def begin_request(self, call: PendingCall) -> None: ...
 
-    def end_request(self, call: Invocation, error: BaseException | None) -> None: ...
+    def end_request(self, call: PendingCall, error: BaseException | None) -> None: ...
 
 
 class RequestHandler:
@@ -46,7 +46,7 @@ class RequestHandler:
     def __init__(self, calls: Calls, stages: Sequence[Stage]) -> None:
         self._calls = calls
         self._stages = stages
-        self._owners: dict[Exchange, Invocation] = {}
+        self._owners: dict[Exchange, PendingCall] = {}
 
     def answer(self, exchange: Exchange) -> Answer:
         request = exchange.request
@@ -75,7 +75,7 @@ class RequestHandler:
                 self._calls.end_request(call, error)
             raise
 
-    def _ask(self, stages: Sequence[Stage], call: Invocation, exchange: Exchange) -> Answer:
+    def _ask(self, stages: Sequence[Stage], call: PendingCall, exchange: Exchange) -> Answer:
         if not stages:
             return None
         return stages[0].answer(call, exchange, lambda: self._ask(stages[1:], call, exchange))
@@ -93,23 +93,23 @@ class RequestHandler:
             self._calls.end_request(call, _error_in(exchange, call))
 
 
-def _as_call(request: Request) -> Invocation:
+def _as_call(request: Request) -> PendingCall:
     if conversation := conversation_of(request):
         last = conversation.turns[-1].text if conversation.turns else ""
-        return Invocation(MODEL, is_unmarked=True, arguments={"model": conversation.model, "last_message": last})
+        return PendingCall(MODEL, is_unmarked=True, arguments={"model": conversation.model, "last_message": last})
     url = urlsplit(scrub_text(request.url))
-    return Invocation(f"{request.method} {url.path or '/'}", is_unmarked=True, arguments={"url": url.geturl()})
+    return PendingCall(f"{request.method} {url.path or '/'}", is_unmarked=True, arguments={"url": url.geturl()})
 
 
-def _error_in(exchange: Exchange, call: Invocation) -> ToolError | None:
+def _error_in(exchange: Exchange, call: PendingCall) -> ToolError | None:
     status, ending = exchange.response.status, exchange.response.ending
     if status is None and ending in ("silence", "timed_out"):
         has_timed_out = exchange.response.wait >= (exchange.request.timeout or math.inf)
         has_timed_out |= ending == "timed_out" or exchange.has_timed_out
         return ToolError("timeout" if has_timed_out else "cancelled", "the server did not answer")
-    if status is None or (ending == "broken" and call.tool == MODEL):
+    if status is None or (ending == "broken" and call.kind == "model"):
         return ToolError("crash", f"the connection was {ending}")
-    if status in _FAILURES or (status >= 400 and call.tool == MODEL):
+    if status in _FAILURES or (status >= 400 and call.kind == "model"):
         text = exchange.response.body[:10_000].decode(errors="replace")
         return ToolError(kind_of_status(status, text) or "crash", f"HTTP {status}: {one_line(text, 300)}")
     return None

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from functools import partial
 
-from relevo.agents.calls import Invocation
+from relevo.agents.calls import PendingCall
 from relevo.agents.recording.catalog import NO_HTTP, Catalog, TaskStep, exact_key, loose_key, question_of
 from relevo.agents.recording.data import plain
 from relevo.agents.recording.identity import (
@@ -88,13 +88,13 @@ class Chooser:
         self._news[step] = False
         self._cursors.clear()
 
-    def for_tool(self, call: Invocation) -> TaskStep:
+    def for_tool(self, call: PendingCall) -> TaskStep:
         key = call.tool, digest(call.source, plain(arguments_of(call)))
         if key not in self.catalog.by_key:
             raise NoMatchError("it has no such call")
         return self._next(self._of_variant(key, partial(variant_of, call)))
 
-    def for_model(self, call: Invocation) -> TaskStep:
+    def for_model(self, call: PendingCall) -> TaskStep:
         """Of a model that uses no HTTP. One whose tool call has failed is put back to the last point that it holds."""
         catalog, caller, parts = self.catalog, caller_of(call), parts_of(call.request or arguments_of(call))
         if (key := exact_key(question_of(NO_HTTP, caller, conversation_in(parts)))) in catalog.by_key:
@@ -108,7 +108,7 @@ class Chooser:
         texts = (part for part in parts if part.startswith(TEXT))
         return self._for_changed(NO_HTTP, caller, conversation_in([*reached, *texts]))
 
-    def for_request(self, call: Invocation, request: Request) -> tuple[TaskStep, bool]:
+    def for_request(self, call: PendingCall, request: Request) -> tuple[TaskStep, bool]:
         """The step, and whether the request is just as recorded."""
         catalog, caller = self.catalog, caller_of(call)
         key = catalog.keys_of_requests.get(sent := (caller, identity(request)))

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
 
-from relevo.agents.calls import Invocation, bound_arguments, short_hash
+from relevo.agents.calls import PendingCall, bound_arguments, short_hash
 from relevo.agents.recording.data import distinct, is_left_out, plain, rewritten
 from relevo.agents.recording.scrubbing import scrub_request
 from relevo.agents.state import MODEL
@@ -22,13 +22,13 @@ _LONG_WORD = re.compile(r"(?<![\w+-])(?<!Basic )[\w+-]{20,}")
 """A credential that is too long to be guessed from a checksum. Basic authentication only encodes a password."""
 
 
-def arguments_of(call: Invocation) -> object:
+def arguments_of(call: PendingCall) -> object:
     if isinstance(call.arguments, dict):
         return call.arguments
     return [*bound_arguments(call.fn), *call.args]
 
 
-def caller_of(call: Invocation) -> tuple[str | None, str]:
+def caller_of(call: PendingCall) -> tuple[str | None, str]:
     """The tool that a call is inside, and its own name. An unmarked request's name may hold an id, so it has none."""
     inside = call.outer.tool if call.outer else None
     return inside, "" if call.is_unmarked and call.tool != MODEL else call.tool
@@ -49,7 +49,7 @@ def _without_tokens(arguments: object) -> object:
     return rewritten(arguments, lambda fields: fields | {"token": None} if fields.get("token") == REDACTED else fields)
 
 
-def variant_of(call: Invocation) -> str | None:
+def variant_of(call: PendingCall) -> str | None:
     """A digest of the strings and numbers that a call takes from its closure or object, as in `lambda: read(path)`.
 
     It also has the `repr` of each argument that is not data. After a colon comes a checksum of what is left out of its

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from relevo.agents import values
-from relevo.agents.calls import Invocation, Stage, enclosing_call
+from relevo.agents.calls import PendingCall, Stage, enclosing_call
 from relevo.agents.errors import is_cancellation
 from relevo.agents.recording.data import freeze, plain
 from relevo.agents.recording.exceptions import freeze_error
@@ -40,7 +40,7 @@ class _Running:
 class _ClaimWatcher:
     """A sink that notes the claims and flags which a tool makes itself. A replay, where it does not run, lacks them."""
 
-    def __init__(self, running: dict[Invocation, _Running]) -> None:
+    def __init__(self, running: dict[PendingCall, _Running]) -> None:
         self._running = running
 
     def write(self, record: Record) -> None:
@@ -67,7 +67,7 @@ class Recorder(Stage):
             raise InputError(f"`record` is a {type(path).__name__}; give a file's path")
         self.file = RecordingFile(path, store if isinstance(store, str | os.PathLike) else None)
         self.warnings: dict[str, None] = {}
-        self._running: dict[Invocation, _Running] = {}
+        self._running: dict[PendingCall, _Running] = {}
         self._secrets = KnownSecrets()
         self._scrubber = ExchangeScrubber(self._secrets)
         self._under_way: dict[Exchange, int] = {}
@@ -98,11 +98,11 @@ class Recorder(Stage):
             self._versions[source] = version
             self.file.write(VersionLine(source=source_label(source), version=version))
 
-    async def admit(self, call: Invocation) -> None:
+    async def admit(self, call: PendingCall) -> None:
         if call.outer in self._running and not call.outer.effect:  # A replay answers an effect as a whole.
             self._running[call.outer].line.nested = True
 
-    async def before(self, call: Invocation) -> None:
+    async def before(self, call: PendingCall) -> None:
         if call.fn is None:
             self._warn(call.record.task, "its tools run in another process")
             return
@@ -114,11 +114,11 @@ class Recorder(Stage):
             line.arguments = self._secrets.scrub(plain(arguments_of(call)))
         self._running[call] = _Running(line, self._entries, self._state.now())
 
-    def answer(self, call: Invocation, exchange: Exchange, later_stages: Callable[[], Answer]) -> Answer:
+    def answer(self, call: PendingCall, exchange: Exchange, later_stages: Callable[[], Answer]) -> Answer:
         self._under_way[exchange] = self._entries
         return later_stages()
 
-    def ended(self, call: Invocation, exchange: Exchange) -> None:
+    def ended(self, call: PendingCall, exchange: Exchange) -> None:
         entries_before = self._under_way.pop(exchange, None)
         if entries_before is not None and not exchange.is_struck:
             since_start = replace(exchange, started=0, ended=(exchange.ended or 0) - exchange.started)
@@ -127,13 +127,13 @@ class Recorder(Stage):
                 line.variant = request_variant(exchange.request)
                 self._write(line, call, entries_before)
 
-    async def after(self, call: Invocation) -> None:
+    async def after(self, call: PendingCall) -> None:
         self._finish(call)
 
-    def close(self, call: Invocation) -> None:
+    def close(self, call: PendingCall) -> None:
         self._finish(call)
 
-    def _finish(self, call: Invocation) -> None:
+    def _finish(self, call: PendingCall) -> None:
         running = self._running.pop(call, None)
         if running is None or call.is_struck:
             return
@@ -154,7 +154,7 @@ class Recorder(Stage):
                 self._warn(line.task, f"{call.tool} records a claim or a flag itself; do that after it has returned")
         self._write(line, call, running.entries_before)
 
-    def _note_ending(self, line: CallLine, call: Invocation) -> None:
+    def _note_ending(self, line: CallLine, call: PendingCall) -> None:
         if call.error is None:
             lost: set[str] = set()
             result = freeze(call.result, lost)
@@ -165,7 +165,7 @@ class Recorder(Stage):
         else:
             line.error = freeze_error(call.error, partial(self._scrub_reply, call))
 
-    def _scrub_reply(self, call: Invocation, data: Any) -> Any:
+    def _scrub_reply(self, call: PendingCall, data: Any) -> Any:
         """A result or an error may quote a credential that its call was given."""
         if call.tool != MODEL or call.error:
             given, arguments = KnownSecrets(), values.dump(arguments_of(call), set(), describe=lambda _: "")
@@ -174,7 +174,7 @@ class Recorder(Stage):
                 self._secrets.learn(arguments)
         return self._secrets.scrub(data)
 
-    def _write(self, line: Entry, call: Invocation, entries_before: int) -> None:
+    def _write(self, line: Entry, call: PendingCall, entries_before: int) -> None:
         line.task, line.attempt = call.record.task, call.record.attempt
         line.inside, line.tool = caller_of(call)
         with self._state.transaction.lock:

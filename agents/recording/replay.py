@@ -16,7 +16,7 @@ from typing import Any, NoReturn, cast
 import anyio
 import anyio.lowlevel
 
-from relevo.agents.calls import Invocation, Stage
+from relevo.agents.calls import PendingCall, Stage
 from relevo.agents.errors import Halted
 from relevo.agents.recording.catalog import TaskStep, catalogs_of
 from relevo.agents.recording.choosing import Chooser, NoMatchError
@@ -28,7 +28,7 @@ from relevo.agents.recording.loading import Recording
 from relevo.agents.recording.parts import with_new_call_ids
 from relevo.agents.recording.retries import with_new_ids
 from relevo.agents.recording.shortcut import Shortcuts
-from relevo.agents.session import Failure
+from relevo.agents.session import AttemptFailure
 from relevo.agents.state import (
     MODEL,
     Call,
@@ -81,7 +81,7 @@ class TaskReplay:
         versions = self.recording.versions.get(source_label(source), [(-1, None)])
         return next((version for after, version in reversed(versions) if after in self.played), versions[0][1])
 
-    def shows_requests(self, call: Invocation) -> bool:
+    def shows_requests(self, call: PendingCall) -> bool:
         """Whether a fault can strike the call on the wire. An effect's function runs only if it is said to be fake."""
         chooser = self.chooser(call.record.task)
         if call.tool == MODEL:
@@ -147,10 +147,10 @@ class _Answers(Stage):
         self._chooser = replay.chooser(started.task)
         self._catalog = self._chooser.catalog
         self._shortcuts = Shortcuts(self._chooser)
-        self._steps: dict[Invocation, TaskStep] = {}
+        self._steps: dict[PendingCall, TaskStep] = {}
         self._under_way: dict[Exchange, tuple[TaskStep, Response]] = {}
 
-    async def before(self, call: Invocation) -> None:
+    async def before(self, call: PendingCall) -> None:
         try:
             if not (step := self._find(call)):
                 if not (call.is_struck or self._replay.has_outages):
@@ -173,7 +173,7 @@ class _Answers(Stage):
             raise thaw_error(recorded.error)
         call.answer(result)
 
-    async def after(self, call: Invocation) -> None:
+    async def after(self, call: PendingCall) -> None:
         if not (step := self._steps.get(call)):
             self._shortcuts.learn(call)
             return
@@ -182,7 +182,7 @@ class _Answers(Stage):
             arguments = f"{step.key} {step.entry.variant}"
             self._state.write(ReplayFinished(self._started.task, call.tool, arguments, is_effect=bool(call.effect)))
 
-    def close(self, call: Invocation) -> None:
+    def close(self, call: PendingCall) -> None:
         step = self._steps.pop(call, None)
         if call.tool == MODEL or call.is_unmarked:
             return
@@ -193,7 +193,7 @@ class _Answers(Stage):
             elif call.effect and step is None:  # It was done before, or a `returns` fault has answered for it.
                 self._replay.effects.pop(self._chooser.for_tool(call).position, None)
 
-    def _give_back(self, call: Invocation, step: TaskStep, *, was_taken: bool) -> None:
+    def _give_back(self, call: PendingCall, step: TaskStep, *, was_taken: bool) -> None:
         """The step of a call that has failed, though the recorded one did not."""
         if step.has_reply and hasattr(call, "record"):
             self._chooser.give_back(step if was_taken else self._chooser.take(step))
@@ -201,7 +201,7 @@ class _Answers(Stage):
                 # It may not have been marked as an effect when it was recorded.
                 self._replay.effects = dict(sorted((self._replay.effects | {step.position: _line_of(step)}).items()))
 
-    def answer(self, call: Invocation, exchange: Exchange, later_stages: Callable[[], Answer]) -> Answer:
+    def answer(self, call: PendingCall, exchange: Exchange, later_stages: Callable[[], Answer]) -> Answer:
         with self._state.transaction.lock:
             try:
                 step, is_exact = self._chooser.for_request(call, exchange.request)
@@ -218,7 +218,7 @@ class _Answers(Stage):
             self._under_way[exchange] = step, response
             return response
 
-    def ended(self, call: Invocation, exchange: Exchange) -> None:
+    def ended(self, call: PendingCall, exchange: Exchange) -> None:
         if exchange not in self._under_way:
             return
         (step, given), taken = self._under_way.pop(exchange), exchange.response
@@ -231,7 +231,7 @@ class _Answers(Stage):
             if is_whole and call.is_unmarked and exchange.request.method in ("POST", "PATCH") and not reply:
                 self._state.write(ReplayFinished(self._started.task, call.tool, str(step.place), is_effect=False))
 
-    def _find(self, call: Invocation) -> TaskStep | None:
+    def _find(self, call: PendingCall) -> TaskStep | None:
         """None for a model whose requests are to be answered on the wire."""
         if call.tool != MODEL:
             return self._chooser.for_tool(call)
@@ -248,7 +248,7 @@ class _Answers(Stage):
         self._warn_if_edited()
         return step
 
-    def _runs(self, call: Invocation, recorded: CallLine) -> bool:
+    def _runs(self, call: PendingCall, recorded: CallLine) -> bool:
         """Whether the call's function is to run."""
         may_run = self._replay.may_run_effects or not call.effect
         if recorded.nested and not may_run:
@@ -277,12 +277,12 @@ class _Answers(Stage):
         if warning not in self._replay.warnings and not self._state.journal.of_any(FaultInjected, WorldEvent):
             self._replay.warnings[warning] = None
 
-    def _leave(self, call: Invocation, why: str) -> NoReturn:
+    def _leave(self, call: PendingCall, why: str) -> NoReturn:
         shown = "" if call.tool == MODEL else " " + one_line(json.dumps(plain(arguments_of(call))), 200)
         message = f"{call.tool}{shown} is off the recording: {why}"
         self._state.write(OffRecording(self._started.task, call.tool, message))
         self._replay.warnings[f"in {self._started.task}, {message}"] = None
-        self.failure = self.failure or Failure("denied", message, call.record)
+        self.failure = self.failure or AttemptFailure("denied", message, call.record)
         call.is_held_back = True
         raise Halted
 

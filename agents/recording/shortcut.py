@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import anyio
 from pydantic import BaseModel
 
-from relevo.agents.calls import Invocation
+from relevo.agents.calls import PendingCall
 from relevo.agents.recording.catalog import Catalog, TaskStep
 from relevo.agents.recording.choosing import Chooser
 from relevo.agents.recording.identity import caller_of
@@ -33,9 +33,9 @@ class Shortcuts:
     def __init__(self, chooser: Chooser) -> None:
         self._chooser = chooser
         self._known = _known.setdefault(chooser.catalog, {})
-        self._learning: dict[Invocation, tuple[Hashable, list[tuple[Request, TaskStep]]]] = {}
+        self._learning: dict[PendingCall, tuple[Hashable, list[tuple[Request, TaskStep]]]] = {}
 
-    async def try_to_answer(self, call: Invocation) -> None:
+    async def try_to_answer(self, call: PendingCall) -> None:
         if not (key := _key_of(call)):
             return
         if key in self._known:
@@ -46,12 +46,12 @@ class Shortcuts:
         elif len(self._known) < 4 * len(self._chooser.catalog.steps):  # Each run may make new clients.
             self._learning[call] = key, []
 
-    def note_request(self, call: Invocation, request: Request, step: TaskStep) -> None:
+    def note_request(self, call: PendingCall, request: Request, step: TaskStep) -> None:
         """The call has made a request that is just as recorded."""
         if call in self._learning:
             self._learning[call][1].append((request, step))
 
-    def learn(self, call: Invocation) -> None:
+    def learn(self, call: PendingCall) -> None:
         key, sent = self._learning.pop(call, (None, []))
         if call.requests == len(sent) == 1 and isinstance(call.result, BaseModel):
             self._known[key] = *sent[0], call.result.model_copy(deep=True)
@@ -73,7 +73,7 @@ async def _play(request: Request) -> None:
         interception.handler.ended(exchange)
 
 
-def _key_of(call: Invocation) -> Hashable:
+def _key_of(call: PendingCall) -> Hashable:
     """None unless the call is of a client's method, with arguments that are all data."""
     client = getattr(call.origin, "__self__", None)
     if not type(client).__module__.startswith(_CLIENTS):

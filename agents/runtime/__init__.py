@@ -23,8 +23,8 @@ from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.refresh import Refresh, allow_refresh
 from relevo.agents.runtime.result import build_run
 from relevo.agents.runtime.run import ActiveRun, coordinate, open_run, run_on_real_clock
-from relevo.agents.runtime.scheduler import check_order
 from relevo.agents.runtime.session import Session
+from relevo.agents.runtime.task_queue import check_order
 from relevo.agents.runtime.tool_spec import Naming, ToolSpec
 from relevo.agents.runtime.tools import spec_of, tool
 

@@ -13,8 +13,8 @@ from typing import Any, Protocol, TypeVar
 
 import anyio.lowlevel
 
-from relevo.agents.calls import AttemptScope, Invocation, Pipeline, given_arguments
-from relevo.agents.runtime.scheduler import check_order
+from relevo.agents.calls import AttemptScope, PendingCall, Pipeline, given_arguments
+from relevo.agents.runtime.task_queue import check_order
 from relevo.agents.session import Lifecycle, SessionHandle, names, source_name
 from relevo.agents.state import ClaimRecord, Scored, Started, TaskState
 from relevo.schemas.decision import Action
@@ -190,7 +190,7 @@ class Context(SessionHandle):
                 f"the tool {name!r} is not an async function; run a blocking one as "
                 f"ctx.call({name!r}, anyio.to_thread.run_sync, fn, *args), and bind keywords with functools.partial"
             )
-        call = Invocation(encodable(name), fn, args)
+        call = PendingCall(encodable(name), fn, args)
         if source is not None:
             call.source = source_name(source)
         if effect:

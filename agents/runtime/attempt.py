@@ -28,24 +28,33 @@ from relevo.agents.calls import (
     Stage,
     enclosing_call,
 )
-from relevo.agents.errors import Halted, is_cancellation, leaves, refuses_history
+from relevo.agents.errors import Halted, leaves
 from relevo.agents.runtime.admission import Slots
 from relevo.agents.runtime.api import Context, Task, current_context
 from relevo.agents.runtime.branches import settle
+from relevo.agents.runtime.ending import (
+    cancellation_of,
+    failure_of,
+    is_history_refused,
+    last_words,
+    warn_of_multiplied_retries,
+)
 from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.refresh import Refresh
-from relevo.agents.runtime.scheduler import earliest_start
-from relevo.agents.session import MAX_ANSWER_CHARS, Failure, Lifecycle, conclude, diagnose, oldest_innermost, shortened
+from relevo.agents.runtime.task_queue import earliest_start
+from relevo.agents.session import (
+    MAX_ANSWER_CHARS,
+    Lifecycle,
+    conclude,
+    shortened,
+)
 from relevo.agents.state import (
-    Call,
     Ended,
     Entry,
     Started,
     State,
     TaskState,
-    Warned,
 )
-from relevo.schemas.duration import format_duration
 from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import Error, Outcome
 
@@ -252,84 +261,27 @@ class Attempt:
 
     def _ending(self, outcome: Outcome, error: Error, is_stopped: bool) -> Ended:
         """For an attempt that has failed. One that the run has stopped does not count against `max_attempts`."""
-        outcome.answer = self.answer or self._last_words(error)
-        self._warn_of_multiplied_retries(error)
-        is_refused = self._is_history_refused(error)
+        state, calls = self._supervisor.state, self.pipeline
+        outcome.answer = self.answer or last_words(state, calls, error)
+        if error.retryable and not self.task_state.failures:
+            warn_of_multiplied_retries(state, outcome.task, calls.replies.failed[1], self.task.max_attempts)
+        is_refused = is_history_refused(state, self.started, error)
         if is_refused:
             error.retryable = not error.unknown_effects
         is_stopped |= error.kind == "cancelled" and self._supervisor.is_out_of_tokens
         return Ended(outcome, is_stopped, is_refused, self.awaits_answer)
 
-    def _last_words(self, error: Error) -> str | None:
-        """What its model had said. After `denied`, that may be just what a guardrail stopped."""
-        replies = self.pipeline.replies
-        if not replies.said or (error.kind == "denied" and not replies.unfinished):
-            return None
-        said = self._supervisor.state.secrets.scrub(replies.said)
-        return said if len(said) <= MAX_ANSWER_CHARS else f"...{said[3 - MAX_ANSWER_CHARS :]}"
-
-    def _is_history_refused(self, error: Error) -> bool:
-        """Whether a fresh summary may cure the error. If the session began empty, it would only come again."""
-        if error.kind != "crash" or error.where.task != self.task_state.path or not refuses_history(error.message):
-            return False
-        log = self._supervisor.state.sessions.by_name[self.task_state.spec.session].log
-        has_refresh_turn = any(isinstance(call, Call) and call.is_refresh and not call.function for call in log)
-        return self.started.action in ("resume", "fork") or has_refresh_turn
-
-    def _warn_of_multiplied_retries(self, error: Error) -> None:
-        path, tries, attempts = self.task_state.path, self.pipeline.replies.failed[1], self.task.max_attempts
-        if error.retryable and min(tries, attempts) > 1 and not self.task_state.failures:
-            problem = f"{path} sent one model request {tries} times, and has {attempts} attempts"
-            fix = "set the client's retries to 0, or max_attempts to 1"
-            self._supervisor.state.write(Warned(f"{problem}, so it may send {tries * attempts}; {fix}", task=path))
-
     def _outcome(self, raised: BaseException | None) -> Outcome:
         supervisor, task, children = self._supervisor, self.task, list(self.children)
-        failure = self._failure(raised)
+        failure = failure_of(self.started, self.scope, self.pipeline, raised)
         if task.alternatives and not self.scope.is_aborted and settle(supervisor.lifecycle, self.started, children):
             failure = None
         needs_every_child = task._needs_every_subtask or not task.expects or bool(task.alternatives)
         outcome = conclude(supervisor.state, self.task_state, failure, children, needs_every_child=needs_every_child)
         if outcome.error and failure is None and self.scope.cancel_scope.cancel_called:
             # It swallowed its cancellation, and returned with its work unfinished.
-            return conclude(supervisor.state, self.task_state, self._cancellation(), children)
+            return conclude(supervisor.state, self.task_state, cancellation_of(self.scope, self.pipeline), children)
         return outcome
-
-    def _failure(self, raised: BaseException | None) -> Failure | None:
-        if stopped := self.pipeline.failure:
-            return stopped
-        if raised and self.scope.cancel_scope.cancel_called and is_cancellation(raised):
-            return self._cancellation()
-        if raised:
-            self.pipeline.blame_last_request(raised)
-        failure = diagnose(raised, self.pipeline.failed_calls) if raised else None
-        if failure is None:
-            return self._overrun() or self.pipeline.replies.unfinished
-        if self.scope.cancel_scope.cancel_called and (failure.kind == "cancelled" or self.scope.is_aborted):
-            return self._cancellation()
-        is_first_request = failure.call is not None and failure.call is self.pipeline.first_request
-        if failure.kind == "overflow" and is_first_request and self.started.action in (None, "fresh_summary"):
-            fix = "no retry can make a fresh context smaller; shorten the prompt, or use a model that takes more"
-            return failure._replace(message=f"{failure.message}; {fix}", is_hopeless=True)
-        return failure._replace(call=failure.call or self._oldest_cancelled_call())
-
-    def _overrun(self) -> Failure | None:
-        """Work that blocks cannot be cancelled, so it may return long after the deadline, as if all were well."""
-        if not self.scope.is_past_deadline or self.pipeline.cancelled_calls:
-            return None
-        return self._cancellation()._replace(call=self.pipeline.late_call)
-
-    def _cancellation(self) -> Failure:
-        call, expired = self._oldest_cancelled_call(), self.scope.expired()
-        if expired:
-            limit = format_duration(expired.timeout_s)
-            return Failure("timeout", f"{expired.path} ran past its limit of {limit}", call)
-        if self.parent:
-            return Failure("cancelled", f"{self.parent.task_state.path} stopped waiting for it", call)
-        return Failure("cancelled", "the run was stopped", call)
-
-    def _oldest_cancelled_call(self) -> Call | None:
-        return oldest_innermost(self.pipeline.cancelled_calls)
 
 
 async def run_side_by_side(attempts: Sequence[Attempt]) -> None:

@@ -5,16 +5,16 @@ from typing import Any
 
 import anyio
 
-from relevo.agents.calls import Invocation
+from relevo.agents.calls import PendingCall
 from relevo.agents.errors import ToolError, is_cancellation
 from relevo.agents.runtime.api import Context
 from relevo.agents.session import MAX_ANSWER_CHARS, MAX_ARGUMENT_CHARS, excerpt, shortened, source_name
-from relevo.agents.state import MODEL, Call, Remembered, SessionOpened
+from relevo.agents.state import Call, Remembered, SessionOpened
 from relevo.schemas.outcome import ClaimKind
 from relevo.schemas.secrets import scrub
 
 
-async def invoke(ctx: Context, call: Invocation) -> Any:
+async def invoke(ctx: Context, call: PendingCall) -> Any:
     """Makes a call, and returns its result."""
     if ctx._must_yield():
         await ctx._yield()
@@ -32,7 +32,7 @@ async def invoke(ctx: Context, call: Invocation) -> Any:
         raise
 
 
-async def _run(ctx: Context, call: Invocation) -> Any:
+async def _run(ctx: Context, call: PendingCall) -> Any:
     """When one tool fails, a framework cancels those beside it. That would leave an effect unknown, so it goes on."""
     attempt = ctx._attempt
     is_beside_others = attempt.scope.loop.current_task() != attempt.scope.owner_task
@@ -44,14 +44,14 @@ async def _run(ctx: Context, call: Invocation) -> Any:
     return task.result()
 
 
-async def begin_call(ctx: Context, call: Invocation) -> None:
+async def begin_call(ctx: Context, call: PendingCall) -> None:
     """Begins a call whose tool a framework runs. If it `is_answered`, the tool must not run. Otherwise `end_call`."""
     ctx._check_writable()
     call.source = call.source and source_name(call.source)
     await ctx._attempt.pipeline.begin(call)
 
 
-async def end_call(ctx: Context, call: Invocation, result: object = None, error: BaseException | None = None) -> None:
+async def end_call(ctx: Context, call: PendingCall, result: object = None, error: BaseException | None = None) -> None:
     await ctx._attempt.pipeline.end(call, result, error)
 
 
@@ -78,7 +78,7 @@ def note_client_retries(ctx: Context, tries: int) -> None:
 
 def came_from_a_model(ctx: Context, error: BaseException) -> bool:
     """Whether a model request of this attempt has failed with that very exception."""
-    return any(error is earlier and call.tool == MODEL for earlier, call in ctx._attempt.pipeline.failed_calls)
+    return any(error is earlier and call.kind == "model" for earlier, call in ctx._attempt.pipeline.failed_calls)
 
 
 def has_made_calls(ctx: Context) -> bool:
@@ -102,7 +102,7 @@ def finished_calls(ctx: Context) -> list[Call]:
     return ctx._task.finished
 
 
-def is_same_call(ctx: Context, call: Invocation, finished: Call) -> bool:
+def is_same_call(ctx: Context, call: PendingCall, finished: Call) -> bool:
     """Whether a call has the tool of a finished one, and its arguments as far as those were kept."""
     kept = ctx._state.observations.kept.get(finished)
     arguments = excerpt(call.arguments, MAX_ARGUMENT_CHARS)

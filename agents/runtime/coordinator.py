@@ -18,7 +18,7 @@ from relevo.agents.runtime.attempt import Attempt, run_side_by_side
 from relevo.agents.runtime.briefs import Questions, check_prompt, prompt_of
 from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.launcher import Launcher
-from relevo.agents.runtime.scheduler import Scheduler
+from relevo.agents.runtime.task_queue import TaskQueue
 from relevo.agents.session import Lifecycle, hand_down, hand_up, latest_outcomes, stale_answers
 from relevo.agents.state import (
     Declared,
@@ -86,7 +86,7 @@ class Coordinator:
         def is_open(task: TaskState) -> bool:
             return task.failures < by_state[task].max_attempts and needs_attempt(task)
 
-        self._scheduler = Scheduler(list(by_state), is_open)
+        self._queue = TaskQueue(list(by_state), is_open)
         for task in by_state:
             if task.outcome and _is_from_a_session(self.state, task):
                 self._reopen(task, "its last outcome came from a Session of that name, and not from its body")
@@ -97,7 +97,7 @@ class Coordinator:
         """Looks at the world, and reopens the tasks whose claims have gone stale. Returns whether to run a round."""
         state = self.state
         self._apply_requests()
-        is_last_look = not (self._scheduler.has_open_tasks and self._rounds_left) or self.is_out_of_tokens
+        is_last_look = not (self._queue.has_open_tasks and self._rounds_left) or self.is_out_of_tokens
         if self.sources and (is_last_look or not self.sources.has_just_looked):
             for call in await self.sources.look_at_all():
                 self._reopen(state.tasks.by_path[call.task], f"its edit of {call.source} was undone")
@@ -107,25 +107,25 @@ class Coordinator:
         for task, flag in stale_answers(state):
             self._reopen(task, f"its answer {explain(flag, '')}")
         for task in state.tasks.reopening_log[self._reopenings_read :]:
-            if task in self._scheduler:
-                self._scheduler.update(task)
+            if task in self._queue:
+                self._queue.update(task)
         self._reopenings_read = len(state.tasks.reopening_log)
-        if self._scheduler.has_open_tasks and self.is_out_of_tokens:
+        if self._queue.has_open_tasks and self.is_out_of_tokens:
             self.stopped = "max_tokens"
-        elif self._scheduler.has_open_tasks and not self._rounds_left:
+        elif self._queue.has_open_tasks and not self._rounds_left:
             self.stopped = "max_rounds"
-        return self._scheduler.has_open_tasks and not self.stopped
+        return self._queue.has_open_tasks and not self.stopped
 
     async def run_round(self) -> None:
         self._rounds_left -= 1
         self.state.write(RoundBegan(self.state.round + 1))
-        self._attempts = [Attempt(self, self.tasks[task], task) for task in self._scheduler.take()]
+        self._attempts = [Attempt(self, self.tasks[task], task) for task in self._queue.take()]
         await run_side_by_side(self._attempts)
         if self._fatal:
             raise self._fatal
         while self._attempts:
             task = self._attempts.pop().task_state
-            for dependent in self._scheduler.update(task):
+            for dependent in self._queue.update(task):
                 self._reopen_if_overtaken(dependent, [task])
 
     def start(self, attempt: Attempt) -> Started:
@@ -153,15 +153,15 @@ class Coordinator:
             if child in parent.children and not child.is_complete:
                 self._warn(child, "gets one attempt for each of its parent's, so it gave its earlier outcome")
         handed_down = hand_down(self.lifecycle, parent.started, children)
-        scheduler = Scheduler(list(children), due.__contains__)
+        queue = TaskQueue(list(children), due.__contains__)
         parent.children |= dict.fromkeys(children, True)
         try:
-            while scheduler.has_open_tasks:
-                ready = scheduler.take()
+            while queue.has_open_tasks:
+                ready = queue.take()
                 await run_side_by_side([Attempt(self, children[c], c, parent, handed_down(c)) for c in ready])
                 due.difference_update(ready)
                 for child in ready:
-                    scheduler.update(child)
+                    queue.update(child)
         finally:
             parent.children |= dict.fromkeys(children, False)
             hand_up(self.lifecycle, parent.started, children)

@@ -13,7 +13,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from relevo.agents import values
-from relevo.agents.calls import Invocation, enclosing_call, is_being_cancelled, shown_result
+from relevo.agents.calls import PendingCall, enclosing_call, is_being_cancelled, shown_result
 from relevo.agents.errors import Halted, ToolError
 from relevo.agents.runtime.api import Context
 from relevo.agents.runtime.bridge import invoke
@@ -24,7 +24,7 @@ _MAX_SECONDS = 60
 _SHARE_OF_TIMEOUT = 0.25
 _MAX_ARGUMENT_CHARS = 4000
 
-_CallMaker = Callable[[Context, tuple[Any, ...], dict[str, Any]], Invocation]
+_CallMaker = Callable[[Context, tuple[Any, ...], dict[str, Any]], PendingCall]
 
 _functions: WeakValueDictionary[str, _CallMaker] = WeakValueDictionary()
 """By `Call.function`, what makes a call of each read-only `relevo.tool` from its arguments."""
@@ -38,7 +38,7 @@ def register(fn: object, name: str, make_call: _CallMaker) -> str:
     return function
 
 
-def allow_refresh(ctx: Context, call: Invocation, given: object, function: str | None = None) -> None:
+def allow_refresh(ctx: Context, call: PendingCall, given: object, function: str | None = None) -> None:
     """For a read-only call with a source. Keeps the arguments as `given`, if they are whole and hold no credential."""
     outer, lost = enclosing_call.get(), set[str]()
     if call.source is None or call.effect or (outer and outer.rerun):
@@ -77,7 +77,7 @@ class Refresh:
             with suppress(Exception):  # The tool's parameters have changed since.
                 await self.run(_functions[function](self._ctx, args, kwargs))
 
-    async def run(self, call: Invocation, size: int | None = None) -> bool:
+    async def run(self, call: PendingCall, size: int | None = None) -> bool:
         """Makes a call as a refresh, and says if it gave a result that fits. `size` is that of a simulated result."""
         now, own_check = self._ctx._scope.loop.time(), call.check
         self._deadline = self._deadline or now + self._seconds

@@ -1,46 +1,38 @@
 """`relevo.Session`: the ledger and the lifecycle engine, for a program that has an orchestrator of its own.
 
-A store has one writer, but a program may have many sessions. So the sessions of one process that name the same store
-share one state, and the store stays open until the last of them is closed or collected.
+In the journal it is a task with a session of the same name. It has no attempt in progress, since nobody supervises it,
+and so a process that dies leaves nothing to clean up. `outcome` writes a whole attempt, start and end at once.
 """
 
-from __future__ import annotations
-
 import os
-import threading
 import warnings
-import weakref
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from copy import copy
 from typing import Self
 
-from relevo.agents.runtime.host import start_real_clock
-from relevo.agents.runtime.run import open_store
-from relevo.agents.runtime.working_folder import check_working_folder
+from relevo.agents.runtime.shared_state import Lease
 from relevo.agents.session import (
-    FileVersions,
     Lifecycle,
-    StandaloneSession,
-    check_all_versions,
-    distrust_unchecked,
-    is_file_version,
+    SessionHandle,
+    check_version,
+    conclude,
+    decide_on,
+    diagnose,
     names,
+    resolve_policy,
     set_constraints,
     source_name,
 )
-from relevo.agents.state import Declared, LockedState, RunBegan, SessionState
+from relevo.agents.state import OBSERVE, Call, ClaimRecord, Declared, Ended, Returned, RunBegan, SessionState, Started
 from relevo.schemas.decision import Decision, Limits, Move, Policy
 from relevo.schemas.errors import InputError
+from relevo.schemas.outcome import ErrorKind, Outcome
 from relevo.schemas.settings import check_task_id
+from relevo.schemas.summary import Summary
 from relevo.schemas.text import encodable
 
-_open_stores: dict[tuple[int, str], _SharedState] = {}
-"""By process and path. A forked process must not use its parent's connection."""
-_opening = threading.RLock()
 
-
-class Session(StandaloneSession):
+class Session(SessionHandle):
     """What one agent has seen and concluded, and whether it can go on from there. It needs no event loop.
 
     With a `store`, each record is on disk when its method returns, and the same `name` opens the session again later.
@@ -56,36 +48,55 @@ class Session(StandaloneSession):
     ) -> None:
         _check_name(name, allow_fork=True)
         began, rules = RunBegan(name, encodable(goal), "default", None), names(constraints)
-        self._lease = _Lease(store)
+        self._lease = Lease(store)
         self._is_fork = self._is_closed = False
         self._last_move: Move = "resume"
         self._was_stale = False
         """Whether the last decision knew that the session holds something retracted."""
+        self._calls = 0
+        lifecycle = self._lease.shared.lifecycle
         try:
-            lifecycle = self._lease.shared.lifecycle
-            if "/" in name and name not in lifecycle.state.sessions.by_name:
-                raise InputError(f"there is no session {name!r}; choose a name without '/', which marks a fork")
             with lifecycle.state.transaction.lock:
-                super().__init__(lifecycle, name)
-                lifecycle.state.write(began)
+                session = _open(lifecycle, name)
+                super().__init__(lifecycle, lifecycle.state.tasks.by_path[name], session)
+                self._state.write(began)
                 self._update()
-                set_constraints(lifecycle.state, rules)
+                set_constraints(self._state, rules)
         except BaseException:
             self._lease.release()
             raise
+
+    @property
+    def name(self) -> str:
+        """The name that `relevo session` knows it by. A fork's starts with its parent's, as in `debug/try-cache`."""
+        return self._session.name
+
+    @property
+    def summary(self) -> Summary:
+        """What the agent may rely on now, what is ruled out and what is left. `summary.text` goes in a prompt."""
+        self._update()
+        above = list(self._task.ancestry())[::-1]
+        beside = [task for task in list(self._state.tasks.by_path.values()) if task.spec.session == self.name]
+        tasks = [task for task in beside if task not in above] + above
+        return self._lifecycle.summarizer.summarize(self._session, tasks)
 
     def observe(self, source: str | os.PathLike[str], version: object = None) -> None:
         """Records that the agent has read a source. A `file:` is hashed now, and any other source takes a `version`."""
         source = source_name(source)
         if source.startswith("file:") and version is not None:
             raise InputError(f"{source} is hashed from disk; leave out `version`, or choose another prefix")
+        self._check_writable()
+        files = self._lease.shared.files
         if version is None:
-            self._lease.shared.files.locate(source)
-            version = self._lease.shared.files(source)
-        super().observe(source, version)
+            files.locate(source)
+        seen = files(source) if version is None else encodable(version)
+        check_version(self._state, source, seen)
+        self._record_call(OBSERVE, source, seen)
 
     def decision(self, alternatives: int = 0, policy: str | Policy = "default") -> Decision:
-        decision = super().decision(alternatives, policy)
+        """Whether to resume this session, fork it for so many `alternatives`, or start from a fresh summary."""
+        self._update()
+        decision = decide_on(self._state, self._session, resolve_policy(policy, Limits()), alternatives)
         self._last_move = decision.move
         self._was_stale = self._session.record in self._state.ledger.retractions
         return decision
@@ -134,6 +145,29 @@ class Session(StandaloneSession):
         fork._is_fork, fork._last_move, fork._was_stale = True, "resume", False
         return fork
 
+    def outcome(
+        self, error: BaseException | None = None, expects: Iterable[str] = (), *, tool: str | None = None
+    ) -> Outcome:
+        """Ends an attempt, and gives all that the session has found. The session can go on afterwards.
+
+        `error` is what ended it, and `tool` the tool that raised that. `expects` names the keys that it must have.
+        """
+        self._check_writable()
+        if not isinstance(error, BaseException | None):
+            raise InputError(f"the error is a {type(error).__name__}; give the exception itself, or None")
+        self._update()
+        state, task, keys = self._state, self._task, names(expects)
+        failure = None if error is None else diagnose(error, [])
+        with state.transaction:
+            if keys != tuple(task.spec.expects):
+                state.write(Declared(task.path, self.name, keys, task.spec.after, task.spec.branch))
+            state.write(Started(task.path, task.attempts + 1, self._session.record))
+            if failure and tool:
+                failure = failure._replace(call=self._record_call(encodable(tool), error=failure.kind))
+            outcome = conclude(state, task, failure, [], open_branches=False)
+            state.write(Ended(outcome))
+        return outcome
+
     def close(self) -> None:
         """Lets go of the store, for this session and all that came from it. Closing a fork closes only the fork."""
         self._is_closed = True
@@ -159,18 +193,9 @@ class Session(StandaloneSession):
         return new
 
     def _update(self) -> None:
-        if not self._lease.release.alive:
-            return  # What it held when it was closed can still be read.
-        with self._state.transaction.lock:
-            self._lease.shared.apply_requests()
-            check_all_versions(self._state, self._version_now)
-        pending = self._lease.shared.files.warnings
-        while pending:
-            warnings.warn(pending.popitem()[0], stacklevel=3)
-
-    def _version_now(self, source: str) -> str | None:
-        """A coordinator with its own `versions` may have used the store, and its versions are not hashes."""
-        return self._lease.shared.files(source) if is_file_version(self._state.ledger.versions[source]) else None
+        """Looks at the world outside, before an answer that depends on it. A closed session keeps what it held."""
+        if self._lease.release.alive:
+            self._lease.shared.update()
 
     def _warn(self, message: str) -> None:
         warnings.warn(f"{self.name} {message}", stacklevel=4)
@@ -178,57 +203,35 @@ class Session(StandaloneSession):
     def _check_writable(self) -> None:
         if self._is_closed or not self._lease.release.alive:
             raise InputError(f"the session {self.name!r} is closed; use it inside its `with` block, or open it again")
-        super()._check_writable()
+        if self._state.sessions.by_name[self.name] is not self._session:
+            raise InputError(f"the session {self.name!r} has been replaced; use the one that fresh() or rewind() gave")
+
+    def _believes(self, claim: ClaimRecord) -> bool:
+        return claim not in self._state.ledger.retractions
+
+    def _record_call(
+        self, tool: str, source: str | None = None, version: str | None = None, error: ErrorKind | None = None
+    ) -> Call:
+        self._calls += 1
+        call = Call(self._task.path, self._task.attempts, self._session.record, self._calls, tool, source, version)
+        with self._state.transaction:
+            self._state.write(call)
+            self._state.write(Returned(call, error))
+        return call
 
 
-class _SharedState:
-    """A state, with the store that keeps it if there is one."""
-
-    def __init__(self, store: str | os.PathLike[str] | None) -> None:
-        self.users = 0
-        self.files = FileVersions([store])
-        self._writer = None
-        with ExitStack() as stack:
-            if store is not None:
-                self._writer = stack.enter_context(open_store(store, Limits(), simulated=False, hashes_files=True))
-            state = LockedState(start_real_clock(self._writer.stored if self._writer else None))
-            if self._writer:
-                self._writer.attach(state, halt=None)
-                check_working_folder(state, self._writer.stored, self.files)
-                distrust_unchecked(state)
-            self._stack = stack.pop_all()
-        self.lifecycle = Lifecycle(state)
-
-    def apply_requests(self) -> None:
-        if self._writer:
-            self._writer.apply_requests()
-
-    def close(self) -> None:
-        self.lifecycle.state.seal()
-        self._stack.close()
-        for message in self._writer.warnings() if self._writer else ():
-            warnings.warn(message, stacklevel=2)
-
-
-class _Lease:
-    """One use of a shared state, by a session and all that come from it."""
-
-    def __init__(self, store: str | os.PathLike[str] | None) -> None:
-        key = (os.getpid(), os.path.realpath(store)) if isinstance(store, str | os.PathLike) and store else None
-        with _opening:
-            self.shared = (key and _open_stores.get(key)) or _SharedState(store)
-            self.shared.users += 1
-            if key:
-                _open_stores[key] = self.shared
-        self.release = weakref.finalize(self, _release, self.shared, key)
-
-
-def _release(shared: _SharedState, key: tuple[int, str] | None) -> None:
-    with _opening:
-        shared.users -= 1
-        if key and shared.users == 0 and key[0] == os.getpid():
-            del _open_stores[key]
-            shared.close()
+def _open(lifecycle: Lifecycle, name: str) -> SessionState:
+    """The session of that name, which is made if it is not there yet."""
+    state = lifecycle.state
+    task = state.tasks.by_path.get(name)
+    if "/" in name and name not in state.sessions.by_name:
+        raise InputError(f"there is no session {name!r}; choose a name without '/', which marks a fork")
+    if task and task.spec.session != name:
+        raise InputError(f"{name!r} is a task; name its session, which is {task.spec.session!r}")
+    with state.transaction:
+        if task is None:
+            state.write(Declared(name, name))
+        return state.sessions.by_name.get(name) or lifecycle.open(name)
 
 
 def _check_name(name: object, *, allow_fork: bool) -> None:

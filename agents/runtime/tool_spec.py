@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from string import Formatter
 from typing import Any
 
-from relevo.agents.calls import Invocation
+from relevo.agents.calls import PendingCall
 from relevo.schemas.errors import InputError, unknown
 from relevo.schemas.text import encodable
 
@@ -38,7 +38,7 @@ class ToolSpec:
         if not isinstance(self.effect, bool):
             _check_naming(self.name, self.effect, parameters)
 
-    def apply(self, call: Invocation, arguments: Mapping[str, Any]) -> None:
+    def apply(self, call: PendingCall, arguments: Mapping[str, Any]) -> None:
         """Gives a call its source, its effect's key and its timeout, where it has none yet."""
         source, effect = _fill(self.source, self.name, arguments), self.effect
         if not isinstance(effect, bool):

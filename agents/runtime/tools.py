@@ -15,7 +15,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 import anyio.to_thread
 
-from relevo.agents.calls import Invocation, enclosing_call
+from relevo.agents.calls import PendingCall, enclosing_call
 from relevo.agents.runtime.api import Context, current, is_async
 from relevo.agents.runtime.bridge import invoke
 from relevo.agents.runtime.injected import without_injected
@@ -30,7 +30,7 @@ from relevo.schemas.text import encodable
 P = ParamSpec("P")
 T = TypeVar("T")
 
-on_model_call: ContextVar[Callable[[Invocation], None] | None] = ContextVar("relevo_on_model_call", default=None)
+on_model_call: ContextVar[Callable[[PendingCall], None] | None] = ContextVar("relevo_on_model_call", default=None)
 """An adapter's way to read and check the replies to the model requests that the user has marked."""
 
 
@@ -94,9 +94,9 @@ def _wrap(fn: Any, signature: inspect.Signature, spec: ToolSpec) -> Any:
         result = await _in_thread(partial(fn, *args, **kwargs)) if is_blocking else fn(*args, **kwargs)
         return await result if inspect.isawaitable(result) else result
 
-    def make_call(ctx: Context, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Invocation:
+    def make_call(ctx: Context, args: tuple[Any, ...], kwargs: dict[str, Any]) -> PendingCall:
         arguments = _named(signature, args, kwargs)
-        call = Invocation(spec.name, lambda _identity: run(args, kwargs))
+        call = PendingCall(spec.name, lambda _identity: run(args, kwargs))
         spec.apply(call, arguments)
         is_method = first in ("self", "cls") or (args and getattr(type(args[0]), wrapper.__name__, None) is wrapper)
         call.origin = MethodType(fn, arguments.pop(first)) if is_method else fn

@@ -9,7 +9,7 @@ from relevo.agents.session.decisions import (
     resolve_policy,
     with_causes,
 )
-from relevo.agents.session.failure import Failure, diagnose, message_of, oldest_innermost
+from relevo.agents.session.failure import AttemptFailure, diagnose, message_of, oldest_innermost
 from relevo.agents.session.files import FileVersions, file_version, is_file_version, path_in
 from relevo.agents.session.handle import SessionHandle, names
 from relevo.agents.session.handover import Handover, hand_down, hand_up
@@ -28,13 +28,11 @@ from relevo.agents.session.outcomes import abandon, conclude, has_work, latest_o
 from relevo.agents.session.pending import UNFINISHED
 from relevo.agents.session.sources import (
     Versions,
-    check_all_versions,
     check_version,
     distrust_unchecked,
     source_name,
     version_of,
 )
-from relevo.agents.session.standalone import StandaloneSession
 from relevo.agents.session.summary import Summarizer, standing_claims, summarize_run
 from relevo.agents.session.summary_text import is_summary_line
 
@@ -44,19 +42,17 @@ __all__ = [
     "MAX_REFRESH_CHARS",
     "MAX_RESULT_CHARS",
     "UNFINISHED",
-    "Failure",
+    "AttemptFailure",
     "FileVersions",
     "Handover",
     "Lifecycle",
     "SessionHandle",
-    "StandaloneSession",
     "Summarizer",
     "Versions",
     "abandon",
     "as_possible",
     "as_text",
     "ask",
-    "check_all_versions",
     "check_version",
     "conclude",
     "decide",

@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from relevo.agents.errors import EarlyReturn, ToolError, classify, is_cancellation, leaves
-from relevo.agents.state import MODEL, Call
+from relevo.agents.state import Call
 from relevo.agents.user_code import describe, origin
 from relevo.schemas.outcome import ErrorKind
 from relevo.schemas.secrets import scrub_text
@@ -14,7 +14,7 @@ _MAX_CAUSES = 100
 _MAX_DESCRIBED = 5
 
 
-class Failure(NamedTuple):
+class AttemptFailure(NamedTuple):
     """Why an attempt ended early."""
 
     kind: ErrorKind
@@ -25,7 +25,7 @@ class Failure(NamedTuple):
     """It is a model request that would fail in the same way again."""
 
 
-def diagnose(error: BaseException, failed_calls: Sequence[tuple[BaseException, Call]]) -> Failure | None:
+def diagnose(error: BaseException, failed_calls: Sequence[tuple[BaseException, Call]]) -> AttemptFailure | None:
     """What ended an attempt, given what each of its failed calls raised. None if it only returned early."""
     raised = [leaf for leaf in leaves(error) if not isinstance(leaf, EarlyReturn)]
     if not raised:
@@ -38,7 +38,7 @@ def diagnose(error: BaseException, failed_calls: Sequence[tuple[BaseException, C
     culprit, cause = next(from_calls, (raised[0], raised[0]))
     # A framework may wrap a tool's error in one of its own, which says less.
     call = calls.get(id(cause))
-    is_model = call is None or call.tool == MODEL
+    is_model = call is None or call.kind == "model"
     diagnosis = classify(cause if classify(culprit, is_model).kind == "crash" else culprit, is_model)
     others = [leaf for leaf in raised if leaf is not culprit][:_MAX_DESCRIBED]
     message = "; also ".join(message_of(each, origin(each)) for each in (culprit, *others))
@@ -47,8 +47,8 @@ def diagnose(error: BaseException, failed_calls: Sequence[tuple[BaseException, C
         diagnosis = classify(fallbacks[0])
         raised = [leaf for leaf in raised if calls.get(id(leaf)) is not call]
     waits = [each.retry_after for each in (diagnosis, *map(classify, raised)) if each.retry_after is not None]
-    is_hopeless = diagnosis.is_hopeless and call is not None and call.tool == MODEL
-    return Failure(diagnosis.kind, message, call, max(waits, default=None), is_hopeless)
+    is_hopeless = diagnosis.is_hopeless and call is not None and call.kind == "model"
+    return AttemptFailure(diagnosis.kind, message, call, max(waits, default=None), is_hopeless)
 
 
 def oldest_innermost(calls: Sequence[Call]) -> Call | None:
@@ -64,7 +64,7 @@ def oldest_innermost(calls: Sequence[Call]) -> Call | None:
 
 def _is_fallback_group(error: BaseException, call: Call) -> bool:
     """One request went to several models. A retry needs only one of them, so their errors are judged together."""
-    return call.tool == MODEL and isinstance(error, ExceptionGroup)
+    return call.kind == "model" and isinstance(error, ExceptionGroup)
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

@@ -10,7 +10,7 @@ An outcome holds the valid claims of the task and of all below it. Its error is 
 from collections.abc import Iterable, Iterator, Sequence
 
 from relevo.agents.session.claims import public_by_kind
-from relevo.agents.session.failure import Failure, oldest_innermost
+from relevo.agents.session.failure import AttemptFailure, oldest_innermost
 from relevo.agents.session.observations import failed_calls, seen_by
 from relevo.agents.state import Call, ClaimRecord, Ended, Flag, Returned, State, TaskState
 from relevo.schemas.outcome import Error, ErrorKind, Outcome, Where
@@ -23,7 +23,7 @@ _MAX_KEYS_NAMED = 5
 def conclude(
     state: State,
     task: TaskState,
-    failure: Failure | None,
+    failure: AttemptFailure | None,
     children: Sequence[TaskState],
     *,
     needs_every_child: bool = True,
@@ -54,7 +54,7 @@ def conclude(
 def _why_unfinished(
     state: State,
     task: TaskState,
-    failure: Failure | None,
+    failure: AttemptFailure | None,
     children: Sequence[TaskState],
     pending: list[str],
     needs_every_child: bool,
@@ -70,10 +70,10 @@ def _why_unfinished(
     elif unfinished and (needs_every_child or is_missing_keys):
         error = _child_error(state, unfinished)
     if error is None and is_missing_keys:
-        error = _error(state, task, Failure("incomplete", f"it returned without {_some(pending)}"), pending)
+        error = _error(state, task, AttemptFailure("incomplete", f"it returned without {_some(pending)}"), pending)
     unknown = state.tasks.unknown_effects(task)
     if error is None and unknown:
-        error = _error(state, task, Failure("incomplete", unknown[0].how_to_settle(), unknown[0].call), pending)
+        error = _error(state, task, AttemptFailure("incomplete", unknown[0].how_to_settle(), unknown[0].call), pending)
     if error:
         error.unknown_effects = [effect.call.tool for effect in unknown]
         error.retryable &= not unknown
@@ -130,7 +130,7 @@ def abandon(state: State, kind: ErrorKind, message: str) -> None:
             call_to_blame = oldest_innermost(calls)
             if call_to_blame:
                 blamed[task] = call_to_blame
-            outcome = conclude(state, task, Failure(kind, message, blamed.get(task)), task.children)
+            outcome = conclude(state, task, AttemptFailure(kind, message, blamed.get(task)), task.children)
             state.write(Ended(outcome, interrupted=True))
 
 
@@ -172,7 +172,7 @@ def _rate_limited_for(state: State, children: Sequence[TaskState]) -> float:
     return max(0, round(max(ends, default=0) - state.now(), 6))
 
 
-def _error(state: State, task: TaskState, failure: Failure, pending: Sequence[str]) -> Error:
+def _error(state: State, task: TaskState, failure: AttemptFailure, pending: Sequence[str]) -> Error:
     call = failure.call
     if call:
         where = Where(task=call.task, tool=call.tool, call=call.number)

@@ -50,8 +50,3 @@ def distrust_unchecked(state: State) -> None:
         if was_read and call.version in UNCHECKED and call not in state.ledger.retractions:
             why = "it may have, as it was not there to check; give its whole path"
             state.write(Flag("file_changed", str(call.source), why))
-
-
-def check_all_versions(state: State, versions: Versions) -> None:
-    for source in state.ledger.watched_versions():
-        check_version(state, source, version_of(versions, source))

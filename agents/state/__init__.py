@@ -19,6 +19,7 @@ from relevo.agents.state.records import (
     OBSERVE,
     Briefed,
     Call,
+    CallKind,
     ClaimRecord,
     Constraint,
     Decided,
@@ -40,6 +41,7 @@ from relevo.agents.state.records import (
     Settled,
     Spent,
     Started,
+    kind_of_call,
 )
 from relevo.agents.state.sessions import SessionState
 from relevo.agents.state.state import LockedState, State
@@ -52,6 +54,7 @@ __all__ = [
     "OBSERVE",
     "Briefed",
     "Call",
+    "CallKind",
     "ClaimRecord",
     "Constraint",
     "Decided",
@@ -96,6 +99,7 @@ __all__ = [
     "is_claim",
     "is_evidence",
     "is_exempt",
+    "kind_of_call",
     "status_after",
     "unpack",
 ]

@@ -23,6 +23,12 @@ MODEL = "model"
 """The tool's name in a call that is a model request."""
 OBSERVE = "observe"
 """The tool's name in a call that stands for a read which Relevo was only told of."""
+CallKind = Literal["tool", "model", "observation"]
+
+
+def kind_of_call(tool: str) -> CallKind:
+    """Users mark a model request by its name, and traces and recordings have only the name."""
+    return "model" if tool == MODEL else "observation" if tool == OBSERVE else "tool"
 
 
 @dataclass_transform(eq_default=False, field_specifiers=(field,))
@@ -92,6 +98,10 @@ class Call(Entry):
     """Relevo made it, or the call that it is inside, to read a stale source again."""
     agent: str | None = None
     """The name of the framework's agent that it is for."""
+
+    @property
+    def kind(self) -> CallKind:
+        return kind_of_call(self.tool)
 
 
 @record
@@ -206,7 +216,7 @@ class Spent(Record):
     def is_inner(self) -> bool:
         """Whether an agent inside a tool made the request, in a conversation of its own."""
         call = self.request
-        return bool(call and (call.tool != MODEL or (call.inside and call.inside.task == call.task)))
+        return bool(call and (call.kind != "model" or (call.inside and call.inside.task == call.task)))
 
 
 @record

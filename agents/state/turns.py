@@ -22,8 +22,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from relevo.agents.state.provenance import unpack
 from relevo.agents.state.records import (
-    MODEL,
-    OBSERVE,
     Briefed,
     Call,
     ClaimRecord,
@@ -37,11 +35,7 @@ from relevo.agents.state.records import (
     Spent,
     Started,
 )
-from relevo.agents.values import field_of
-
-_REPLY_LABELS = ("assistant", "model", "ai", "response", "reasoning", "function_call")
-_CALL_FIELDS = ("name", "tool_name", "function_call", "toolUse")
-"""Of the blocks of a reply, only a tool call has one of these."""
+from relevo.agents.wire.providers.messages import asks_for_tools, is_reply
 
 
 def entries_in(record: Record) -> Sequence[Entry]:
@@ -81,7 +75,7 @@ def last_valid_point(log: Sequence[Record], retractions: Mapping[Entry, tuple[Fl
 
 def _is_worth_keeping(record: Record, retractions: Mapping[Entry, tuple[Flag, ...]]) -> bool:
     if isinstance(record, Returned):
-        return record.error is None and record.call.tool != MODEL and record.call not in retractions
+        return record.error is None and record.call.kind != "model" and record.call not in retractions
     return any(entry not in retractions for entry in unpack(entries_in(record)))
 
 
@@ -104,7 +98,7 @@ def _turn_starts(log: Sequence[Record]) -> Iterator[int]:
             case Call():
                 is_outermost = record.inside not in in_flight and not _is_step(log[place - 1])
                 in_flight.add(record)
-                if is_outermost and record.tool == MODEL:
+                if is_outermost and record.kind == "model":
                     yield place
                     has_requests = True
                 elif is_outermost and not (has_requests or awaits_reply):
@@ -115,11 +109,11 @@ def _turn_starts(log: Sequence[Record]) -> Iterator[int]:
                 lead_in, has_claimed = call_start, False  # No cut falls inside a call.
             case _ if has_requests or in_flight:
                 pass
-            case Remembered() if _is_reply(record.item):
-                if not _is_reply(getattr(log[place - 1], "item", None)):  # One reply may be several items.
+            case Remembered() if is_reply(record.item):
+                if not is_reply(getattr(log[place - 1], "item", None)):  # One reply may be several items.
                     yield place
                     awaits_reply, lead_in, has_claimed = False, place, False
-                awaits_reply = awaits_reply or _asks_for_tools(record.item)
+                awaits_reply = awaits_reply or asks_for_tools(record.item)
             case _ if awaits_reply:
                 pass
             case Remembered():
@@ -132,20 +126,8 @@ def _turn_starts(log: Sequence[Record]) -> Iterator[int]:
 
 def _remembers_before_observing(log: Sequence[Record]) -> bool:
     last = next((record for record in reversed(log) if isinstance(record, Call | Remembered)), None)
-    return isinstance(last, Call) and last.tool == OBSERVE
+    return isinstance(last, Call) and last.kind == "observation"
 
 
 def _is_step(record: Record) -> bool:
     return isinstance(record, Spent) and record.kind == "step"
-
-
-def _is_reply(item: object) -> bool:
-    """Whether a remembered item is a model's message, in a provider's or a framework's shape."""
-    return any(field_of(item, name) in _REPLY_LABELS for name in ("role", "type", "kind"))
-
-
-def _asks_for_tools(reply: object) -> bool:
-    if field_of(reply, "tool_calls") or field_of(reply, "type") == "function_call":
-        return True
-    blocks = field_of(reply, "content") or field_of(reply, "parts")
-    return isinstance(blocks, list) and any(field_of(block, name) for block in blocks for name in _CALL_FIELDS)

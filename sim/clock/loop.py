@@ -83,7 +83,7 @@ class VirtualLoop(WithoutIO, _EventLoop):  # type: ignore[misc]
         self._shuffles = shuffle is not None
         order = itertools.count()
         self._tie: Callable[[], Any] = (lambda: (shuffle.random(), next(order))) if shuffle else order.__next__
-        self._tasks = ordering.Tasks()
+        self._tasks = ordering.LiveTasks()
         self._future_numbers = itertools.count()
         self._started_early: dict[object, asyncio.Task[Any]] = {}
         self._generators = Generators(self)
@@ -365,7 +365,7 @@ class VirtualLoop(WithoutIO, _EventLoop):  # type: ignore[misc]
         if self._task_factory:
             task = super().create_task(coro, **options)
         elif self.runs_user_code:
-            task = ordering.Task(next(self._future_numbers), coro, loop=self, **options)
+            task = ordering.NumberedTask(next(self._future_numbers), coro, loop=self, **options)
         else:
             task = asyncio.Task(coro, loop=self, **options)
         self._tasks.add(task)

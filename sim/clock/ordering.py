@@ -23,7 +23,7 @@ class Future(asyncio.Future[Any]):
         return self._number
 
 
-class Task(asyncio.Task[Any]):
+class NumberedTask(asyncio.Task[Any]):
     """Hashed by its number, as `Future` is."""
 
     def __init__(self, number: int, coro: Any, **options: Any) -> None:
@@ -34,7 +34,7 @@ class Task(asyncio.Task[Any]):
         return self._number
 
 
-class Tasks:
+class LiveTasks:
     """The tasks of one loop. Those that have finished are forgotten from time to time."""
 
     def __init__(self) -> None:

@@ -251,7 +251,7 @@ class VirtualProcess:
 
         def make_task(loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> "asyncio.Task[Any]":
             number = next(numbers)
-            task = self.tasks[number] = ordering.Task(number, coro, loop=loop, **options)
+            task = self.tasks[number] = ordering.NumberedTask(number, coro, loop=loop, **options)
             return task
 
         def as_completed(fs: Any, **options: Any) -> Any:

@@ -25,7 +25,7 @@ from relevo.sim.explore.batch import MAX_STUCK, BatchResult, try_combinations, t
 from relevo.sim.explore.deadline import Deadline
 from relevo.sim.explore.generate import Combinations, single_faults
 from relevo.sim.explore.repro import format_event
-from relevo.sim.explore.shrink import REPEATS, Group, Groups
+from relevo.sim.explore.shrink import REPEATS, FindingGroup, Groups
 from relevo.sim.explore.trial import Keep, Subject, Trial
 from relevo.sim.parallel import check_workers, run_batches, run_here
 
@@ -41,7 +41,7 @@ class Search:
         self._deadline = deadline
         self._singles = single_faults(subject, seed)
         self._groups = Groups(seed, lambda: self._stopped == "interrupted" or deadline.has_passed())
-        self._unshrunk: list[Group] = []
+        self._unshrunk: list[FindingGroup] = []
         self._total = BatchResult()
         self._single_faults = self._seeded_runs = self._planned_runs = 0
         self._untried: Counter[FaultKind] = Counter()
@@ -105,7 +105,7 @@ class Search:
         trial, verdict, run = self.subject.replay(REPEATS, faults, events, shuffle)
         self._total.count(trial, verdict)
         self._groups.reruns = {tool: trial for _, tool in self._total.reruns}
-        self._unshrunk = [Group(finding, trial, count=1) for finding in verdict.findings]
+        self._unshrunk = [FindingGroup(finding, trial, count=1) for finding in verdict.findings]
         return run
 
     @property
@@ -113,7 +113,7 @@ class Search:
         """What `keep` picked from the run of each single fault."""
         return self._total.kept
 
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[FindingGroup]:
         """One for each failure, the worst first."""
         order = {name: place for place, name in enumerate(self.subject.worst_first)}
         groups = (*self._unshrunk, *self._groups)
@@ -176,7 +176,7 @@ class Search:
     def _rerun(self, tool: str, trial: Trial) -> Rerun:
         return Rerun(tool=tool, faults=[str(fault) for fault in trial.faults], replay=self.subject.command(trial))
 
-    def _failure(self, group: Group) -> Failure:
+    def _failure(self, group: FindingGroup) -> Failure:
         trial, finding = group.trial, group.finding
         return Failure(
             **{name: text and encodable(text) for name, text in finding},

@@ -29,7 +29,7 @@ _SIMPLEST_KINDS: tuple[FaultKind, ...] = ("crash", "timeout")
 
 
 @dataclass
-class Group:
+class FindingGroup:
     """Similar failures: one example, and how many trials failed like it."""
 
     finding: Finding
@@ -47,11 +47,11 @@ class Groups:
         """Once `must_stop` is true, no more runs are made, and a trial stays as simple as it has become."""
         self._seed = seed
         self._must_stop = must_stop
-        self._groups: dict[str, list[tuple[frozenset[object], Group]]] = {}
+        self._groups: dict[str, list[tuple[frozenset[object], FindingGroup]]] = {}
         self.reruns: dict[str, Trial] = {}
         """For each tool that ran again, the simplest trial that was found to cause it."""
 
-    def __iter__(self) -> Iterator[Group]:
+    def __iter__(self) -> Iterator[FindingGroup]:
         found = (group for groups in self._groups.values() for _, group in groups)
         return iter(sorted(found, key=lambda group: group.trial.size))
 
@@ -79,7 +79,7 @@ class Groups:
             if trial.faults:  # Otherwise the seed or the shuffle is the cause.
                 self.reruns[tool] = trial
 
-    def _shrunk(self, judge: Judge, first: Trial, finding: Finding) -> Group:
+    def _shrunk(self, judge: Judge, first: Trial, finding: Finding) -> FindingGroup:
         """Shrinks the trial, and then confirms that the result fails every time."""
         invariant, trial = finding.invariant, first
         found = {trial: finding}
@@ -100,8 +100,8 @@ class Groups:
         if trial.size:
             trial = shrink(trial, lambda each: not self._must_stop() and still_fails(each), self._seed, max_tries)
         if invariant in _UNCONFIRMED or all(is_confirmed() for _ in range(confirmations)):
-            return Group(found[trial], trial)
-        return Group(finding, first, is_repeatable=False)
+            return FindingGroup(found[trial], trial)
+        return FindingGroup(finding, first, is_repeatable=False)
 
 
 def _signature(trial: Trial, finding: Finding) -> frozenset[object]:

@@ -17,7 +17,7 @@ from relevo.schemas.fault import Fault
 from relevo.schemas.program import ProgramRun, SentRequest
 from relevo.schemas.text import count, encodable, shell_words
 from relevo.sim.program.execution import Execution, Program
-from relevo.sim.program.replay import Plan, Replay, Sent, Traffic
+from relevo.sim.program.replay import FaultPlan, Replay, Sent, Traffic
 from relevo.sim.program.sandbox import Sandbox
 
 _CLEAN_CPU_S = 120
@@ -155,7 +155,7 @@ class RecordedProgram:
             for step in self.targets(fault):
                 aimed.setdefault(step.place, []).append(fault)
         cpu_limit = max(_MIN_CPU_S, _CPU_FACTOR * self.clean.execution.cpu_seconds)
-        return Replayed(self.steps, self._sandbox.run(Plan(aimed, is_control), cpu_limit))
+        return Replayed(self.steps, self._sandbox.run(FaultPlan(aimed, is_control), cpu_limit))
 
     def targets(self, fault: Fault) -> list[RecordedStep]:
         """The call that a fault names, in each agent that it names."""
@@ -183,7 +183,7 @@ class RecordedProgram:
         return f"record it again with `relevo record {shell_words(self.name)}`"
 
     def _run_clean(self, steps: Sequence[RecordedStep]) -> Replayed:
-        run = Replayed(steps, self._sandbox.run(Plan(), _CLEAN_CPU_S))
+        run = Replayed(steps, self._sandbox.run(FaultPlan(), _CLEAN_CPU_S))
         execution = run.execution
         if execution.ended == "refused":
             problem = f"it cannot be replayed, as {run.off_recording}"

@@ -36,7 +36,7 @@ _MAX_REPEATS = 2 * MAX_ATTEMPTS
 _ACCEPTED = Response(200, {"content-type": "application/json"}, (Chunk(0, b"{}"),))
 
 
-class Plan(NamedTuple):
+class FaultPlan(NamedTuple):
     """What to do to one run."""
 
     faults: Mapping[int, Sequence[Fault]] = {}
@@ -92,7 +92,7 @@ class Replay:
     def prepare(self) -> None:
         prepare()
 
-    def __call__(self, plan: Plan) -> Callable[[], Traffic]:
+    def __call__(self, plan: FaultPlan) -> Callable[[], Traffic]:
         handler = _Handler(self, plan)
         stack = ExitStack()
         stack.enter_context(intercept(handler, root=self.folder))
@@ -107,7 +107,7 @@ class Replay:
 
 
 class _Handler:
-    def __init__(self, replay: Replay, plan: Plan) -> None:
+    def __init__(self, replay: Replay, plan: FaultPlan) -> None:
         self._replay = replay
         self.traffic = Traffic()
         self.is_over = False

@@ -8,7 +8,7 @@ what it decides. With `salvage` off the agent reports nothing until its last ste
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from relevo.agents.calls import Invocation, strike
+from relevo.agents.calls import PendingCall, strike
 from relevo.agents.errors import ToolError
 from relevo.agents.runtime import Context, Refresh, Task, allow_refresh, invoke
 from relevo.agents.session import source_name
@@ -142,7 +142,7 @@ class ScriptedAgent:
         """Repeats the stale read-only steps, whether or not this script will need them."""
         refresh = Refresh(ctx)
         for tool, (source, takes, tokens) in refresh.due(lambda _: True):
-            call = Invocation(tool, self._work(ctx, source, takes, asks_model=False), source=source)
+            call = PendingCall(tool, self._work(ctx, source, takes, asks_model=False), source=source)
             allow_refresh(ctx, call, [source, takes, tokens])
             if await refresh.run(call, size=tokens * _CHARS_PER_TOKEN):
                 self._spend(ctx, tokens, "refresh")
@@ -157,7 +157,7 @@ class ScriptedAgent:
             await world.loop.sleep(world.rng.duration(world.model.latency.model, ctx.task, place, ctx.attempt, "model"))
             return
         self._spend(ctx, step.tokens, "step", step.output)
-        call = Invocation(step.tool, self._work(ctx, place, step.takes), source=step.source)
+        call = PendingCall(step.tool, self._work(ctx, place, step.takes), source=step.source)
         call.effect = f"{ctx.task}:{step.tool}:{place + 1}" if step.effect is True else step.effect
         call.premises = ctx._premises(self._premises(step))
         if step.read_only:

@@ -5,13 +5,13 @@ import pytest
 from kit import outcome
 
 import relevo
-from relevo.agents.calls import Invocation
+from relevo.agents.calls import PendingCall
 from relevo.agents.runtime import begin_call, end_call
 
 
 def agent(ran, seconds=1):
     async def body(ctx):
-        call = Invocation("charge", args=(84,), effect=True)
+        call = PendingCall("charge", args=(84,), effect=True)
         await begin_call(ctx, call)
         if not call.is_answered:
             ran.append(ctx.attempt)

@@ -14,7 +14,7 @@ from wire_kit import watching
 
 import relevo
 from relevo import Task
-from relevo.agents.calls import Invocation
+from relevo.agents.calls import PendingCall
 from relevo.agents.runtime import invoke
 from relevo.agents.wire import Chunk, Request, Response, reply_of
 
@@ -237,7 +237,7 @@ def test_a_server_tools_summed_usage_is_not_the_size_of_the_context():
     reply = reply_of(request, Response(200, chunks=(Chunk(0, json.dumps(body).encode()),)))
 
     async def work(ctx):
-        call = Invocation("model", anyio.sleep, (0,), read_reply=lambda _: reply)
+        call = PendingCall("model", anyio.sleep, (0,), read_reply=lambda _: reply)
         await invoke(ctx, call)
         raise relevo.ToolError("crash", retry_after=0)
 

@@ -23,7 +23,7 @@ from relevo.adapters._shared.framework_run import FrameworkRun
 from relevo.adapters._shared.replies import MAX_PAUSES, check_finished, is_paused
 from relevo.adapters._shared.setup import AdapterSetup, check_options, missing_extra
 from relevo.adapters._shared.tool_specs import Effects, Sources, ToolSpecs
-from relevo.agents.calls import Invocation
+from relevo.agents.calls import PendingCall
 from relevo.agents.runtime import has_made_calls, spec_of, warn, with_prompt
 from relevo.agents.runtime.tools import on_model_call
 
@@ -215,7 +215,7 @@ async def _take_turn(run: FrameworkRun, request: Any, handler: Any) -> ModelResp
     return ModelResponse(said, response.structured_response)
 
 
-def _check_marked_request(call: Invocation) -> None:
+def _check_marked_request(call: PendingCall) -> None:
     """A hand-built graph would run the tools of an unfinished reply, and take its text for an answer."""
     call.read_reply = read_message
     call.check = lambda result: check_finished(call.reply) if isinstance(result, AIMessage) else None

@@ -15,7 +15,7 @@ import anyio
 
 from relevo import Context, ToolError
 from relevo.adapters._shared.framework_run import Repeat
-from relevo.agents.calls import Invocation
+from relevo.agents.calls import PendingCall
 from relevo.agents.runtime import begin_call, end_call
 from relevo.agents.state import MODEL
 from relevo.schemas.fault import Fault
@@ -30,11 +30,11 @@ class RemoteCalls:
 
     def __init__(self, ctx: Context, scope: anyio.CancelScope) -> None:
         self.fatal: BaseException | None = None
-        self.open: dict[str, Invocation] = {}
+        self.open: dict[str, PendingCall] = {}
         self._ctx = ctx
         self._scope = scope
 
-    async def begin(self, id: str, call: Invocation) -> str | None:
+    async def begin(self, id: str, call: PendingCall) -> str | None:
         """Begins a call. If its work must not be done, as when it repeats an effect, returns the reason."""
         if self.fatal or self._scope.cancel_called:
             return ENDED

@@ -17,7 +17,7 @@ from relevo.adapters._claude.tools import PendingReply, Tools
 from relevo.adapters._shared.context_tools import as_text
 from relevo.adapters._shared.framework_run import FrameworkRun
 from relevo.adapters._shared.replies import is_paused, reply_without_http
-from relevo.agents.calls import Invocation, error_in
+from relevo.agents.calls import PendingCall, error_in
 from relevo.agents.errors import HOPELESS_STATUSES, kind_of_status
 from relevo.agents.runtime import note_client_retries, set_answer
 from relevo.agents.state import MODEL
@@ -98,7 +98,7 @@ class Listener:
         self._pending, self._usage, self._reply, self._text, self._retry_after = PendingReply(), {}, None, "", None
         self._unfinished = None
         self._turn.begin()
-        await self._calls.begin(MODEL, Invocation(MODEL, read_reply=lambda reply: reply))
+        await self._calls.begin(MODEL, PendingCall(MODEL, read_reply=lambda reply: reply))
 
     def _hear_retry(self, retry: dict[str, Any]) -> None:
         """Claude Code shows a Retry-After only as its own wait. If that outlasts the attempt, Relevo waits instead."""

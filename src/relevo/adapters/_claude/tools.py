@@ -14,7 +14,7 @@ from relevo.adapters._claude.servers import Servers
 from relevo.adapters._shared.context_tools import as_text
 from relevo.adapters._shared.framework_run import FrameworkRun
 from relevo.adapters._shared.json_schema import mistakes_in
-from relevo.agents.calls import Invocation
+from relevo.agents.calls import PendingCall
 from relevo.agents.errors import kind_of_status
 from relevo.agents.runtime import warn
 
@@ -119,9 +119,9 @@ class Tools:
         elif id not in self.uses:
             await self._calls.end(id, summary)
 
-    def _as_call(self, use: Use) -> Invocation:
+    def _as_call(self, use: Use) -> PendingCall:
         tool, arguments = use.tool, use.arguments
-        call = Invocation(_short(tool), None, ([tool, arguments],), arguments=arguments)
+        call = PendingCall(_short(tool), None, ([tool, arguments],), arguments=arguments)
         call.shown, call.stored_as = _readable, as_text
         if spec := self._specs.find([tool, _short(tool)]):
             spec.apply(call, arguments)

@@ -25,7 +25,7 @@ from relevo.adapters._openai_agents.views import Base
 from relevo.adapters._shared.context_tools import ContextTool, as_text
 from relevo.adapters._shared.framework_run import FrameworkRun, Repeat
 from relevo.adapters._shared.json_schema import defaults_of, mistakes_in
-from relevo.adapters._shared.refresh_turn import ToolUse
+from relevo.adapters._shared.refresh_turn import AskedCall
 from relevo.agents.runtime import came_from_a_model
 
 _BAD_ARGUMENTS = "Invalid JSON input for tool"
@@ -127,7 +127,7 @@ class _CallingInvoker(OwnInvoker):
             return await tool.on_invoke_tool(context, text)
         try:
             arguments = self._arguments(run, context, text)
-            asked = ToolUse(context.tool_call_id, tool.name, _parse(tool.name, text))
+            asked = AskedCall(context.tool_call_id, tool.name, _parse(tool.name, text))
         except Exception as error:
             return await self._as_text(context, error)
         try:

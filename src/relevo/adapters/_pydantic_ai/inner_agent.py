@@ -21,7 +21,7 @@ from relevo.adapters._pydantic_ai import arguments
 from relevo.adapters._pydantic_ai.origins import ToolOrigin, origin_of, output_functions
 from relevo.adapters._pydantic_ai.replies import ModelRequests, WatchedModel
 from relevo.adapters._shared.framework_run import FrameworkRun, Repeat
-from relevo.adapters._shared.refresh_turn import ToolUse
+from relevo.adapters._shared.refresh_turn import AskedCall
 
 _NOT_RUN = (exceptions.ApprovalRequired, exceptions.CallDeferred, exceptions.SkipToolExecution)
 
@@ -153,10 +153,10 @@ class _WatchedToolset(WrapperToolset[Any]):
         return await self.hooks.use_tool(name, tool_args, ctx, tool, run)
 
 
-def _as_asked(ctx: RunContext[Any]) -> ToolUse | None:
+def _as_asked(ctx: RunContext[Any]) -> AskedCall | None:
     reply = next((message for message in reversed(ctx.messages) if isinstance(message, ModelResponse)), None)
     call = next((each for each in reply.tool_calls if each.tool_call_id == ctx.tool_call_id), None) if reply else None
-    return ToolUse(call.tool_call_id, call.tool_name, call.args_as_dict()) if call else None
+    return AskedCall(call.tool_call_id, call.tool_name, call.args_as_dict()) if call else None
 
 
 def _shown(result: object) -> object:

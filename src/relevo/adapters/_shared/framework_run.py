@@ -20,10 +20,10 @@ from relevo import Context, InputError, ToolError, current
 from relevo.adapters._shared.context_tools import TurnClaims, as_text
 from relevo.adapters._shared.history import ConversationKey
 from relevo.adapters._shared.prompt import opening
-from relevo.adapters._shared.refresh_turn import RefreshTurn, ToolUse
+from relevo.adapters._shared.refresh_turn import AskedCall, RefreshTurn
 from relevo.adapters._shared.replies import check_finished
 from relevo.adapters._shared.setup import AdapterSetup
-from relevo.agents.calls import Invocation, enclosing_call
+from relevo.agents.calls import PendingCall, enclosing_call
 from relevo.agents.runtime import allow_refresh, invoke, spec_of, warn
 from relevo.agents.state import MODEL
 from relevo.agents.values import detached
@@ -88,7 +88,7 @@ class FrameworkRun:
         self._opening = opening(self.ctx, self.conversation, setup.prompt, told, has_tools=setup.has_relevo_tools)
         return self._opening
 
-    def refreshes(self, read_only_tools: Iterable[str]) -> list[ToolUse]:
+    def refreshes(self, read_only_tools: Iterable[str]) -> list[AskedCall]:
         """Call it before each request. If it gives any tool uses, reply with those in the model's place."""
         if self._refreshes and self._refreshes.waiting and not self._is_in_a_call():
             return self._refreshes.take(set(read_only_tools))
@@ -141,7 +141,7 @@ class FrameworkRun:
         self._unread_error = None
         if not self._is_in_a_call():
             self.turn.begin()
-        call = Invocation(
+        call = PendingCall(
             MODEL, send, request=[sent], read_reply=read, agent=agent, why_not_fault=_why_not_on_a_request
         )
         call.arguments = [agent, self.setup.prompt if prompt == self._opening else prompt]
@@ -162,7 +162,7 @@ class FrameworkRun:
         fields: Callable[[], Mapping[str, Any]] | None = None,
         stored_as: Callable[[T], object] | None = None,
         from_value: Callable[[Any], T] | None = None,
-        repeatable: ToolUse | None = None,
+        repeatable: AskedCall | None = None,
     ) -> T | Repeat:
         """Uses a tool on `arguments`, which are validated already. `run` runs it.
 
@@ -188,7 +188,7 @@ class FrameworkRun:
             if message is not None:
                 raise _HandledError("crash", message)
 
-        call = Invocation(names[0], run_tool, (arguments,), arguments=arguments, not_run=not_run, check=check)
+        call = PendingCall(names[0], run_tool, (arguments,), arguments=arguments, not_run=not_run, check=check)
         call.shown = lambda result: as_text(shown(result))
         call.stored_as = (lambda result: detached(stored_as(result))) if stored_as else call.shown
         call.from_value, call.offered = from_value, self.specs.offered
@@ -223,7 +223,7 @@ class FrameworkRun:
         outer = enclosing_call.get()
         return outer is not None and outer.record.task == self.ctx.task
 
-    async def _invoke(self, call: Invocation, make: Callable[[Invocation], Awaitable[Any]]) -> Any:
+    async def _invoke(self, call: PendingCall, make: Callable[[PendingCall], Awaitable[Any]]) -> Any:
         caller = asyncio.current_task()
         assert caller is not None
         self._callers.append(caller)

@@ -8,13 +8,13 @@ from collections.abc import Container
 from typing import Any, NamedTuple
 
 from relevo import Context
-from relevo.agents.calls import Invocation, short_hash
+from relevo.agents.calls import PendingCall, short_hash
 from relevo.agents.runtime import Refresh
 
 NOT_REFRESHED = "There is no result. Call this tool again if you need it."
 
 
-class ToolUse(NamedTuple):
+class AskedCall(NamedTuple):
     """A tool call as a model writes it, before any validation."""
 
     id: str
@@ -28,17 +28,17 @@ class RefreshTurn:
     def __init__(self, ctx: Context) -> None:
         self._refresh = Refresh(ctx)
         self.waiting = [
-            ToolUse(f"relevo_{short_hash(ctx.task, str(ctx.attempt))}_{number}", name, arguments)
+            AskedCall(f"relevo_{short_hash(ctx.task, str(ctx.attempt))}_{number}", name, arguments)
             for number, (name, arguments) in enumerate(self._refresh.due(lambda _: True))
         ]
         self.ids = {use.id for use in self.waiting}
 
-    def take(self, tools: Container[str]) -> list[ToolUse]:
+    def take(self, tools: Container[str]) -> list[AskedCall]:
         taken = [use for use in self.waiting if use.name in tools]
         self.waiting = [use for use in self.waiting if use not in taken]
         return taken
 
-    async def run(self, call: Invocation) -> Any:
+    async def run(self, call: PendingCall) -> Any:
         """A refresh that fails or does not fit has a note for its result."""
         if await self._refresh.run(call):
             return call.result

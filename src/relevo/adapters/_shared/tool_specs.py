@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from relevo import Context, InputError, ToolError
-from relevo.agents.calls import Invocation
+from relevo.agents.calls import PendingCall
 from relevo.agents.runtime import Naming, ToolSpec, finished_calls, is_same_call, spec_of
 
 Sources = Mapping[str, Naming]
@@ -47,7 +47,7 @@ class ToolSpecs:
         specs = list(filter(None, [self.find(names), spec_of(function)]))
         return not any(spec.effect for spec in specs) and (hint is True or any(spec.read_only for spec in specs))
 
-    def check_repeat(self, ctx: Context, call: Invocation) -> None:
+    def check_repeat(self, ctx: Context, call: PendingCall) -> None:
         """Refuses to run an unmarked call again while a name in `effects` has matched no tool: it may be that effect.
 
         Until then the name does no harm, and may be that of an inner agent's tool, which is not known at the start.

@@ -31,7 +31,7 @@ def earliest_start(task: TaskState) -> float:
     return failure.t + _FIRST_BACKOFF_S * 2.0 ** min(failure.failures_before, _MAX_DOUBLINGS)
 
 
-class Scheduler:
+class TaskQueue:
     """Orders sibling tasks. Inside, a task goes by its place in the list."""
 
     def __init__(self, tasks: Sequence[TaskState], is_open: Callable[[TaskState], bool]) -> None:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from relevo.agents.calls.fingerprint import bound_arguments
-from relevo.agents.session import Failure
-from relevo.agents.state import Call, Entry, Started, State
+from relevo.agents.session import AttemptFailure
+from relevo.agents.state import Call, CallKind, Entry, Started, State, kind_of_call
 from relevo.agents.wire import Answer, Exchange, Reply
 from relevo.schemas.fault import Fault
 
 
 @dataclass(slots=True, eq=False)
-class Invocation:
+class PendingCall:
     """What an agent has asked for, and what has come of it so far."""
 
     tool: str
@@ -63,7 +63,7 @@ class Invocation:
     function: str | None = None
     is_refresh: bool = False
 
-    outer: "Invocation | None" = None
+    outer: "PendingCall | None" = None
     """The call whose tool made this one."""
     thread: threading.Event | None = None
     """Set when the thread that runs its tool has ended. None if no thread has begun."""
@@ -89,6 +89,10 @@ class Invocation:
     """Its entry in the journal. The stages may fill it in while they admit the call, and then it is written."""
 
     @property
+    def kind(self) -> CallKind:
+        return kind_of_call(self.tool)
+
+    @property
     def is_repeat(self) -> bool:
         """Whether it asks for an effect that has run, or may have."""
         return self.record.replayed
@@ -110,7 +114,7 @@ class Invocation:
         """What an effect's identity is a digest of."""
         return [self.source, bound_arguments(self.origin or self.fn), self.args]
 
-    def outers(self) -> Iterator["Invocation"]:
+    def outers(self) -> Iterator["PendingCall"]:
         outer = self.outer
         while outer:
             yield outer
@@ -121,14 +125,14 @@ class Invocation:
         self.is_answered = True
 
 
-enclosing_call: ContextVar[Invocation | None] = ContextVar("relevo_enclosing_call", default=None)
+enclosing_call: ContextVar[PendingCall | None] = ContextVar("relevo_enclosing_call", default=None)
 """The call whose tool is running."""
 
 
 class Stage:
     """One concern of the pipeline, such as effects or faults. It overrides the steps that it has a part in."""
 
-    failure: Failure | None = None
+    failure: AttemptFailure | None = None
     """Why the stage has ended its attempt. This stands even if the agent catches what was raised."""
     needs_bodies = False
     """It must see all HTTP traffic whole, even a large upload or download."""
@@ -139,23 +143,23 @@ class Stage:
         """False promises that it will leave the attempt's call of that tool and number alone."""
         return True
 
-    async def admit(self, call: Invocation) -> None:
+    async def admit(self, call: PendingCall) -> None:
         """Before the call is recorded. If this raises, the call never began."""
 
-    async def before(self, call: Invocation) -> None:
+    async def before(self, call: PendingCall) -> None:
         """Before the tool runs. It may wait, fail the call, or answer it, which skips the later stages' `before`."""
 
-    def answer(self, call: Invocation, exchange: Exchange, later_stages: Callable[[], Answer]) -> Answer:
+    def answer(self, call: PendingCall, exchange: Exchange, later_stages: Callable[[], Answer]) -> Answer:
         """At each HTTP request of the call, in the thread that makes it. An unmarked one has no `before` or `after`."""
         return later_stages()
 
-    def ended(self, call: Invocation, exchange: Exchange) -> None:
+    def ended(self, call: PendingCall, exchange: Exchange) -> None:
         """After each HTTP request. A stream may end later than its call."""
 
-    async def after(self, call: Invocation) -> None:
+    async def after(self, call: PendingCall) -> None:
         """After the call has its result. It may still fail the call."""
 
-    def close(self, call: Invocation) -> None:
+    def close(self, call: PendingCall) -> None:
         """After the end of the call is recorded, however it ended. Also if it was never admitted."""
 
 

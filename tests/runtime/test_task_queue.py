@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from relevo.agents.runtime.scheduler import Scheduler, earliest_start
+from relevo.agents.runtime.task_queue import TaskQueue, earliest_start
 from relevo.agents.state import Declared, TaskState
 from relevo.agents.state.tasks import LastFailure
 
@@ -31,7 +31,7 @@ def test_a_round_takes_the_first_ready_task_of_each_session(data):
         tasks.append(make(place, data.draw(st.sampled_from("abcd")), sorted(after)))
     some = st.lists(st.sampled_from(tasks), max_size=3)
     open_tasks = set(tasks) - set(data.draw(some))
-    scheduler = Scheduler(tasks, open_tasks.__contains__)
+    scheduler = TaskQueue(tasks, open_tasks.__contains__)
     for _ in range(8):
         taken = scheduler.take()
         assert taken == ready_by_definition(tasks, open_tasks.__contains__)
@@ -46,7 +46,7 @@ def test_a_round_takes_the_first_ready_task_of_each_session(data):
 def test_closing_a_task_names_the_closed_ones_that_waited_for_it():
     tasks = [make(0, "a"), make(1, "b", [0]), make(2, "c", [1]), make(3, "d", [2])]
     open_tasks = {tasks[0], tasks[2]}
-    scheduler = Scheduler(tasks, open_tasks.__contains__)
+    scheduler = TaskQueue(tasks, open_tasks.__contains__)
     open_tasks.remove(tasks[0])
     assert scheduler.update(tasks[0]) == [tasks[1]]
 
