@@ -13,6 +13,7 @@ import random
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
@@ -261,11 +262,35 @@ def edits(size):
     simulated([relevo.Task("t", body)], {})
 
 
+def replays(size):
+    async def body(ctx):
+        for _ in range(size):
+            await ctx.call("poll", nothing, "job")
+
+    with tempfile.TemporaryDirectory() as folder:
+        recording = Path(folder, "run.jsonl")
+        anyio.run(partial(relevo.coordinate, [relevo.Task("t", body)], record=recording))
+        simulated([relevo.Task("t", body)], {"recording": recording})
+
+
+def store_bytes(turns):
+    """Of a session that gives an outcome on each turn."""
+    with tempfile.TemporaryDirectory() as folder:
+        store = Path(folder, "run.db")
+        with relevo.Session("s", store=store) as session:
+            for turn in range(turns):
+                session.confirm(f"k{turn}", "A finding")
+                session.outcome()
+        return store.stat().st_size
+
+
 def growth():
-    for work in (edits, file_chain, traced_chain, summaries):
+    for work in (edits, file_chain, traced_chain, summaries, replays):
         work(10)
-        small, large = (min(timed(partial(work, size))[1] for _ in range(2)) for size in (200, 2000))
+        small, large = (min(timed(partial(work, size))[1] for _ in range(3)) for size in (200, 2000))
         print(f"{work.__name__:<14} 200 to 2,000 {small:6.2f} s ->{large:6.2f} s  {large / small:5.1f}x")
+    small, large = store_bytes(50), store_bytes(500)
+    print(f"{'store_bytes':<14}  50 to   500 {small:8,} ->{large:8,}  {large / small:5.1f}x")
 
 
 def counted(work):

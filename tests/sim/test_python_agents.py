@@ -3,11 +3,13 @@
 from collections import Counter
 
 import anyio
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import relevo
 from relevo import Task
+from relevo.agents.session import Summarizer
 from relevo.schemas.fault import FailureKind
 
 SOURCES = st.sampled_from(["s0", "s1"])
@@ -32,7 +34,7 @@ FAULTS = st.lists(
 CHANGES = st.lists(st.tuples(st.integers(0, 12).map(lambda t: t + 0.3), SOURCES), max_size=3)
 
 
-def agent(script, sent, subtask=None):
+def agent(script, sent, each_step, subtask=None):
     async def send(*what):
         sent[what] += 1
         await anyio.sleep(1)
@@ -55,18 +57,19 @@ def agent(script, sent, subtask=None):
                 write(what, " ".join(f"{source}@{t}" for source, t in seen.items()), replaces=verb == "replace")
             if subtask and place == len(script) // 2:
                 await ctx.delegate([subtask])
+            each_step(ctx)
 
     return body
 
 
-def tasks_of(specs, sent):
+def tasks_of(specs, sent, each_step=lambda ctx: None):
     for n, (script, other, shape, session, waits) in enumerate(specs):
         terms = {"session": session, "after": [f"t{n - 1}"] if n and waits else []}
-        second = Task("b", agent(other, sent))
+        second = Task("b", agent(other, sent, each_step))
         if shape == "alternatives":
-            yield Task(f"t{n}", alternatives=[Task("a", agent(script, sent)), second], **terms)
+            yield Task(f"t{n}", alternatives=[Task("a", agent(script, sent, each_step)), second], **terms)
         else:
-            yield Task(f"t{n}", agent(script, sent, second if shape == "subtask" else None), **terms)
+            yield Task(f"t{n}", agent(script, sent, each_step, second if shape == "subtask" else None), **terms)
 
 
 @settings(max_examples=200)
@@ -82,3 +85,34 @@ def test_nothing_shown_was_read_before_a_change_and_no_effect_runs_twice(specs, 
     for claim in run.summary.confirmed + run.summary.hypotheses:
         for source, _, read_at in (word.partition("@") for word in claim.text.split()):
             assert not [t for t, changed in changes if changed == source and float(read_at) < t < run.metrics.seconds]
+
+
+def gathered_anew(ctx):
+    return Summarizer(ctx._state).summarize(ctx._session, [ctx._task])
+
+
+@settings(max_examples=100)
+@given(SPECS, FAULTS, CHANGES)
+def test_a_summary_that_builds_on_an_earlier_one_is_as_if_gathered_anew(specs, faults, changes):
+    pairs = []
+    tasks = list(tasks_of(specs, Counter(), lambda ctx: pairs.append((ctx.summary, gathered_anew(ctx)))))
+    relevo.simulate(tasks, faults=faults, events=[{"at": t, "change": source} for t, source in changes])
+    assert [built for built, _ in pairs] == [anew for _, anew in pairs]
+
+
+@pytest.mark.parametrize("session", ["one", None])
+def test_a_long_chains_summary_keeps_its_early_decision_and_expected_key(session):
+    async def body(ctx):
+        pairs.append((ctx.summary, gathered_anew(ctx)))
+        (ctx.decide if ctx.task == "1" else ctx.confirm)(f"k{ctx.task}", "Text")
+
+    pairs, expects = [], {2: ["k2"], 99: ["k3"]}
+    chain = [
+        Task(str(n), body, session=session, after=[str(n - 1)] if n else [], expects=expects.get(n, ()))
+        for n in range(100)
+    ]
+    relevo.simulate(chain, max_rounds=100)
+    assert all(built == anew for built, anew in pairs)
+    last = pairs[-1][0]
+    assert [line.split()[1] for line in last.text.splitlines()[:4]] == ["[k1]", "[k2]", "[k3]", "[k73]"]
+    assert len(last.confirmed) == 99

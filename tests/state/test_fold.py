@@ -7,6 +7,7 @@ import pytest
 from relevo.agents.session import summarize_run
 from relevo.agents.state import Constraint, State
 from relevo.agents.state.fold import FOLD
+from relevo.agents.store.format import encode
 from relevo.sim.run import Options, run_plan
 from relevo.sim.scenario import bundled, load_plan
 
@@ -54,3 +55,12 @@ def test_a_transaction_is_committed_once_or_aborted():
         state.write(Constraint("d"))
         raise KeyboardInterrupt
     assert spy == ["a", "commit", "b", "c", "commit", "d", "abort"]
+
+
+@pytest.mark.parametrize("name", ["changed-file", "middle-timeout", "two-approaches"])
+def test_a_plain_step_writes_what_the_whole_pipeline_would(name):
+    def records(**settings):
+        plan = load_plan(name).with_settings(settings).adding(["*:hang@2"])
+        return [(record.t, encode(record, set())) for record in run_plan(plan, Options()).journal.records]
+
+    assert records() == records(max_tokens=10**9)  # A budget is a stage of every call.
