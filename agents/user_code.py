@@ -112,7 +112,12 @@ def origin(error: BaseException) -> str | None:
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         if is_users(frame):
             return encodable(f"{Path(frame.f_code.co_filename).name}:{line}")
-    return None
+    return vars(error).get("_relevo_origin")
+
+
+def set_origin(error: BaseException, place: str | None) -> None:
+    """Gives `origin` a place for an error that passes through none of the user's code."""
+    vars(error).setdefault("_relevo_origin", place)
 
 
 def caller() -> str | None:

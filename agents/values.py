@@ -173,7 +173,11 @@ def _rebuild(kind: Any, fields: dict[str, Any]) -> object:
         return tuple.__new__(kind, [fields[name] for name in kind._fields])
     made = object.__new__(kind)
     for field in dataclasses.fields(kind):
-        object.__setattr__(made, field.name, fields.get(field.name, field.default))
-        if getattr(made, field.name) is dataclasses.MISSING:
+        if field.name in fields:
+            value = fields[field.name]
+        elif field.default_factory is not dataclasses.MISSING:  # The class has gained this field since.
+            value = field.default_factory()
+        elif (value := field.default) is dataclasses.MISSING:
             raise KeyError(field.name)
+        object.__setattr__(made, field.name, value)
     return made

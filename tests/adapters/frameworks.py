@@ -253,6 +253,7 @@ async def hang():
 
 
 async def explode():
+    """Fails."""
     raise RuntimeError("the disk is on fire")
 
 

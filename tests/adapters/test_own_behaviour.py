@@ -6,7 +6,7 @@ import json
 import anyio
 import mock_claude
 import pytest
-from adapters.frameworks import expiring, ping, use
+from adapters.frameworks import expiring, explode, ping, use
 from kit import decisions, outcome, traced
 from mock_providers import MockProvider, fail, langchain_model, openai_agents_model, pydantic_model, say, stall
 from mock_providers import use as ask_for
@@ -96,6 +96,16 @@ def test_a_subagents_error_that_the_lead_is_given_spares_its_sibling_and_is_trac
     events = map(json.loads, (tmp_path / "trace").read_text().splitlines())
     names = [event["agent"] for event in events if event["event"] == "tool.call" and event["tool"] == "model"]
     assert names == ["lead", "worker", "worker", "lead"]
+
+
+@each_framework
+@pytest.mark.parametrize(
+    ("reply", "place"), [(fail(500), "test_own_behaviour.py"), (ask_for("explode"), "frameworks.py")]
+)
+def test_a_failure_names_the_users_own_line(name, reply, place):
+    with MockProvider(reply) as api:
+        [failed] = outcome(go(adapted(name, "chat", api.url, [explode])), "t").failed_calls
+    assert f"({place}:" in failed.message
 
 
 @each_framework

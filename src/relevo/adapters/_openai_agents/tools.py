@@ -27,6 +27,8 @@ from relevo.adapters._shared.framework_run import FrameworkRun, Repeat
 from relevo.adapters._shared.json_schema import defaults_of, mistakes_in
 from relevo.adapters._shared.refresh_turn import AskedCall
 from relevo.agents.runtime import came_from_a_model
+from relevo.agents.session import message_of
+from relevo.agents.user_code import origin
 
 _BAD_ARGUMENTS = "Invalid JSON input for tool"
 _WITHHELD = "(not kept, as the tool has output guardrails)"
@@ -52,10 +54,10 @@ class _InnerAgentWaitsError(Exception):
 
 @dataclass
 class _ToolResult:
-    """What the model is told of a tool use, and whether that is an error."""
+    """What the model is told of a tool use, and the error behind that, which the SDK may keep from it."""
 
     output: Any
-    is_error: bool = False
+    error: str | None = None
 
 
 class ReportingServer(Base):  # type: ignore[misc]
@@ -136,7 +138,7 @@ class _CallingInvoker(OwnInvoker):
                 arguments,
                 partial(self._run, run, context, text),
                 shown=lambda result: _WITHHELD if tool.tool_output_guardrails else _shown(result.output),
-                failure=lambda result: as_text(_shown(result.output)) if result.is_error else None,
+                failure=lambda result: result.error,
                 from_value=_ToolResult,
                 not_run=(_InnerAgentWaitsError,),
                 function=self._function,
@@ -178,12 +180,13 @@ class _CallingInvoker(OwnInvoker):
             error = raised.error if isinstance(raised, Escape) else raised
             if not isinstance(error, Exception) or self._ends_the_attempt(run, context, error):
                 raise error from error.__cause__
-            return _ToolResult(await self._as_text(context, error), is_error=True)
+            return _ToolResult(await self._as_text(context, error), message_of(error, origin(error)))
         if self._tool._is_agent_tool and context.tool_call:
             inner = peek_agent_tool_run_result(context.tool_call, scope_id=get_agent_tool_state_scope(context))
             if getattr(inner, "interruptions", None):
                 raise _InnerAgentWaitsError(output)
-        return _ToolResult(output, is_error=self._tool._mcp_tool_binding is not None and any(mcp_errors))
+        is_error = self._tool._mcp_tool_binding is not None and any(mcp_errors)
+        return _ToolResult(output, as_text(_shown(output)) if is_error else None)
 
     def _ends_the_attempt(self, run: FrameworkRun, context: ToolContext[Any], error: Exception) -> bool:
         if not self._validate and not self._tool._is_agent_tool and not self._tool._mcp_tool_binding:

@@ -26,6 +26,7 @@ from relevo.adapters._shared.setup import AdapterSetup
 from relevo.agents.calls import PendingCall, enclosing_call
 from relevo.agents.runtime import allow_refresh, invoke, spec_of, warn
 from relevo.agents.state import MODEL
+from relevo.agents.user_code import caller, set_origin
 from relevo.agents.values import detached
 from relevo.agents.wire import Reply
 from relevo.schemas.fault import Fault
@@ -138,12 +139,19 @@ class FrameworkRun:
         `sent` is its instructions and messages, by which a replay knows it. `read` serves a model that uses no HTTP.
         `prompt` is its last user message. Without it, one worker's success would hide another's failure.
         """
+
+        async def send_from_here() -> T:
+            try:
+                return await send()
+            except Exception as error:
+                set_origin(error, caller() or self.setup.place)
+                raise
+
         self._unread_error = None
         if not self._is_in_a_call():
             self.turn.begin()
-        call = PendingCall(
-            MODEL, send, request=[sent], read_reply=read, agent=agent, why_not_fault=_why_not_on_a_request
-        )
+        call = PendingCall(MODEL, send_from_here, request=[sent], read_reply=read, why_not_fault=_why_not_on_a_request)
+        call.agent = agent
         call.arguments = [agent, self.setup.prompt if prompt == self._opening else prompt]
         call.check = lambda _: check_finished(call.reply)
         return await self._invoke(call, partial(invoke, self.ctx)), call.reply
@@ -224,19 +232,19 @@ class FrameworkRun:
         return outer is not None and outer.record.task == self.ctx.task
 
     async def _invoke(self, call: PendingCall, make: Callable[[PendingCall], Awaitable[Any]]) -> Any:
-        caller = asyncio.current_task()
-        assert caller is not None
-        self._callers.append(caller)
+        task = asyncio.current_task()
+        assert task is not None
+        self._callers.append(task)
         try:
             return await make(call)
         except Exception:
             raise
         except BaseException as error:
-            if not (isinstance(error, asyncio.CancelledError) and (caller.cancelling() or call.was_cancelled)):
+            if not (isinstance(error, asyncio.CancelledError) and (task.cancelling() or call.was_cancelled)):
                 self._fail(error)
             raise
         finally:
-            self._callers.remove(caller)
+            self._callers.remove(task)
 
     def _fail(self, error: BaseException) -> None:
         self._fatal = self._fatal or error

@@ -4,10 +4,12 @@ import difflib
 import sys
 from collections.abc import Callable, Iterable
 from inspect import signature
+from pathlib import Path
 
 from relevo import InputError
 from relevo.adapters._shared.context_tools import ContextFunction, offered
 from relevo.adapters._shared.tool_specs import Effects, Sources, ToolSpecs
+from relevo.schemas.text import encodable
 
 
 class AdapterSetup:
@@ -27,8 +29,10 @@ class AdapterSetup:
             raise InputError(f"prompt: found a {type(prompt).__name__}; give the work as a string")
         self.agent = agent
         caller = sys._getframe(2)
-        self.label = f"{getattr(agent, 'name', None)} in {caller.f_code.co_name}:{caller.f_lineno}"
-        """Tells it from the other agents of a body, also in a later process: its name, and the line that adapts it."""
+        self.place = encodable(f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}") if agent else None
+        """FILE:LINE of the user's call of `adapt`."""
+        self.label = f"{getattr(agent, 'name', None)} at {self.place}"
+        """Tells it from the other agents of a body, also in a later process."""
         self.prompt = prompt
         self.specs = ToolSpecs(sources, effects, read_only)
         self.tools = offered(context_tools, with_built_in=relevo_tools)
