@@ -7,8 +7,14 @@ from pathlib import Path
 
 from relevo.schemas.errors import InputError
 
-# A byte that is not UTF-8 is read as Windows-1252. Only that byte is, so one stray quote does not garble the rest.
-codecs.register_error("relevo-cp1252", lambda e: (e.object[e.start : e.end].decode("cp1252", "replace"), e.end))  # type: ignore[attr-defined]
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """Only the bytes that are not UTF-8 are read so. One stray quote then does not garble the rest."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("relevo-cp1252", _as_windows_1252)
 
 
 def read_text(path: Path, max_bytes: int) -> str:
