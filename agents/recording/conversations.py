@@ -72,7 +72,8 @@ def _step_before(
     last = max((place for place, turn in enumerate(question.turns) if turn.role == "assistant"), default=0)
     by_reply, by_turns = ends[question.follows], ends[question.turns[:last]]
     for each in (*(both for both in by_reply if both in by_turns), *by_reply, *by_turns):
-        if each not in continued and is_small_edit(steady(each.question.system), steady(question.system)):
+        system = question.system or each.question.system  # With `previous_response_id`, the server may keep it.
+        if each not in continued and is_small_edit(steady(each.question.system), steady(system)):
             return each
     return None
 

@@ -4,12 +4,11 @@ Many agents often share one helper, so the line that sent the request would merg
 """
 
 import ast
-import os
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Iterator
+from itertools import dropwhile, pairwise
 from pathlib import Path
 
-from relevo.agents.wire import Origin
+from relevo.agents.wire import Frame, Origin
 
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
@@ -20,51 +19,59 @@ class Blame:
     def __init__(self, folder: str, program: str) -> None:
         self._folder = folder
         self._program = program
+        self._trees: dict[str, ast.AST] = {}
 
     def sender(self, origin: Origin) -> str:
         return str(origin.stack[0]) if origin.stack else self._program
 
     def starter(self, origin: Origin) -> str:
-        """The line that started the request's task or thread, such as a `gather`."""
-        return str(origin.stack[origin.depth]) if origin.depth < len(origin.stack) else self.sender(origin)
+        """The line that started the request's task or thread, such as a `gather`, or else the call in a loop."""
+        if origin.depth < len(origin.stack):
+            return str(origin.stack[origin.depth])
+        for frame in origin.stack:
+            around = self._around(frame)
+            if any(isinstance(node, _LOOPS) for node in around) and not _handlers(around, is_in_loop=True):
+                return str(frame)
+        return self.sender(origin)
 
     def catcher(self, origin: Origin) -> str:
         """The nearest `except` that never raises, or else the nearest that is broad enough to be likely."""
-        quiet = self._handler(origin, lambda handler, _: not _raises(handler))
-        return quiet or self._handler(origin, lambda handler, _: not _only_raises(handler)) or self.starter(origin)
+        found = list(self._handlers(origin, is_in_loop=False))
+        quiet = [where for where, handler in found if not _raises(handler)]
+        likely = [where for where, handler in found if not _only_raises(handler)]
+        return next(iter(quiet or likely), None) or self.starter(origin)
 
     def retrier(self, origin: Origin) -> str:
         """The nearest `except` inside a loop."""
-        return self._handler(origin, lambda _, is_in_loop: is_in_loop) or self.sender(origin)
+        return next((where for where, _ in self._handlers(origin, is_in_loop=True)), self.sender(origin))
 
-    def _handler(self, origin: Origin, fits: Callable[[ast.ExceptHandler, bool], bool]) -> str | None:
+    def _handlers(self, origin: Origin, is_in_loop: bool) -> Iterator[tuple[str, ast.ExceptHandler]]:
         for frame in origin.stack:
-            path = os.path.join(self._folder, frame.file)
-            for handler, is_in_loop in reversed(list(_handlers_around(_parsed(path), frame.line, False))):
-                if fits(handler, is_in_loop):
-                    return f"{frame.file}:{handler.lineno}"
-        return None
+            for handler in _handlers(self._around(frame), is_in_loop):
+                yield f"{frame.file}:{handler.lineno}", handler
+
+    def _around(self, frame: Frame) -> list[ast.AST]:
+        """The statements that hold a line, outermost first."""
+        if frame.file not in self._trees:
+            try:
+                self._trees[frame.file] = ast.parse(Path(self._folder, frame.file).read_bytes())
+            except (OSError, SyntaxError, ValueError):
+                self._trees[frame.file] = ast.Pass()
+        around = [self._trees[frame.file]]
+        while inner := [each for each in ast.iter_child_nodes(around[-1]) if _holds(each, frame.line)]:
+            around.append(inner[0])
+        return around
 
 
-def _parsed(path: str) -> ast.AST:
-    try:
-        return _parse(Path(path).read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return ast.Pass()
+def _holds(node: ast.AST, line: int) -> bool:
+    return isinstance(node, ast.stmt | ast.ExceptHandler) and node.lineno <= line <= (node.end_lineno or 0)
 
 
-@lru_cache(maxsize=64)
-def _parse(source: bytes) -> ast.AST:
-    return ast.parse(source)
-
-
-def _handlers_around(node: ast.AST, line: int, is_in_loop: bool) -> Iterator[tuple[ast.ExceptHandler, bool]]:
-    """Outermost first. Of one `try`, the last handler is the broadest, and so comes last."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.stmt | ast.ExceptHandler) and child.lineno <= line <= (child.end_lineno or 0):
-            if isinstance(node, ast.Try | ast.TryStar) and child in node.body:
-                yield from ((handler, is_in_loop) for handler in node.handlers)
-            yield from _handlers_around(child, line, is_in_loop or isinstance(child, _LOOPS))
+def _handlers(around: list[ast.AST], is_in_loop: bool) -> list[ast.ExceptHandler]:
+    """Innermost first. Of one `try`, the last handler is the broadest, and so comes first."""
+    nodes = dropwhile(lambda node: is_in_loop and not isinstance(node, _LOOPS), around)
+    tries = [node for node, inner in pairwise(nodes) if isinstance(node, ast.Try | ast.TryStar) and inner in node.body]
+    return [handler for node in tries for handler in node.handlers][::-1]
 
 
 def _raises(handler: ast.ExceptHandler) -> bool:

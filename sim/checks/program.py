@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import cast
 
@@ -16,7 +16,7 @@ from relevo.schemas.program import ProgramRun
 from relevo.schemas.text import count
 from relevo.sim.checks import advice
 from relevo.sim.checks.blame import Blame
-from relevo.sim.checks.telling import ERRORS, Change, CleanTelling, Telling, phrases
+from relevo.sim.checks.telling import ERRORS, OUTPUT, Change, CleanTelling, Telling, phrases
 from relevo.sim.program.recorded import Replayed, ending_of
 from relevo.sim.program.replay import Sent
 
@@ -39,6 +39,7 @@ _OTHER_CAUSE = {"denied": "overflow", "overflow": "denied"}
 """No client retries either of these."""
 _KEY_NAME = r"[\w-]*(?:idempoten|paypal-request-id|client-?_?(?:request)?-?_?token|deduplication-?_?id)[\w-]*"
 _KEY = re.compile(rf"""\b{_KEY_NAME}["']?\s*[:=]\s*["']?([^\s"'&,}}]+)""", re.IGNORECASE)
+_DOCUMENT = re.compile(r"[{[].*[]}]", re.DOTALL)
 
 Rerun = Callable[[Sequence[Fault], bool], Replayed]
 """Makes a run with these faults, which is a control if the flag is set."""
@@ -183,7 +184,7 @@ class Judgement:
             if step in self._answered:
                 if change := self._beside_the_whole(step, part):
                     yield advice.part_beside_whole(what, advice.heard(change, part), where)
-            elif len(self._faults) == 1 and (change := self._use_of_part(step, part) or self._turn_taken(step)):
+            elif len(self._faults) == 1 and (change := self._use_of_part(step, part) or self._turn_taken(step, part)):
                 control = Telling(self._rerun(self._faults, True), self._clean)
                 if self._told.is_same_as(control):
                     yield advice.part_as_whole(what, advice.heard(change, part), part, where)
@@ -205,21 +206,24 @@ class Judgement:
         assert step.reply
         changes = [change for change in self._told.changes if change.listener not in (ERRORS, step)]
         acts = [each for each in changes if each.question and each.question.tool != MODEL]
-        if step.reply.calls:
-            return next((act for act in acts if _is_of(step.agent, act)), None)
-        own = set(words(steady(part)))
         heard = [each for each in changes if not _is_correction(step, each) and _holds(each, part)]
-        if isinstance(parse_json(step.said), dict | list):
+        if step.reply.calls:
+            if act := next((each for each in acts if _is_of(step.agent, each) or _lacks(step, each)), None):
+                return act
+            # The output may only show the call, and a program that raised has refused it.
+            heard = [each for each in heard if each.listener != OUTPUT and not self._run.execution.exit]
+        if _is_half_a_document(step, part):
             # Half a document does not parse. So any other new words are an error message.
+            own = set(words(steady(part)))
             return next((each for each in heard if all(w in own or w.isdigit() for w in each.words()[1])), None)
         if not (heard or acts or self._run.execution.exit) and self._clean.listeners.get(step):
             # The end of the reply is missing from where it went, while its start is elsewhere, as with a list of steps.
             heard = [each for each in changes if each.words()[0]] if self._told.passes_on(step) else []
         return next(iter(heard or acts), None)
 
-    def _turn_taken(self, step: RecordedStep) -> Change | None:
+    def _turn_taken(self, step: RecordedStep, part: str) -> Change | None:
         """Where the program says something else because of a part, such as another verdict, and reports no failure."""
-        if self.outcome != "went_on" or (step.reply and step.reply.calls) or parse_json(step.said) is not None:
+        if self.outcome != "went_on" or _is_half_a_document(step, part):
             return None
         new = [each for each in self._told.changes if each.listener is not step and not _is_correction(step, each)]
         change = next((each for each in new if each.words()[1]), None)
@@ -255,13 +259,17 @@ class Judgement:
         told = self._told
         if not told.untold and not any(change.lines()[0] or change.words()[1] for change in told.changes):
             return {}  # All is as in the clean run, so nothing used the reply.
-        if told.new_words:
-            replies = {word for step in self._answered for word in words(steady(step.said))}
-            if told.new_words <= replies and any(told.passes_on_anew(step) for step in self._answered):
-                return {}
+        if any(self._stands_in(step, failed) for step in self._answered):
+            return {}
         if len(failed) > 1:  # Any of them may be one whose reply nothing uses.
             return {step: sent for step, sent in failed.items() if self._clean.listeners.get(step)}
         return failed
+
+    def _stands_in(self, step: RecordedStep, failed: Iterable[RecordedStep]) -> bool:
+        """Whether its reply went in place of theirs, as in a race. A draft does not stand in for its own review."""
+        if not self._told.passes_on_anew(step) or not self._clean.listeners.get(step, set()).isdisjoint(failed):
+            return False
+        return self._told.new_words <= {word for each in self._answered for word in words(steady(each.said))}
 
     @property
     def _first_fault(self) -> str:
@@ -274,6 +282,8 @@ class Judgement:
         return advice.heard(telling[0]) if telling else f"Nothing: {ending_of(self._run.execution)}."
 
     def _what_was_left_out(self) -> str:
+        if other := next((change for change in self._told.changes if change.words()[1]), None):
+            return advice.heard(other)
         if self._told.changes:
             return advice.less(self._told.changes)
         return f"The program just left out {count(len(self._told.untold), 'later call')}."
@@ -296,6 +306,19 @@ def _idempotency_key(sent: Sent, request: Request) -> str | None:
 def _is_of(agent: str, change: Change) -> bool:
     """A request that is off the recording may be anyone's."""
     return not isinstance(change.listener, RecordedStep) or change.listener.agent == agent
+
+
+def _is_half_a_document(step: RecordedStep, part: str) -> bool:
+    """Whether the cut falls in a tool call or in JSON, which may stand in a code fence or among other text."""
+    if step.reply and step.reply.calls:
+        return True
+    found = _DOCUMENT.search(step.said)
+    return bool(found and found.start() <= len(part) < found.end() and parse_json(found[0]))
+
+
+def _lacks(step: RecordedStep, change: Change) -> bool:
+    """Whether a listener misses words that the whole reply had given it."""
+    return not change.words()[0].keys().isdisjoint(words(steady(step.said)))
 
 
 def _is_correction(step: RecordedStep, change: Change) -> bool:

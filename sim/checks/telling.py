@@ -17,6 +17,7 @@ from relevo.sim.program.recorded import Replayed
 OUTPUT, ERRORS = "the output", "the error output"
 Phrase = tuple[str, ...]
 _PHRASE_WORDS = 3
+_MAX_DIGITS = 10
 _FRACTION = re.compile(r"\d+\.\d+")
 
 Listener = RecordedStep | str
@@ -45,9 +46,17 @@ class Change(NamedTuple):
         return list((clean - now).elements()), [line for line in now if line not in clean]
 
     def words(self) -> tuple[Counter[str], Counter[str]]:
-        """Those that are gone, and those that are new. A fraction, such as a cost or a mean, tells of no failure."""
-        gone, new = (Counter(words(_FRACTION.sub("", "\n".join(lines)))) for lines in self.lines())
-        return gone - new, new - gone
+        """Those that are gone, and those that are new. Some numbers tell of no failure, and so are not new.
+
+        One is a fraction, such as a cost. Another is a count that fell with no total beside it, as in `Got 2 notes`.
+        """
+        before, now = (words(_FRACTION.sub("", "\n".join(lines))) for lines in self.lines())
+        gone, new = Counter(before) - Counter(now), Counter(now) - Counter(before)
+        counts = _counts(before)
+        for place, count in _counts(now).items():
+            if count < counts.get(place, 0) and str(counts[place]) not in now:
+                del new[str(count)]
+        return gone, new
 
 
 class CleanTelling:
@@ -57,7 +66,10 @@ class CleanTelling:
         self.steps = clean.steps
         self.written = {name: steady(text) for name, text in written_by(clean).items()}
         self.error_output = clean.execution.stderr
-        self.phrases = self._own_phrases()
+        said = {text: phrases(steady(text)) for text in {step.said for step in self.steps}}
+        self.said = set[Phrase]().union(*said.values())
+        """The phrases of all replies."""
+        self.phrases = self._own_phrases(said)
         """For each step, the phrases that its reply is known by."""
         self.listeners: defaultdict[RecordedStep, set[Listener]] = defaultdict(set)
         speakers: defaultdict[Phrase, list[RecordedStep]] = defaultdict(list)
@@ -72,9 +84,8 @@ class CleanTelling:
         self.answers = [step for step in last.values() if step in self.listeners]
         """Each agent's last reply, if the clean run passed it on."""
 
-    def _own_phrases(self) -> dict[RecordedStep, set[Phrase]]:
+    def _own_phrases(self, said: dict[str, set[Phrase]]) -> dict[RecordedStep, set[Phrase]]:
         """Those that no other reply has, and that no request had before it."""
-        said = {text: phrases(steady(text)) for text in {step.said for step in self.steps}}
         replies = Counter(phrase for each in said.values() for phrase in each)
         own, asked = {}, set()
         for step in self.steps:
@@ -117,7 +128,13 @@ class Telling:
 
     @cached_property
     def new_words(self) -> set[str]:
-        return {word for change in self.changes for word in change.words()[1]}
+        """Those that may tell of a failure. A reply that turns up in another place does not."""
+        found = set()
+        for change in self.changes:
+            if new := change.words()[1]:
+                quoted = phrases("\n".join(change.lines()[1])) & self._clean.said
+                found |= new.keys() - {word for phrase in quoted for word in phrase}
+        return found
 
     def is_same_as(self, other: "Telling") -> bool:
         ours, theirs = ({change[:3] for change in each.changes} for each in (self, other))
@@ -165,6 +182,12 @@ def phrases(text: str) -> set[Phrase]:
 def _runs(text: Iterable[str]) -> Iterator[Phrase]:
     text = list(text)
     return zip(*(text[start:] for start in range(_PHRASE_WORDS)), strict=False)
+
+
+def _counts(text: list[str]) -> dict[Phrase, int]:
+    """Each small whole number, by the words on either side of it."""
+    runs = _runs(["", *text, ""])
+    return {(left, right): int(word) for left, word, right in runs if word.isdecimal() and len(word) < _MAX_DIGITS}
 
 
 def _first_told(step: RecordedStep) -> str:

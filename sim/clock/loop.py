@@ -349,7 +349,7 @@ class VirtualLoop(WithoutIO, _EventLoop):  # type: ignore[misc]
         if job:
             self._threads.expect(job)
             return JobFuture(next(self._future_numbers), loop=self)
-        return ordering.Future(next(self._future_numbers), loop=self)
+        return ordering.NumberedFuture(next(self._future_numbers), loop=self)
 
     def create_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> "asyncio.Task[T]":
         if self.runs_user_code and not self._started_early:

@@ -12,7 +12,7 @@ from typing import Any
 _MIN_TASKS_KEPT = 100
 
 
-class Future(asyncio.Future[Any]):
+class NumberedFuture(asyncio.Future[Any]):
     """Hashed by its number, so that the sets of `asyncio.wait` have the same order in every run."""
 
     def __init__(self, number: int, **options: Any) -> None:
@@ -24,7 +24,7 @@ class Future(asyncio.Future[Any]):
 
 
 class NumberedTask(asyncio.Task[Any]):
-    """Hashed by its number, as `Future` is."""
+    """Hashed by its number, as `NumberedFuture` is."""
 
     def __init__(self, number: int, coro: Any, **options: Any) -> None:
         self._number = number

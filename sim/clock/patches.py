@@ -27,7 +27,7 @@ from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 from relevo.sim.clock import ordering
-from relevo.sim.clock.scheduler import Scheduler, ThreadState, never
+from relevo.sim.clock.scheduler import ThreadScheduler, ThreadState, never
 
 _UPTIME_S = 10_000
 """Where the monotonic clocks start. Code often takes 0 to mean long ago."""
@@ -59,7 +59,7 @@ def _namespaces(spared: Container[str] = ()) -> list[dict[str, Any]]:
 class Lock:
     """`threading.Lock`, on virtual time."""
 
-    scheduler: ClassVar[Scheduler]
+    scheduler: ClassVar[ThreadScheduler]
     _is_held = False
 
     def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
@@ -92,7 +92,7 @@ class Lock:
 class VirtualProcess:
     """Making one patches this process. Threads wait to start until `begin`, since a fork would lose them."""
 
-    def __init__(self, scheduler: Scheduler, started_at: float) -> None:
+    def __init__(self, scheduler: ThreadScheduler, started_at: float) -> None:
         self.tasks: WeakValueDictionary[int, asyncio.Task[Any]] = WeakValueDictionary()
         """The tasks of all event loops, oldest first."""
         self._scheduler = scheduler
@@ -261,7 +261,7 @@ class VirtualProcess:
         replace_everywhere({os.urandom: entropy.randbytes, asyncio.as_completed: as_completed})
         vars(random)["seed"] = vars(random)["_inst"].seed
         vars(uuid).update(_generate_time_safe=None, _node=1)  # For uuid1.
-        future_class.__init__, future_class.__hash__ = init_future, ordering.Future.__hash__
+        future_class.__init__, future_class.__hash__ = init_future, ordering.NumberedFuture.__hash__
         loop_class.__init__ = init_loop
 
 

@@ -46,7 +46,7 @@ class ThreadState:
         self.gate.acquire()
 
 
-class Scheduler:
+class ThreadScheduler:
     """`on_stuck` is called when nothing can wake any thread. `is_background` is asked about a daemon thread."""
 
     def __init__(self, on_stuck: Callable[[], NoReturn], is_background: Callable[[], bool]) -> None:

@@ -54,7 +54,7 @@ class _Post(NamedTuple):
     job: "Future[Any] | None"
 
 
-class JobFuture(ordering.Future):
+class JobFuture(ordering.NumberedFuture):
     """The future that `asyncio.wrap_future` makes for a job. Its result is always posted, however quick the job was.
 
     `wrap_future` asks it once for its loop. In newer Pythons, if that is the running loop and the job has ended, it

@@ -14,7 +14,7 @@ from relevo.sim.explore.deadline import Deadline
 from relevo.sim.explore.program import ProgramSubject
 from relevo.sim.explore.repro import ExploreRequest
 from relevo.sim.explore.search import Search
-from relevo.sim.explore.tasks import Tasks
+from relevo.sim.explore.tasks import TasksSubject
 from relevo.sim.program.recorded import is_program
 from relevo.sim.scenario import Target
 
@@ -66,5 +66,5 @@ def explore(
 def searching(request: ExploreRequest, time_limit: float | str | timedelta | None = None) -> Iterator[Search]:
     """Does the clean run, so bad input fails here."""
     deadline = Deadline.after(time_limit)
-    with closing(ProgramSubject(request) if is_program(request.target) else Tasks(request, deadline)) as subject:
+    with closing(ProgramSubject(request) if is_program(request.target) else TasksSubject(request, deadline)) as subject:
         yield Search(subject, request.seed, deadline)

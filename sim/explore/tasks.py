@@ -48,7 +48,7 @@ _KINDS: Sequence[FaultKind] = get_args(FailureKind)
 _MAX_CALL_NUMBER = 100  # A fault may cause a long loop, whose calls would swamp the fault space.
 
 
-class Tasks:
+class TasksSubject:
     """The subject. Its clean run is the baseline for `recovers`, if that run is repeatable."""
 
     has_outages = False

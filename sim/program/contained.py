@@ -20,7 +20,7 @@ from relevo.agents.user_code import describe, is_users
 from relevo.agents.wire import Frame
 from relevo.sim import audit
 from relevo.sim.clock.patches import VirtualProcess, replace_everywhere
-from relevo.sim.clock.scheduler import Scheduler
+from relevo.sim.clock.scheduler import ThreadScheduler
 from relevo.sim.program.caches import Caches
 from relevo.sim.program.confinement import confine, unknown_c_code
 from relevo.sim.program.execution import Ending, Execution, Hook, Program, Raised
@@ -66,7 +66,7 @@ class ContainedProcess:
         self._finish_hook: Callable[[], Any] = lambda: None
         self._exit = os._exit
         self._slept = 0.0
-        self.scheduler = Scheduler(self._on_stuck, lambda: not self._frames(_stack(sys._getframe())))
+        self.scheduler = ThreadScheduler(self._on_stuck, lambda: not self._frames(_stack(sys._getframe())))
         self.redirect = Redirect(mirror)
         audit.add_hook(self._audit)
         self._is_confined = confine(os.path.dirname(mirror.root))

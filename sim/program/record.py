@@ -52,7 +52,7 @@ def record_program(
         started_at=time.time(),
         seed=random.SystemRandom().getrandbits(64),
     )
-    recorder = _Recorder(RecordingFile(path), header, warn, on_recorded)
+    recorder = _ProgramRecorder(RecordingFile(path), header, warn, on_recorded)
     atexit.register(recorder.finish)
 
     @around(os, "_exit")
@@ -89,7 +89,7 @@ def _scrub_arguments(arguments: Sequence[str]) -> list[str]:
     return scrubbed
 
 
-class _Recorder:
+class _ProgramRecorder:
     """Lets every request through, and writes it down."""
 
     def __init__(

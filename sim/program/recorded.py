@@ -194,9 +194,8 @@ class RecordedProgram:
                 error.add_note(line)
             raise error
         if execution.ended != "exited" or execution.exit:
-            error = InputError(
-                f"{self.name}: with no fault {ending_of(execution)}; mend that, and {self._record_again}"
-            )
+            fix = f"set any variable that it needs, or mend it and {self._record_again}"
+            error = InputError(f"{self.name}: with no fault {ending_of(execution)}; {fix}")
             for line in execution.stderr.splitlines()[-_MAX_DIFF_LINES:]:
                 error.add_note(line)
             raise error

@@ -129,9 +129,9 @@ class Redirect:
             target = real(self._mirror.real_behind(place) or place).removeprefix(self._mirror.root)
         return os.fsencode(target) if isinstance(path, bytes) else target
 
-    def _scandir(self, real: Any, path: Any = ".") -> "_Entries":
+    def _scandir(self, real: Any, path: Any = ".") -> "_DirEntries":
         folder = self._opened[path] if isinstance(path, int) else os.fspath(path or ".")
-        return _Entries(_Entry(name, os.path.join(folder, name)) for name in os.listdir(folder))
+        return _DirEntries(_DirEntry(name, os.path.join(folder, name)) for name in os.listdir(folder))
 
     def _connect(self, real: Any, database: Any, *args: Any, **options: Any) -> Any:
         name = os.fsdecode(database)
@@ -149,7 +149,7 @@ def _audit_attach(action: int, file: str | None, *_: object) -> int:
     return sqlite3.SQLITE_OK
 
 
-class _Entry(os.PathLike[str]):
+class _DirEntry(os.PathLike[str]):
     """As `os.DirEntry`, which would show a stand-in as a link."""
 
     def __init__(self, name: str, path: str) -> None:
@@ -177,13 +177,13 @@ class _Entry(os.PathLike[str]):
         return False
 
 
-class _Entries(AbstractContextManager["_Entries"], Iterator[_Entry]):
+class _DirEntries(AbstractContextManager["_DirEntries"], Iterator[_DirEntry]):
     """As the result of `os.scandir`."""
 
-    def __init__(self, entries: Iterator[_Entry]) -> None:
+    def __init__(self, entries: Iterator[_DirEntry]) -> None:
         self._entries = entries
 
-    def __next__(self) -> _Entry:
+    def __next__(self) -> _DirEntry:
         return next(self._entries)
 
     def close(self, *error: object) -> None:

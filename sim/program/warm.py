@@ -30,8 +30,9 @@ def serve() -> None:
     """Answers each (trial, CPU limit) with an `Execution`, or with the traceback of a fault of Relevo's own."""
     owner = Connection(int(sys.argv[1]))
     try:
-        warm = _WarmProcess(owner, *owner.recv())
-        while True:
+        program, hook, scratch = owner.recv()
+        warm = _WarmProcess(owner, program, hook, scratch)
+        while _has_work(owner, scratch):
             match owner.recv():
                 case bytes(hook):
                     warm.load(hook)
@@ -41,6 +42,14 @@ def serve() -> None:
         pass
     except Exception:
         owner.send(traceback.format_exc())
+
+
+def _has_work(owner: Connection, scratch: str) -> bool:
+    """A cluster's worker is never told that a search is over. Then only the removal of the folder shows it."""
+    while not select.select([owner], [], [], _PATIENCE_S)[0]:
+        if not os.path.isdir(scratch):
+            return False
+    return True
 
 
 class _WarmProcess:

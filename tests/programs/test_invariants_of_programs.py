@@ -17,13 +17,30 @@ for topic in ("costs", "risks"):
         if FIXED:
             sections.append(f"Missing: {error}")
 open("report.md", "w").write("\\n".join(sections))
-print(f"Done in {time.time() - began:.2f}s")
+print(f"Wrote {len(sections)} sections in {time.time() - began:.2f}s")
 """,
     "never_silent: equal requests in threads": """
 with ThreadPoolExecutor() as pool:
     drafts = [pool.submit(ask, "Draft it") for _ in range(3)]  # here
 kept = [str(each.exception() or each.result()) for each in drafts if FIXED or not each.exception()]
 print(ask("Pick one of these:\\n" + "\\n".join(kept), "You judge."))
+""",
+    "never_silent: the draft goes out in place of its review": """
+text = ask("Draft")
+try:
+    text = ask("Mend: " + text, "You review.")
+except OSError as error:  # here
+    text += f" Not reviewed: {error}" * FIXED
+print(text)
+""",
+    "cause_reported: a count beside its total": """
+done = []
+for path in ("/stock", "/prices"):
+    try:
+        done.append(shop(path))
+    except OSError as error:  # here
+        print(str(error) * FIXED)
+print(f"{len(done)}/2", *done)
 """,
     "cause_reported: a bare message": """
 try:
@@ -53,6 +70,20 @@ for attempt in range(2):
         break
 else:
     sys.exit("cut short")
+""",
+    "whole_replies: half of a tool call's arguments are saved": """
+got = choice("Can we ship?", tools=TOOLS)
+if FIXED and got["finish_reason"] == "length":
+    sys.exit("cut short")
+open("order.txt", "w").write(got["message"]["tool_calls"][0]["function"]["arguments"].partition(":")[2])
+""",
+    "nothing_lost: a loop's results are printed only at its end": """
+notes = []
+try:
+    for topic in ("costs", "risks"):
+        notes.append(ask(topic))  # here
+finally:
+    print(notes if FIXED or len(notes) == 2 else "")
 """,
     "nothing_lost: one error ends the pool's map": """
 def work(language):
