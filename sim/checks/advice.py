@@ -124,10 +124,10 @@ def no_timeout(what: str, where: str) -> Finding:
     )
 
 
-def endless_retries(what: str, ending: str, where: str) -> Finding:
+def endless_retries(what: str, sends: int, where: str) -> Finding:
     return Finding(
         invariant="terminates",
-        detail=f"{what}, and the program never gave up: {ending}.",
+        detail=f"{what}, and the program never gave up: after {sends} tries, it was still trying.",
         where=where,
         told="Nothing: the error never leaves the loop.",
         fix="Limit the number of tries, and do not retry an error that cannot pass, such as a 400 or a 403.",

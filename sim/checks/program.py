@@ -91,11 +91,12 @@ class Judgement:
         if self.outcome != "hung":
             return
         execution = self._run.execution
-        waiting = [(step, sent) for step, sent in self._struck if sent.ended is None]
-        if self._run.traffic.stopped == "endless":
-            last = self._run.sent[-1]
+        waiting = [(step, sent) for step, sent in self._struck if sent.ended is None and _kind(sent) == "hang"]
+        last = self._run.sent[-1] if self._run.sent else None
+        # Back-off with no limit soon sleeps past the end of virtual time, and then the run counts as stuck.
+        if last and (self._run.traffic.stopped == "endless" or (last.attempt > MAX_SENDS and not last.is_whole)):
             what = advice.struck(self._run.step(last), last)
-            yield advice.endless_retries(what, execution.detail, self._blame.retrier(last.origin))
+            yield advice.endless_retries(what, last.attempt, self._blame.retrier(last.origin))
         elif waiting and execution.ended == "stuck":
             step, sent = waiting[0]
             yield advice.no_timeout(advice.struck(step, sent), self._blame.sender(sent.origin))
@@ -169,12 +170,14 @@ class Judgement:
             yield advice.work_lost(advice.struck(step, sent), self._what_was_told(), lost, where)
 
     def _depends(self, step: RecordedStep, answer: RecordedStep) -> bool:
-        """A tool's request may hold as little of an answer as one word."""
+        """A tool's request may hold as little of an answer as one word. A JSON answer may choose what runs next."""
         if step in self._clean.listeners[answer]:
             return True
-        is_after = (answer.exchange.ended or 0) <= step.exchange.started
-        if step.question.tool == MODEL or not is_after:
+        if (answer.exchange.ended or 0) > step.exchange.started:
             return False
+        if step.question.tool == MODEL:
+            is_next_stage = answer.exchange.origin.stack != step.exchange.origin.stack
+            return is_next_stage and _is_document_at(answer, len(answer.said) // 2)
         new = set(words(answer.said)) - set(words(answer.question.text))
         return not new.isdisjoint(words(f"{step.question.tool} {step.question.news}"))
 
@@ -194,9 +197,9 @@ class Judgement:
         """The text that each partial reply had."""
         parts = {}
         for step, sent in self._struck:
-            if step.reply and sent.fault and sent.fault.kind in _PARTIAL and step not in parts:
+            if step.reply and _kind(sent) in _PARTIAL and step not in parts:
                 request = step.exchange.request
-                response = strike(cast(WireFault, sent.fault.kind), request, step.exchange.response)
+                response = strike(cast(WireFault, _kind(sent)), request, step.exchange.response)
                 if reply := response and reply_of(request, response):
                     parts[step] = sent, said_in(reply)
         return parts
@@ -212,7 +215,7 @@ class Judgement:
                 return act
             # The output may only show the call, and a program that raised has refused it.
             heard = [each for each in heard if each.listener != OUTPUT and not self._run.execution.exit]
-        if _is_half_a_document(step, part):
+        if _is_document_at(step, len(part)):
             # Half a document does not parse. So any other new words are an error message.
             own = set(words(steady(part)))
             return next((each for each in heard if all(w in own or w.isdigit() for w in each.words()[1])), None)
@@ -223,7 +226,7 @@ class Judgement:
 
     def _turn_taken(self, step: RecordedStep, part: str) -> Change | None:
         """Where the program says something else because of a part, such as another verdict, and reports no failure."""
-        if self.outcome != "went_on" or _is_half_a_document(step, part):
+        if self.outcome != "went_on" or _is_document_at(step, len(part)):
             return None
         new = [each for each in self._told.changes if each.listener is not step and not _is_correction(step, each)]
         change = next((each for each in new if each.words()[1]), None)
@@ -289,9 +292,13 @@ class Judgement:
         return f"The program just left out {count(len(self._told.untold), 'later call')}."
 
 
+def _kind(sent: Sent) -> str | None:
+    return sent.fault and sent.fault.kind
+
+
 def _takes_effect(step: RecordedStep, sent: Sent) -> bool:
     request, status = step.exchange.request, step.exchange.response.status
-    if request.method not in ("POST", "PATCH") or (sent.fault and sent.fault.kind in _NO_EFFECT):
+    if request.method not in ("POST", "PATCH") or _kind(sent) in _NO_EFFECT:
         return False
     return (status or 0) < 400 and not is_service(request)
 
@@ -308,12 +315,12 @@ def _is_of(agent: str, change: Change) -> bool:
     return not isinstance(change.listener, RecordedStep) or change.listener.agent == agent
 
 
-def _is_half_a_document(step: RecordedStep, part: str) -> bool:
-    """Whether the cut falls in a tool call or in JSON, which may stand in a code fence or among other text."""
+def _is_document_at(step: RecordedStep, place: int) -> bool:
+    """Whether a reply is a tool call, or has JSON at this place. That may stand in a code fence or among prose."""
     if step.reply and step.reply.calls:
         return True
     found = _DOCUMENT.search(step.said)
-    return bool(found and found.start() <= len(part) < found.end() and parse_json(found[0]))
+    return bool(found and found.start() <= place < found.end() and parse_json(found[0]))
 
 
 def _lacks(step: RecordedStep, change: Change) -> bool:

@@ -45,7 +45,8 @@ def reply(request):
     if request.get("tools") and request["messages"][-1]["role"] == "user":
         return use("stock", item="red bicycles")
     marks = hashlib.sha256(json.dumps(request["messages"]).encode()).hexdigest()
-    return say(f"Point {marks[:5]} follows from {marks[5:10]} and also from {marks[10:15]} alone.")
+    text = f"Point {marks[:5]} follows from {marks[5:10]} and also from {marks[10:15]} alone."
+    return say(f"```{json.dumps({'why': text})}```" if request["messages"][1]["content"].endswith("JSON") else text)
 
 
 class Shop(BaseHTTPRequestHandler):

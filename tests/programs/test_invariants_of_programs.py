@@ -139,6 +139,15 @@ while True:
         if FIXED:
             raise
 """,
+    "terminates: back-off with no limit": """
+for tries in range(3 if FIXED else 10**9):
+    try:
+        print(shop("/stock"))
+        break
+    except OSError as error:  # here
+        print(error)
+        time.sleep(2**tries)
+""",
     "terminates: a dead worker": """
 import queue, threading
 results = queue.Queue()
@@ -164,6 +173,17 @@ print(ask("Plan"))
 with ThreadPoolExecutor() as pool:
     answers = [pool.submit(ask, way) for way in ("one way", "another way")]
 print((answers[1] if answers[0].exception() else answers[0]).result())
+""",
+    "a router whose choice is printed at the end": """
+route = json.loads(ask("Route it, as JSON").strip("`"))
+print(ask("Refund it" if route["why"] else "Refuse it"), route)
+""",
+    "half of some fenced JSON that is refused": """
+text = choice("Plan, as JSON")["message"]["content"]
+try:
+    print(json.loads(text.strip("`"))["why"])
+except ValueError:
+    print("Cannot parse", text)
 """,
     "a chain that raises": """
 plan = ask("Plan")
