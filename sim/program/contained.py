@@ -36,11 +36,6 @@ _EXTRA_STEP_S = 0.2
 _process: "ContainedProcess"
 
 
-def now() -> float:
-    """In a run, the virtual seconds since it began."""
-    return _process.scheduler.now
-
-
 def stop(reason: str) -> NoReturn:
     """Ends this run at once, from any thread. The program cannot catch it."""
     _process.end_here("stopped", reason)

@@ -44,7 +44,7 @@ def test_stop_cannot_be_caught_and_keeps_the_output_and_the_hooks_data(box):
         finally:
             print("too late")
         """)
-    assert (done.ended, done.detail, done.stdout, done.data) == ("stopped", "enough", "so far\n", ("trial", 7))
+    assert (done.ended, done.detail, done.stdout, done.data) == ("stopped", "enough", "so far\n", "trial")
 
 
 WAITS = {
@@ -100,7 +100,7 @@ HANGS = {
 @pytest.mark.parametrize("how", HANGS)
 def test_a_hang_is_found_with_its_line(box, how):
     done = box(IMPORTS + HANGS[how])
-    assert (done.ended, lines(done.frames)[0], done.data[0]) == ("stuck", "app.py:2", "trial")
+    assert (done.ended, lines(done.frames)[0], done.data) == ("stuck", "app.py:2", "trial")
 
 
 def test_a_hang_names_the_line_inside_the_task(box):
@@ -111,7 +111,7 @@ def test_a_hang_names_the_line_inside_the_task(box):
 @pytest.mark.parametrize("start", ["spin()", "ThreadPoolExecutor().submit(spin).result()"])
 def test_a_spin_is_stopped_by_its_cpu_time(box, start):
     done = box(IMPORTS + "def spin():\n    while True: pass\n" + start, cpu_limit=0.2)
-    assert (done.ended, done.frames[-1].function, done.data[0]) == ("spun", "spin", "trial")
+    assert (done.ended, done.frames[-1].function, done.data) == ("spun", "spin", "trial")
 
 
 def test_a_busy_run_whose_time_is_passing_is_no_spin(box):

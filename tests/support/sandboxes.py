@@ -3,11 +3,11 @@
 import textwrap
 from pathlib import Path
 
-from relevo.sim.program import Program, Sandbox, now
+from relevo.sim.program import Program, Sandbox
 
 
 def hook(trial):
-    return lambda: (trial, round(now()))
+    return lambda: trial
 
 
 class Rewritable(Sandbox):
