@@ -293,7 +293,7 @@ class Judgement:
 
 
 def _kind(sent: Sent) -> str | None:
-    return sent.fault and sent.fault.kind
+    return sent.fault.kind if sent.fault else None
 
 
 def _takes_effect(step: RecordedStep, sent: Sent) -> bool:
