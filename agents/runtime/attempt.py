@@ -133,8 +133,8 @@ class Attempt:
     def abandoned_threads(self) -> dict[tuple[str, str], threading.Event]:
         return self._supervisor.abandoned_threads
 
-    async def run(self) -> None:
-        """Waits for its turn, runs the body, and records the outcome. It raises nothing."""
+    async def run(self, unfinished: dict[Attempt, None]) -> None:
+        """Waits for its turn, runs the body, records the outcome, and leaves `unfinished`. It raises nothing."""
         raised = None
         try:
             with self.scope.cancel_scope:
@@ -160,6 +160,9 @@ class Attempt:
                 self._supervisor.state.transaction.abort(error)  # A store must not end a parent before its subtask.
         finally:
             self._release_slot()
+            del unfinished[self]
+            if (ctx := current_context.get()) and ctx._attempt is self:
+                current_context.set(None)  # Its task lives until the round ends, and would keep the attempt.
             del raised  # Its traceback holds this frame, and through it the whole run.
 
     async def delegate(self, tasks: Sequence[Task]) -> list[Outcome]:
@@ -284,7 +287,7 @@ class Attempt:
         return outcome
 
 
-async def run_side_by_side(attempts: Sequence[Attempt]) -> None:
+async def run_side_by_side(attempts: dict[Attempt, None]) -> None:
     """Returns, or lets a cancellation through, only when every attempt has ended. Each is cancelled by its own scope.
 
     Under asyncio the attempts are bare tasks, which no scope above them reaches. A task group costs four times as much.
@@ -292,7 +295,7 @@ async def run_side_by_side(attempts: Sequence[Attempt]) -> None:
     if anyio.get_cancelled_exc_class() is not asyncio.CancelledError:
         return await _run_in_a_nursery(attempts)
     loop = asyncio.get_running_loop()
-    tasks = [loop.create_task(attempt.run(), name=attempt.task_state.path) for attempt in attempts]
+    tasks = [loop.create_task(attempt.run(attempts), name=attempt.task_state.path) for attempt in list(attempts)]
     try:
         await asyncio.wait(tasks)
     except asyncio.CancelledError:
@@ -304,14 +307,14 @@ async def run_side_by_side(attempts: Sequence[Attempt]) -> None:
         raise
 
 
-async def _run_in_a_nursery(attempts: Sequence[Attempt]) -> None:
+async def _run_in_a_nursery(attempts: dict[Attempt, None]) -> None:
     all_ended = anyio.Event()
 
     async def run_all() -> None:
         with anyio.CancelScope(shield=True):
             async with anyio.create_task_group() as group:
                 for attempt in attempts:
-                    group.start_soon(attempt.run, name=attempt.task_state.path)
+                    group.start_soon(attempt.run, attempts, name=attempt.task_state.path)
         all_ended.set()
 
     interruption = None

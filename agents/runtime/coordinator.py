@@ -64,7 +64,8 @@ class Coordinator:
         self._apply_requests = apply_requests
         self._launcher = Launcher(self.lifecycle, host)
         self._questions = Questions()
-        self._attempts: list[Attempt] = []
+        self._attempts: dict[Attempt, None] = {}
+        """Those of this round that have not ended."""
         self._reopenings: Counter[TaskState] = Counter()
         self._reopenings_read = 0
         self._warnings: set[str] = set()
@@ -119,12 +120,12 @@ class Coordinator:
     async def run_round(self) -> None:
         self._rounds_left -= 1
         self.state.write(RoundBegan(self.state.round + 1))
-        self._attempts = [Attempt(self, self.tasks[task], task) for task in self._queue.take()]
+        ready = self._queue.take()
+        self._attempts = {Attempt(self, self.tasks[task], task): None for task in ready}
         await run_side_by_side(self._attempts)
         if self._fatal:
             raise self._fatal
-        while self._attempts:
-            task = self._attempts.pop().task_state
+        for task in reversed(ready):
             for dependent in self._queue.update(task):
                 self._reopen_if_overtaken(dependent, [task])
 
@@ -158,7 +159,7 @@ class Coordinator:
         try:
             while queue.has_open_tasks:
                 ready = queue.take()
-                await run_side_by_side([Attempt(self, children[c], c, parent, handed_down(c)) for c in ready])
+                await run_side_by_side({Attempt(self, children[c], c, parent, handed_down(c)): None for c in ready})
                 due.difference_update(ready)
                 for child in ready:
                     queue.update(child)

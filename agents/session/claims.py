@@ -2,39 +2,32 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from functools import lru_cache
-from itertools import starmap
 from operator import attrgetter
 
+from relevo.agents.session.frozen import frozen
 from relevo.agents.state import ClaimRecord
-from relevo.schemas.outcome import Claim, ClaimKind
+from relevo.schemas.outcome import Claim
 
 MAX_LINES = 30
 """Of a summary's text."""
 
-_FIELDS = set(Claim.model_fields)
-_content = attrgetter("key", "kind", "text", "task")
 _owner_and_key = attrgetter("task", "key")
 
 
 def public(claim: ClaimRecord) -> Claim:
-    return _frozen_claim(*_content(claim))
+    claim.shown = claim.shown or frozen(Claim, claim.key, claim.kind, claim.text, claim.task)
+    return claim.shown
 
 
 def public_by_kind(claims: list[ClaimRecord]) -> tuple[list[Claim], list[Claim]]:
     """The confirmed claims, and the hypotheses."""
-    hypotheses = [public(claim) for claim in claims if claim.kind == "hypothesis"]
-    confirmed = [claim for claim in claims if claim.kind != "hypothesis"] if hypotheses else claims
-    return list(starmap(_frozen_claim, map(_content, confirmed))), hypotheses
-
-
-@lru_cache(maxsize=4096)
-def _frozen_claim(key: str, kind: ClaimKind, text: str, task: str) -> Claim:
-    """One claim is shown in many outcomes and summaries, and again in each run of a batch."""
-    claim = Claim(key=key, kind=kind, text=text, task=task)
-    # The set of fields that were given is half of a model's memory, and is the same for every claim.
-    object.__setattr__(claim, "__pydantic_fields_set__", _FIELDS)
-    return claim
+    confirmed, hypotheses = [], []
+    for claim in claims:
+        if claim.kind == "hypothesis":
+            hypotheses.append(claim.shown or public(claim))
+        else:
+            confirmed.append(claim.shown or public(claim))
+    return confirmed, hypotheses
 
 
 def latest_of_each_task(claims: list[ClaimRecord]) -> dict[tuple[str, str], ClaimRecord]:

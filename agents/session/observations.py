@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
 from operator import attrgetter
 
 from pydantic_core import to_json
 
+from relevo.agents.session.frozen import frozen
 from relevo.agents.state import Call, Returned, SessionState, State, TaskState, entries_in
 from relevo.schemas.outcome import FailedCall, Observation
 from relevo.schemas.secrets import scrub_text
@@ -114,16 +114,14 @@ def refreshed_sources(state: State, session: SessionState, refreshes: list[Call]
 
 def public_observations(state: State, calls: Iterable[Call]) -> list[Observation]:
     kept = state.observations.kept
-    return [_with_result(kept[call]) if call in kept else _without_result(call.tool, call.source) for call in calls]
+    return [
+        _with_result(kept[call]) if call in kept else frozen(Observation, call.tool, call.source, None, None)
+        for call in calls
+    ]
 
 
 def _with_result(kept: Returned) -> Observation:
     return Observation(tool=kept.call.tool, source=kept.call.source, arguments=kept.arguments, result=kept.excerpt)
-
-
-@lru_cache(maxsize=4096)
-def _without_result(tool: str, source: str | None) -> Observation:
-    return Observation(tool=tool, source=source, arguments=None, result=None)
 
 
 def _without_repeats(state: State, calls: list[Call]) -> list[Call]:

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar, dataclass_transform
 
 from relevo.agents.wire.providers.conversation import Usage
 from relevo.schemas.decision import Action, Decision, FlagKind, Signals
-from relevo.schemas.outcome import ClaimKind, ErrorKind, Outcome
+from relevo.schemas.outcome import Claim, ClaimKind, ErrorKind, Outcome
 from relevo.schemas.world import Model
 
 T = TypeVar("T")
@@ -150,6 +150,8 @@ class ClaimRecord(Entry):
     """It is a new answer under a refuted key, so earlier refutations do not reach it."""
     by_model: bool = False
     """A model made it, through a tool."""
+    shown: Claim | None = field(default=None, init=False)
+    """No fact, but a cache: the one model that every outcome and summary shows it by."""
 
 
 @record

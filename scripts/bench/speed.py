@@ -30,6 +30,7 @@ from relevo.sim.scenario import load_plan
 
 SESSIONS, TASKS, STEPS, TIMEOUT_S, HANG_RATE = 8, 5, 10, 30, 0.11
 SEEDS = range(10)
+MANY = 20_000
 
 
 def hangs(seed, sessions=SESSIONS, tasks=TASKS, steps=STEPS):
@@ -357,13 +358,28 @@ def frames():
         show(name, counts, min(timed(partial(make, 1000))[1] for _ in range(3)) * 40 / 1000, 40)
 
 
+def idle_subagents(count):
+    """Ends the process when so many Python subagents have each made ten steps, and all of them wait."""
+
+    async def body(ctx):
+        for step in range(STEPS):
+            await ctx.call("read", nothing, source=f"doc:{ctx.task}.{step}")
+            ctx.confirm(f"k{ctx.task}.{step}", because=[f"doc:{ctx.task}.{step}"])
+        await anyio.sleep(1)
+        os._exit(0)
+
+    relevo.simulate([relevo.Task(str(number), body) for number in range(count)])
+
+
 def memory():
     idle, _ = in_new_process("import speed")
+    peak, _ = in_new_process(f"import speed; speed.idle_subagents({MANY})")
+    print(f"{MANY:,} idle subagents of {STEPS} steps: {(peak - idle) / MANY / 1000:.1f} KB each")
     for steps in (1, STEPS):
-        load = f"speed.load_plan(speed.scenario(100_000, 1, {steps}))"
+        load = f"speed.load_plan(speed.scenario({MANY}, 1, {steps}))"
         peak, seconds = in_new_process(f"import speed; speed.simulate({load})")
-        each_kb = (peak - idle) / 100_000 / 1000
-        print(f"100,000 subagents of {steps:>2} steps: {each_kb:.1f} KB each, {seconds:.0f} s, loading included")
+        each_kb = (peak - idle) / MANY / 1000
+        print(f"a whole run of {MANY:,} scripts of {steps:>2} steps: {each_kb:.1f} KB each at most, {seconds:.0f} s")
     for runs in (200, 2000):
         peak, _ = in_new_process(
             f"import relevo; relevo.compare('flaky-tools', runs={runs}, policies=['default'], jobs=1)"

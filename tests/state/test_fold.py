@@ -13,7 +13,7 @@ from relevo.sim.scenario import bundled, load_plan
 
 
 def facts(record):
-    return [getattr(record, field.name) for field in dataclasses.fields(record)]
+    return [getattr(record, field.name) for field in dataclasses.fields(record) if field.name != "shown"]
 
 
 @pytest.mark.parametrize("name", bundled())
