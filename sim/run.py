@@ -17,15 +17,7 @@ from relevo.agents.calls import FaultInjector, StageFactory
 from relevo.agents.recording import Recording, TaskReplay
 from relevo.agents.runtime import ActiveRun, Host, Task, open_run
 from relevo.agents.session import abandon, ask, names, policy_name, resolve_policy, standing_claims
-from relevo.agents.state import (
-    Call,
-    Ended,
-    Entry,
-    Flag,
-    Journal,
-    Warned,
-    WorldEvent,
-)
+from relevo.agents.state import Call, Ended, Entry, Flag, Journal, Warned, WorldEvent
 from relevo.agents.tracing import TraceTarget
 from relevo.agents.wire import Response
 from relevo.schemas.decision import REWOUND, Decision, Move, Policy, Reason, Signals

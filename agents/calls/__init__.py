@@ -1,12 +1,12 @@
 """The one pipeline that every tool call and model request goes through."""
 
+from relevo.agents.calls.call_log import CallLog, is_being_cancelled
 from relevo.agents.calls.captures import Capture, capture, digests, first_difference
 from relevo.agents.calls.disk import Disk
-from relevo.agents.calls.faults import MAX_STRIKES, FaultInjector, glob, strike
+from relevo.agents.calls.faults import FaultInjector, glob, strike
 from relevo.agents.calls.fingerprint import bound_arguments, short_hash
-from relevo.agents.calls.idempotency import Idempotency
 from relevo.agents.calls.pending_call import PendingCall, Stage, StageFactory, enclosing_call
-from relevo.agents.calls.pipeline import Pipeline, is_being_cancelled
+from relevo.agents.calls.pipeline import Pipeline
 from relevo.agents.calls.repeats import SharedEffects
 from relevo.agents.calls.replies import error_in
 from relevo.agents.calls.returned import given_arguments, shown_result
@@ -15,14 +15,13 @@ from relevo.agents.calls.sources import OnVersion, SourceWatcher
 from relevo.agents.calls.tokens import Budget
 
 __all__ = [
-    "MAX_STRIKES",
     "AttemptScope",
     "Budget",
+    "CallLog",
     "Capture",
     "Disk",
     "EventLoop",
     "FaultInjector",
-    "Idempotency",
     "OnVersion",
     "PendingCall",
     "Pipeline",

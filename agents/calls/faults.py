@@ -20,13 +20,7 @@ from relevo.agents.calls.fingerprint import Fingerprint
 from relevo.agents.calls.pending_call import PendingCall, Stage
 from relevo.agents.errors import EarlyReturn, Halted, ToolError
 from relevo.agents.session import AttemptFailure
-from relevo.agents.state import (
-    FaultInjected,
-    Journal,
-    Started,
-    State,
-    Warned,
-)
+from relevo.agents.state import FaultInjected, Journal, Started, State, Warned
 from relevo.agents.wire import Answer, Chunk, Exchange, Request, Response, WireFault
 from relevo.schemas.fault import Fault
 from relevo.schemas.outcome import ErrorKind

@@ -2,7 +2,7 @@
 
 | The effect that the call is | The call                                                                    |
 |-----------------------------|-----------------------------------------------------------------------------|
-| is new, or did not run      | runs, unless a premise is retracted                                         |
+| is new, or did not run      | runs, unless it has a retracted premise or comes of an unfinished reply     |
 | is running                  | waits for it, and then looks again                                          |
 | is done                     | gets the stored result, unless a premise is retracted or its edit is lost   |
 | is unknown, or in doubt     | is refused, until a person has resolved it                                  |
@@ -19,23 +19,21 @@ from relevo.agents.calls.captures import capture, digests
 from relevo.agents.calls.fingerprint import Fingerprint
 from relevo.agents.calls.pending_call import PendingCall, Stage
 from relevo.agents.calls.repeats import Repeats, SharedEffects
+from relevo.agents.calls.replies import Replies
 from relevo.agents.errors import ToolError
 from relevo.agents.session import AttemptFailure
-from relevo.agents.state import (
-    EffectState,
-    Started,
-    State,
-    Warned,
-    explain,
-)
+from relevo.agents.state import EffectState, Started, State, Warned, explain
 from relevo.agents.values import Lost, detached
 
 
 class Idempotency(Stage):
     """Guards one attempt's effects. `skipped` has the keys of the claims that the agent has found it knows."""
 
-    def __init__(self, state: State, started: Started, shared: SharedEffects, skipped: Container[str]) -> None:
+    def __init__(
+        self, state: State, started: Started, replies: Replies, shared: SharedEffects, skipped: Container[str]
+    ) -> None:
         self._state = state
+        self._replies = replies
         self._shared = shared
         self._repeats = Repeats(state, started, shared, skipped)
         self._holding: dict[PendingCall, str] = {}
@@ -43,6 +41,7 @@ class Idempotency(Stage):
     async def admit(self, call: PendingCall) -> None:
         # An effect that was begun under cancellation would count as unknown, though it never had a chance to run.
         await anyio.lowlevel.checkpoint_if_cancelled()
+        call.is_named_in_reply = call.offered is None and self._replies.asks_for(call.tool)
         record, fingerprint = call.record, Fingerprint(call.identified_by)
         record.identity = fingerprint.digest
         if call.effect is True:
@@ -66,6 +65,7 @@ class Idempotency(Stage):
         self._repeats.note(call, effect.key)
         refusal = self._why_not_repeat(call, effect) if call.is_repeat else self._why_not_run(call, effect)
         if refusal:
+            call.is_held_back = not call.is_repeat
             await anyio.lowlevel.checkpoint()  # Or an agent that retries in a loop would never let go.
             raise refusal
         if call.is_repeat:
@@ -85,11 +85,14 @@ class Idempotency(Stage):
         self._holding[call] = name
 
     def _why_not_run(self, call: PendingCall, effect: EffectState) -> ToolError | None:
-        flag = self._state.effects.retracted_premise(effect)
-        if flag is None:
-            return None
-        call.is_held_back = True
-        return ToolError("incomplete", f"{call.tool} was not run, as its premise has fallen: {explain(flag)}")
+        if call.record.is_refresh:
+            return ToolError("denied", f"{call.tool} is an effect, so a refresh may not run it")
+        # An adapter runs no tool of an unfinished reply. So for its tools, that reply is some other agent's.
+        if (why := self._replies.unfinished) and call.offered is None and not call.is_inside_an_effect:
+            return ToolError(why.kind, f"{call.tool} was not run, as {why.message}")
+        if flag := self._state.effects.retracted_premise(effect):
+            return ToolError("incomplete", f"{call.tool} was not run, as its premise has fallen: {explain(flag)}")
+        return None
 
     def _why_not_repeat(self, call: PendingCall, effect: EffectState) -> ToolError | None:
         if effect.status != "done":

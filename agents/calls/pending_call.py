@@ -74,7 +74,7 @@ class PendingCall:
     is_answered: bool = False
     """A stage has supplied the result, so the tool does not run."""
     is_held_back: bool = False
-    """It is an effect that may not run: its start is not on disk yet, or a premise has fallen."""
+    """It is an effect that has not been let run: its start is not on disk yet, or it was refused."""
     is_struck: bool = False
     """A fault is to strike its first HTTP request."""
     requests: int = 0

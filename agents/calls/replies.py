@@ -3,7 +3,7 @@
 from relevo.agents.calls.pending_call import PendingCall
 from relevo.agents.calls.tokens import Meter
 from relevo.agents.errors import ToolError
-from relevo.agents.session import MAX_ANSWER_CHARS, AttemptFailure
+from relevo.agents.session import MAX_ANSWER_CHARS, AttemptFailure, as_text
 from relevo.agents.state import Started, State
 from relevo.agents.wire import Exchange, Reply, why_unfinished
 
@@ -18,6 +18,8 @@ class Replies:
 
     def __init__(self, state: State, started: Started) -> None:
         self.last: Reply | None = None
+        self.last_result: object = None
+        """What the last model request returned, unless the wire has seen its reply."""
         self.unfinished: AttemptFailure | None = None
         self.said = ""
         """The text of all the replies, but for those of inner agents."""
@@ -31,6 +33,12 @@ class Replies:
         self._uncounted: dict[PendingCall, list[Reply]] = {}
         self._asked_since: set[Exchange] = set()
         """The requests that began after the unfinished reply. One that ran beside it says nothing of it."""
+
+    def asks_for(self, tool: str) -> bool:
+        """Whether the last reply names a tool."""
+        if self.last and any(each.name == tool for each in self.last.calls):
+            return True
+        return self.last_result is not None and f'"{tool}"' in as_text(self.last_result)
 
     def note_request(self, exchange: Exchange) -> None:
         if self.unfinished:

@@ -6,13 +6,12 @@ to a model, and otherwise by its method and path.
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
 from urllib.parse import urlsplit
 
+from relevo.agents.calls.call_log import CallLog
 from relevo.agents.calls.pending_call import PendingCall, Stage, enclosing_call
-from relevo.agents.calls.replies import Replies
 from relevo.agents.errors import ToolError, kind_of_status
-from relevo.agents.state import MODEL, Call
+from relevo.agents.state import MODEL
 from relevo.agents.wire import Answer, Chunk, Exchange, Request, Response, conversation_of, is_telemetry, reply_of
 from relevo.schemas.secrets import scrub_text
 from relevo.schemas.text import one_line
@@ -22,35 +21,19 @@ _FAILURES = (401, 403, 408, 429, *range(500, 600))
 """Any other status may be just what the program wanted to know, as a 404 often is."""
 
 
-class Calls(Protocol):
-    """What the traffic needs of its pipeline."""
-
-    replies: Replies
-    awaiting_requests: list[PendingCall]
-
-    @property
-    def is_over(self) -> bool: ...
-
-    def is_running(self, call: Call) -> bool: ...
-
-    def begin_request(self, call: PendingCall) -> None: ...
-
-    def end_request(self, call: PendingCall, error: BaseException | None) -> None: ...
-
-
 class RequestHandler:
     """The wire's handler inside one attempt. It is called in whatever thread makes the request."""
 
     __slots__ = ("_calls", "_owners", "_stages")
 
-    def __init__(self, calls: Calls, stages: Sequence[Stage]) -> None:
+    def __init__(self, calls: CallLog) -> None:
         self._calls = calls
-        self._stages = stages
+        self._stages = calls.stages
         self._owners: dict[Exchange, PendingCall] = {}
 
     def answer(self, exchange: Exchange) -> Answer:
         request = exchange.request
-        if self._calls.is_over or is_telemetry(request):
+        if self._calls.scope.is_over or is_telemetry(request):
             if not any(stage.is_offline for stage in self._stages):
                 return None
             return _ACCEPTED if is_telemetry(request) else Response(ending="refused")

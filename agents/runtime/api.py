@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 
 import anyio.lowlevel
 
-from relevo.agents.calls import AttemptScope, PendingCall, Pipeline, given_arguments
+from relevo.agents.calls import AttemptScope, CallLog, PendingCall, Pipeline, given_arguments
 from relevo.agents.runtime.task_queue import check_order
 from relevo.agents.session import Lifecycle, SessionHandle, names, source_name
 from relevo.agents.state import ClaimRecord, Scored, Started, TaskState
@@ -103,6 +103,7 @@ class RunningAttempt(Protocol):
     task_state: TaskState
     started: Started
     scope: AttemptScope
+    calls: CallLog
     pipeline: Pipeline
     answer: str | None
     awaits_answer: bool
@@ -223,7 +224,7 @@ class Context(SessionHandle):
 
     def spend(self, tokens: int) -> None:
         """Counts a model request that adds `tokens` to the context, unless Relevo has just counted it."""
-        replies = self._attempt.pipeline.replies
+        replies = self._attempt.calls.replies
         if replies.unclaimed:
             replies.unclaimed -= 1
         else:

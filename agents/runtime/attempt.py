@@ -11,7 +11,6 @@ import inspect
 import threading
 from collections.abc import Awaitable, Sequence
 from contextlib import nullcontext, suppress
-from functools import partial
 from typing import Protocol
 
 import anyio
@@ -20,8 +19,8 @@ from pydantic import BaseModel
 from relevo.agents.calls import (
     AttemptScope,
     Budget,
+    CallLog,
     EventLoop,
-    Idempotency,
     Pipeline,
     SharedEffects,
     SourceWatcher,
@@ -42,19 +41,8 @@ from relevo.agents.runtime.ending import (
 from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.refresh import Refresh
 from relevo.agents.runtime.task_queue import earliest_start
-from relevo.agents.session import (
-    MAX_ANSWER_CHARS,
-    Lifecycle,
-    conclude,
-    shortened,
-)
-from relevo.agents.state import (
-    Ended,
-    Entry,
-    Started,
-    State,
-    TaskState,
-)
+from relevo.agents.session import MAX_ANSWER_CHARS, Lifecycle, conclude, shortened
+from relevo.agents.state import Ended, Entry, Started, State, TaskState
 from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import Error, Outcome
 
@@ -91,6 +79,7 @@ class Attempt:
         "_supervisor",
         "answer",
         "awaits_answer",
+        "calls",
         "children",
         "handed_down",
         "known_keys",
@@ -103,6 +92,7 @@ class Attempt:
     )
 
     started: Started
+    calls: CallLog
     pipeline: Pipeline
     scope: AttemptScope
 
@@ -211,8 +201,8 @@ class Attempt:
                 stages.append(stage)
         if self.parent is None:
             enclosing_call.set(None)  # The whole run may be inside a tool of another run.
-        make_guard = partial(Idempotency, state, started, supervisor.effects, self.known_keys)
-        self.pipeline = Pipeline(state, started, self.scope, stages, make_guard, supervisor.sources, host.disk)
+        self.calls = CallLog(state, started, self.scope, stages, supervisor.sources)
+        self.pipeline = Pipeline(self.calls, supervisor.effects, self.known_keys, host.disk)
         self.scope.start()
 
     def _work(self) -> Awaitable[object]:
@@ -250,7 +240,7 @@ class Attempt:
         for leaf in leaves(raised) if raised else ():
             if isinstance(leaf, KeyboardInterrupt):
                 self._supervisor.halt(leaf)
-        self.pipeline.cancel_driven_calls()
+        self.pipeline.close()
         with state.transaction:
             outcome = self._outcome(raised)
             if self.answer:
@@ -259,13 +249,13 @@ class Attempt:
             error = outcome.error
             state.write(self._ending(outcome, error, is_stopped) if error else Ended(outcome, is_stopped))
         if self.parent and scope.is_aborted:
-            self.parent.pipeline.cancelled_calls += self.pipeline.cancelled_calls
-        self.pipeline.failed_calls.clear()
+            self.parent.calls.cancelled += self.calls.cancelled
+        self.calls.failed.clear()
 
     def _ending(self, outcome: Outcome, error: Error, is_stopped: bool) -> Ended:
         """For an attempt that has failed. One that the run has stopped does not count against `max_attempts`."""
-        state, calls = self._supervisor.state, self.pipeline
-        outcome.answer = self.answer or last_words(state, calls, error)
+        state, calls = self._supervisor.state, self.calls
+        outcome.answer = self.answer or last_words(calls, error)
         if error.retryable and not self.task_state.failures:
             warn_of_multiplied_retries(state, outcome.task, calls.replies.failed[1], self.task.max_attempts)
         is_refused = is_history_refused(state, self.started, error)
@@ -276,14 +266,14 @@ class Attempt:
 
     def _outcome(self, raised: BaseException | None) -> Outcome:
         supervisor, task, children = self._supervisor, self.task, list(self.children)
-        failure = failure_of(self.started, self.scope, self.pipeline, raised)
+        failure = failure_of(self.calls, raised)
         if task.alternatives and not self.scope.is_aborted and settle(supervisor.lifecycle, self.started, children):
             failure = None
         needs_every_child = task._needs_every_subtask or not task.expects or bool(task.alternatives)
         outcome = conclude(supervisor.state, self.task_state, failure, children, needs_every_child=needs_every_child)
         if outcome.error and failure is None and self.scope.cancel_scope.cancel_called:
             # It swallowed its cancellation, and returned with its work unfinished.
-            return conclude(supervisor.state, self.task_state, cancellation_of(self.scope, self.pipeline), children)
+            return conclude(supervisor.state, self.task_state, cancellation_of(self.calls), children)
         return outcome
 
 

@@ -73,17 +73,17 @@ def stop_for_answer(ctx: Context, question: str, how: str) -> ToolError:
 
 def note_client_retries(ctx: Context, tries: int) -> None:
     """How often a model request has failed in a row, for a client that runs in another process."""
-    ctx._attempt.pipeline.replies.failed = None, tries
+    ctx._attempt.calls.replies.failed = None, tries
 
 
 def came_from_a_model(ctx: Context, error: BaseException) -> bool:
     """Whether a model request of this attempt has failed with that very exception."""
-    return any(error is earlier and call.kind == "model" for earlier, call in ctx._attempt.pipeline.failed_calls)
+    return any(error is earlier and call.kind == "model" for earlier, call in ctx._attempt.calls.failed)
 
 
 def has_made_calls(ctx: Context) -> bool:
     """Whether this attempt has made any call."""
-    return ctx._attempt.pipeline.has_calls
+    return ctx._attempt.calls.count > 0
 
 
 def remembered_since_rewind(ctx: Context) -> list[Any] | None:

@@ -20,17 +20,7 @@ from relevo.agents.runtime.host import Host
 from relevo.agents.runtime.launcher import Launcher
 from relevo.agents.runtime.task_queue import TaskQueue
 from relevo.agents.session import Lifecycle, hand_down, hand_up, latest_outcomes, stale_answers
-from relevo.agents.state import (
-    Declared,
-    Reopened,
-    RoundBegan,
-    RunBegan,
-    Started,
-    State,
-    TaskState,
-    Warned,
-    explain,
-)
+from relevo.agents.state import Declared, Reopened, RoundBegan, RunBegan, Started, State, TaskState, Warned, explain
 from relevo.schemas.errors import InputError
 from relevo.schemas.outcome import Outcome
 from relevo.schemas.settings import Settings

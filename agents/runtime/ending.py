@@ -1,6 +1,6 @@
 """Why an attempt has ended, judged by what it raised, by its deadline and by its calls."""
 
-from relevo.agents.calls import AttemptScope, Pipeline
+from relevo.agents.calls import CallLog
 from relevo.agents.errors import is_cancellation, refuses_history
 from relevo.agents.session import MAX_ANSWER_CHARS, AttemptFailure, diagnose, oldest_innermost
 from relevo.agents.state import Call, Started, State, Warned
@@ -8,33 +8,33 @@ from relevo.schemas.duration import format_duration
 from relevo.schemas.outcome import Error
 
 
-def failure_of(
-    started: Started, scope: AttemptScope, calls: Pipeline, raised: BaseException | None
-) -> AttemptFailure | None:
+def failure_of(calls: CallLog, raised: BaseException | None) -> AttemptFailure | None:
     """None if the attempt has returned in time, with nothing left unfinished."""
+    scope = calls.scope
     if calls.failure:
         return calls.failure
     if raised and scope.cancel_scope.cancel_called and is_cancellation(raised):
-        return cancellation_of(scope, calls)
+        return cancellation_of(calls)
     if raised:
         calls.blame_last_request(raised)
-    failure = diagnose(raised, calls.failed_calls) if raised else None
-    if failure is None and scope.is_past_deadline and not calls.cancelled_calls:
+    failure = diagnose(raised, calls.failed) if raised else None
+    if failure is None and scope.is_past_deadline and not calls.cancelled:
         # Work that blocks cannot be cancelled, so it may return long after the deadline, as if all were well.
-        return cancellation_of(scope, calls)._replace(call=calls.late_call)
+        return cancellation_of(calls)._replace(call=calls.late)
     if failure is None:
         return calls.replies.unfinished
     if scope.cancel_scope.cancel_called and (failure.kind == "cancelled" or scope.is_aborted):
-        return cancellation_of(scope, calls)
+        return cancellation_of(calls)
     is_first_request = failure.call is not None and failure.call is calls.first_request
-    if failure.kind == "overflow" and is_first_request and started.action in (None, "fresh_summary"):
+    if failure.kind == "overflow" and is_first_request and calls.started.action in (None, "fresh_summary"):
         fix = "no retry can make a fresh context smaller; shorten the prompt, or use a model that takes more"
         return failure._replace(message=f"{failure.message}; {fix}", is_hopeless=True)
-    return failure._replace(call=failure.call or oldest_innermost(calls.cancelled_calls))
+    return failure._replace(call=failure.call or oldest_innermost(calls.cancelled))
 
 
-def cancellation_of(scope: AttemptScope, calls: Pipeline) -> AttemptFailure:
-    call, expired = oldest_innermost(calls.cancelled_calls), scope.expired()
+def cancellation_of(calls: CallLog) -> AttemptFailure:
+    scope = calls.scope
+    call, expired = oldest_innermost(calls.cancelled), scope.expired()
     if expired:
         return AttemptFailure(
             "timeout", f"{expired.path} ran past its limit of {format_duration(expired.timeout_s)}", call
@@ -44,11 +44,11 @@ def cancellation_of(scope: AttemptScope, calls: Pipeline) -> AttemptFailure:
     return AttemptFailure("cancelled", "the run was stopped", call)
 
 
-def last_words(state: State, calls: Pipeline, error: Error) -> str | None:
+def last_words(calls: CallLog, error: Error) -> str | None:
     """What the model of a failed attempt had said. After `denied`, that may be just what a guardrail stopped."""
     if not calls.replies.said or (error.kind == "denied" and not calls.replies.unfinished):
         return None
-    said = state.secrets.scrub(calls.replies.said)
+    said = calls.state.secrets.scrub(calls.replies.said)
     return said if len(said) <= MAX_ANSWER_CHARS else f"...{said[3 - MAX_ANSWER_CHARS :]}"
 
 

@@ -30,14 +30,7 @@ from relevo.agents.session import (
     resolve_policy,
     set_constraints,
 )
-from relevo.agents.state import (
-    LockedState,
-    Priced,
-    RunBegan,
-    RunEnded,
-    State,
-    Warned,
-)
+from relevo.agents.state import LockedState, Priced, RunBegan, RunEnded, State, Warned
 from relevo.agents.tracing import TraceTarget, tracing
 from relevo.schemas.decision import Limits, Policy
 from relevo.schemas.errors import InputError

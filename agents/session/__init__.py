@@ -26,13 +26,7 @@ from relevo.agents.session.observations import (
 )
 from relevo.agents.session.outcomes import abandon, conclude, has_work, latest_outcomes, stale_answers
 from relevo.agents.session.pending import UNFINISHED
-from relevo.agents.session.sources import (
-    Versions,
-    check_version,
-    distrust_unchecked,
-    source_name,
-    version_of,
-)
+from relevo.agents.session.sources import Versions, check_version, distrust_unchecked, source_name, version_of
 from relevo.agents.session.summary import Summarizer, standing_claims, summarize_run
 from relevo.agents.session.summary_text import is_summary_line
 

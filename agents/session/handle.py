@@ -8,16 +8,7 @@ from typing import Any, Literal
 from relevo.agents.session.claims import public
 from relevo.agents.session.lifecycle import Lifecycle
 from relevo.agents.session.sources import source_name
-from relevo.agents.state import (
-    ClaimRecord,
-    Entry,
-    Flag,
-    Remembered,
-    SessionState,
-    Spent,
-    TaskState,
-    Warned,
-)
+from relevo.agents.state import ClaimRecord, Entry, Flag, Remembered, SessionState, Spent, TaskState, Warned
 from relevo.agents.values import detached
 from relevo.schemas.decision import FlagKind
 from relevo.schemas.errors import InputError, unknown

@@ -14,7 +14,7 @@ from relevo.agents.state.ledger import Ledger
 from relevo.agents.state.notes import NOTES
 from relevo.agents.state.observations import Answered, Observations
 from relevo.agents.state.prices import PriceList
-from relevo.agents.state.records import Call, ClaimRecord, Ended, Flag, Returned, Spent, Started
+from relevo.agents.state.records import MODEL, Call, ClaimRecord, Ended, Flag, Returned, Spent, Started
 from relevo.agents.state.sessions import Sessions, SessionState
 from relevo.agents.state.tasks import LastFailure, TaskState, TaskTree
 from relevo.schemas.world import Model
@@ -96,7 +96,7 @@ def _end_call(facts: Facts, returned: Returned) -> None:
             facts.ledger.link(session.record, (call,))
             if call.effect is None:  # An edit does not show what else is in its source.
                 session.caught_up[call.source] = max(call.id, session.caught_up.get(call.source, 0))
-    if returned.error is not None or call.replayed or call.kind == "model":
+    if returned.error is not None or call.replayed or call.tool == MODEL:
         return
     task.finished.append(call)
     if returned.excerpt is not None:

@@ -20,15 +20,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from relevo.agents.state.journal import Journal
-from relevo.agents.state.records import (
-    Call,
-    ClaimRecord,
-    Entry,
-    Flag,
-    Group,
-    SessionOpened,
-    Settled,
-)
+from relevo.agents.state.records import Call, ClaimRecord, Entry, Flag, Group, SessionOpened, Settled
 from relevo.schemas.summary import Discarded
 
 _VERBS = {"file_changed": "changed", "hypothesis_refuted": "was refuted", "decision_reverted": "was reverted"}

@@ -9,15 +9,7 @@ from typing import NamedTuple
 
 from relevo.agents.state.effects import Effects, EffectState
 from relevo.agents.state.ledger import Ledger
-from relevo.agents.state.records import (
-    Call,
-    ClaimRecord,
-    Declared,
-    Resolved,
-    Returned,
-    Settled,
-    Started,
-)
+from relevo.agents.state.records import Call, ClaimRecord, Declared, Resolved, Returned, Settled, Started
 from relevo.schemas.outcome import Outcome
 
 

@@ -6,12 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from relevo.agents.session import Lifecycle, hand_up
-from relevo.agents.state import (
-    Record,
-    Reopened,
-    Resolved,
-    State,
-)
+from relevo.agents.state import Record, Reopened, Resolved, State
 from relevo.agents.store.database import Database
 from relevo.agents.store.format import decode
 from relevo.agents.store.tables import Row, Tables

@@ -11,13 +11,7 @@ A task counts if its last attempt failed, unless something else explains that:
 
 from collections.abc import Iterator
 
-from relevo.agents.state import (
-    Ended,
-    FaultInjected,
-    Journal,
-    RunBegan,
-    WorldEvent,
-)
+from relevo.agents.state import Ended, FaultInjected, Journal, RunBegan, WorldEvent
 from relevo.schemas.outcome import Outcome
 from relevo.schemas.settings import Settings
 from relevo.schemas.world import Model

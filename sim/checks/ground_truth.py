@@ -2,14 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from relevo.agents.state import (
-    Call,
-    ClaimRecord,
-    Flag,
-    Journal,
-    Record,
-    WorldEvent,
-)
+from relevo.agents.state import Call, ClaimRecord, Flag, Journal, Record, WorldEvent
 from relevo.schemas.run import Run
 from relevo.sim.checks.reference_model import ReferenceModel
 

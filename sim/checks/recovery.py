@@ -5,14 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from relevo.agents.runtime import MAX_REOPENINGS
-from relevo.agents.state import (
-    Ended,
-    FaultInjected,
-    Journal,
-    Reopened,
-    RoundBegan,
-    WorldEvent,
-)
+from relevo.agents.state import Ended, FaultInjected, Journal, Reopened, RoundBegan, WorldEvent
 from relevo.schemas.outcome import Outcome
 from relevo.schemas.run import Run
 from relevo.schemas.text import count

@@ -10,11 +10,7 @@ Only faults may be the cause. After a change, a refutation or a long pause, an a
 from collections import Counter
 from dataclasses import dataclass
 
-from relevo.agents.state import (
-    Journal,
-    ReplayFinished,
-    WorldEvent,
-)
+from relevo.agents.state import Journal, ReplayFinished, WorldEvent
 
 
 @dataclass(frozen=True)

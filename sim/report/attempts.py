@@ -2,17 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from relevo.agents.state import (
-    Call,
-    Decided,
-    Ended,
-    FaultInjected,
-    Journal,
-    Returned,
-    RoundBegan,
-    Settled,
-    Started,
-)
+from relevo.agents.state import Call, Decided, Ended, FaultInjected, Journal, Returned, RoundBegan, Settled, Started
 from relevo.schemas.decision import Move
 from relevo.schemas.outcome import Error, Outcome
 

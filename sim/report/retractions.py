@@ -5,15 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from relevo.agents.state import (
-    ClaimRecord,
-    Entry,
-    Flag,
-    Journal,
-    SessionOpened,
-    WorldEvent,
-    explain,
-)
+from relevo.agents.state import ClaimRecord, Entry, Flag, Journal, SessionOpened, WorldEvent, explain
 
 
 class Loss(NamedTuple):

@@ -10,11 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from relevo.agents.runtime import build_run
-from relevo.agents.state import (
-    RoundBegan,
-    RunBegan,
-    RunEnded,
-)
+from relevo.agents.state import RoundBegan, RunBegan, RunEnded
 from relevo.agents.store import StoreReader
 from relevo.schemas.errors import InputError
 from relevo.schemas.run import Violation

@@ -11,12 +11,7 @@ from operator import attrgetter
 from typing import Literal
 
 from relevo.agents.runtime import Task
-from relevo.agents.state import (
-    Call,
-    Flag,
-    State,
-    WorldEvent,
-)
+from relevo.agents.state import Call, Flag, State, WorldEvent
 from relevo.schemas.decision import FlagKind
 from relevo.schemas.duration import format_duration
 from relevo.schemas.errors import unknown

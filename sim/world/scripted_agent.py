@@ -12,14 +12,7 @@ from relevo.agents.calls import PendingCall, strike
 from relevo.agents.errors import ToolError
 from relevo.agents.runtime import Context, Refresh, Task, allow_refresh, invoke
 from relevo.agents.session import source_name
-from relevo.agents.state import (
-    Call,
-    FaultInjected,
-    Returned,
-    SessionState,
-    Spent,
-    WorldEvent,
-)
+from relevo.agents.state import Call, FaultInjected, Returned, SessionState, Spent, WorldEvent
 from relevo.schemas.fault import Fault
 from relevo.schemas.outcome import ClaimKind
 from relevo.schemas.scenario import Script, Step
@@ -101,7 +94,7 @@ class ScriptedAgent:
         if self._script.score:
             ctx.score(self._script.score)
         blocked = None
-        state, pipeline, sleep = ctx._state, ctx._attempt.pipeline, self._world.loop.sleep
+        state, calls, sleep = ctx._state, ctx._attempt.calls, self._world.loop.sleep
         for place, step in enumerate(self._script.steps):
             key = step.key
             if key and self._belief(ctx, key):
@@ -109,16 +102,16 @@ class ScriptedAgent:
             unmet = step.needs and self._unmet(ctx, step.needs)
             if not unmet:
                 is_special = self._origins is not None or step.effect or step.read_only
-                if is_special or (pipeline.stages and not pipeline.is_plain(step.tool)):
+                if is_special or (calls.stages and not calls.is_plain(step.tool)):
                     await self._perform(ctx, step, place)
                 else:  # Most steps of most runs. The records are those that `_perform` would write.
                     self._spend(ctx, step.tokens, "step", step.output)
                     premises = ctx._premises(step.needs) if step.needs else ()
-                    call = pipeline.begin_plain(step.tool, step.source and source_name(step.source), premises)
+                    call = calls.begin_plain(step.tool, step.source and source_name(step.source), premises)
                     try:
                         await sleep(step.takes)
                     except BaseException as error:
-                        pipeline.fail_plain(call, error)
+                        calls.fail_plain(call, error)
                         raise
                     state.write(Returned(call))
                 if key:
