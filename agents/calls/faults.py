@@ -103,6 +103,8 @@ class _Faults(Stage):
         fault = self._aimed_at(call) or (self._outage_of(_repeat_mark(call)) if self._outages else None)
         if fault is None:
             return
+        if self._strikes[fault] >= MAX_STRIKES and self.failure:
+            await anyio.Event().wait()  # The agent has caught even `Halted`. Its loop must not spin.
         self._refuse_if_impossible(fault, call)
         self._aimed[call] = fault
         if fault.kind not in _NOT_ON_THE_WIRE and self._uses_http(call):

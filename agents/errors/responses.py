@@ -53,7 +53,8 @@ def find_response(error: BaseException) -> ErrorResponse | None:
     if status is None and not _is_stream_error(error, names):
         return None
     text = "\n".join(_text(part) for part in (error, *bodies) if part is not None)
-    if status is None or (status == 400 and "botocore.ClientError" in names):
+    is_litellms_own = status == 500 and "litellm.InternalServerError" in names  # It stands for a 529 too.
+    if status is None or is_litellms_own or (status == 400 and "botocore.ClientError" in names):
         status = status_of_code(text) or status or 500
     return ErrorResponse(status, _merge(headers), text)
 

@@ -95,6 +95,17 @@ class Transfer:
                 self._asked.append(interception)
                 interception.under_way[self] = None
 
+    @classmethod
+    async def begin(cls, method: str, url: str, headers: Headers, body: bytes, timeout: float | None) -> "Transfer":
+        """For an async client. If the handler raises, other tasks get a turn, or a loop that catches it would spin."""
+        try:
+            return cls(method, url, headers, body, timeout)
+        except BaseException:
+            import anyio.lowlevel
+
+            await anyio.lowlevel.checkpoint()
+            raise
+
     def listen(self) -> None:
         """The client begins to wait. The time that it spent on other work is not the server's silence."""
         self._listening_since = self._now()

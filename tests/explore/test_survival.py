@@ -37,6 +37,16 @@ def test_the_table_tells_what_the_agent_survived_from_what_relevo_saved():
     assert found.ok and "swallowed in t" in str(found)
 
 
+def test_a_loop_that_catches_even_its_own_stop_does_not_spin():
+    async def body(ctx):
+        while True:
+            with suppress(BaseException):
+                return await ctx.call("fetch", anyio.sleep, 1)
+
+    run = relevo.simulate([Task("t", body, timeout=100)], faults=["t:crash,for=ever"])
+    assert run.stopped == "stuck" and run.metrics.tool_calls < 1000
+
+
 def test_a_loop_that_retries_without_end_is_a_failure():
     async def body(ctx):
         while True:

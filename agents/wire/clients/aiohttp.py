@@ -28,7 +28,8 @@ def patch(aiohttp: Any) -> None:
             return await original(connector, request, traces, timeout)
         body = request.body if isinstance(request.body, bytes) else await request.body.as_bytes()
         limit = min(filter(None, (timeout.sock_read, timeout.total)), default=None)
-        transfer = Transfer(request.method, str(request.url), http1.headers_from(request.headers.items()), body, limit)
+        headers = http1.headers_from(request.headers.items())
+        transfer = await Transfer.begin(request.method, str(request.url), headers, body, limit)
         if transfer.answer is None:
             try:
                 with sending():

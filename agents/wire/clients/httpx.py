@@ -70,7 +70,7 @@ def patch(httpx: Any) -> None:
     def handle(send: Any, transport: Any, request: Any) -> Any:
         if not is_seen(request):
             return send(transport, request)
-        transfer = _begin(request, request.read())
+        transfer = Transfer(*_parts(request, request.read()))
         with _errors(httpx, transfer, is_async=False):
             if transfer.answer is None:
                 with sending():
@@ -84,7 +84,7 @@ def patch(httpx: Any) -> None:
             return played(transfer, body)
 
     async def handle_async(send: Any, transport: Any, request: Any) -> Any:
-        transfer = _begin(request, await request.aread())
+        transfer = await Transfer.begin(*_parts(request, await request.aread()))
         with _errors(httpx, transfer, is_async=True):
             if transfer.answer is None:
                 with sending():
@@ -103,9 +103,9 @@ def patch(httpx: Any) -> None:
         return handle_async(send, transport, request) if is_seen(request) else send(transport, request)
 
 
-def _begin(request: Any, body: bytes) -> Transfer:
+def _parts(request: Any, body: bytes) -> tuple[str, str, dict[str, str], bytes, float | None]:
     timeout = request.extensions.get("timeout", {}).get("read")
-    return Transfer(request.method, str(request.url), dict(request.headers), body, timeout)
+    return request.method, str(request.url), dict(request.headers), body, timeout
 
 
 @contextmanager
