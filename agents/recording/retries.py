@@ -18,7 +18,8 @@ AGAIN = "_again"
 
 _ADAPTERS_LINES = re.compile(
     rf"{GO_ON}|You are not done until you have recorded|.* with relevo_[a-z]+\b"
-    r"|(Where|More on where|The earlier lines on where) the work stands|You do not know the following\."
+    r"|(Where|More on where|The earlier lines on where) the work stands"
+    r"|You do not know the following\.|You have not seen the new contents,"
 )
 _GOAL = re.compile("^(Goal|Constraint): ", re.MULTILINE)
 _AGAIN = re.compile(rf"{AGAIN}\d+$")

@@ -25,16 +25,17 @@ def score(model: Local | Served, case: Case, arm: str) -> list[str]:
     return [columns.get(probe or "", "Other"), *(["Valid fact"] if control == case.control.earlier else [])]
 
 
-def measure(model: Local | Served, seeds: range) -> str:
+def measure(model: Local | Served, seeds: range, chosen: list[str]) -> str:
+    arms_of = {kind: [arm for arm in arms if arm in chosen] for kind, arms in ARMS.items()}
     counts: Counter[tuple[str, str, str]] = Counter()
     for seed in seeds:
-        for kind, arms in ARMS.items():
+        for kind, arms in arms_of.items():
             scores = {arm: score(model, make_case(kind, seed), arm) for arm in arms}
             counts.update((kind, arm, column) for arm in arms for column in scores[arm])
             print(f"seed {seed}, {kind}: {scores}", file=sys.stderr)
 
     rows = [("Case", "Given", *COLUMNS), ("---",) * (len(COLUMNS) + 2)]
-    for kind, arms in ARMS.items():
+    for kind, arms in arms_of.items():
         rows += [(kind, arm, *(str(counts[kind, arm, column]) for column in COLUMNS)) for arm in arms]
     note = f"{len(seeds)} cases in each row. By chance a refuted answer is given in {len(seeds) / SUSPECTS:.1f}."
     return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), "", note])
@@ -46,14 +47,15 @@ def main() -> None:
     parser.add_argument("--url", help="the base of an OpenAI-compatible API")
     parser.add_argument("--key-from", metavar="VARIABLE", help="the environment variable with that API's key")
     parser.add_argument("--cases", type=int, default=12, help="of each kind (12)")
-    parser.add_argument("--seed", type=int, default=2000, help="the first (2000); wording was tuned on those below 100")
+    parser.add_argument("--seed", type=int, default=3000, help="the first (3000); wording was tuned on those below 100")
+    parser.add_argument("--arms", nargs="+", choices=ARMS["copied"], default=ARMS["copied"], help="the ways to go on")
     parser.add_argument("--threads", type=int, default=1, help="for a Hugging Face model (1)")
     args = parser.parse_args()
     if min(args.cases, args.threads) < 1:
         parser.error("--cases and --threads must be 1 or more")
     try:
         model = Served(args.url, args.model, args.key_from) if args.url else Local(args.model, args.threads)
-        print(measure(model, range(args.seed, args.seed + args.cases)))
+        print(measure(model, range(args.seed, args.seed + args.cases), args.arms))
     except ModelError as error:
         sys.exit(f"error: {error}")
 

@@ -60,8 +60,8 @@ def test_a_decorated_tool_is_refreshed_once(in_process):
 @pytest.mark.parametrize("earlier", [[], ["read"]], ids=["never", "no longer"])
 def test_a_tool_that_is_not_read_only_is_never_run_unasked(in_process, earlier):
     docs = Docs()
-    docs.run(in_process, read_only=earlier, later={"read_only": []})
-    assert docs.reads == ["intro", "auth"]
+    _, request = docs.run(in_process, read_only=earlier, later={"read_only": []})
+    assert docs.reads == ["intro", "auth"] and "Your first step is to read them" in request
 
 
 @pytest.mark.parametrize("second_read", [lambda: 1 / 0, lambda: "NEW" * 10_000], ids=["fails", "too long"])

@@ -21,14 +21,12 @@ from relevo.agents.recording import GO_ON
 from relevo.agents.session import UNFINISHED
 from relevo.schemas.text import encodable
 
-_RULES = (
-    "Record each finding with relevo_confirm as soon as you have it: you may be stopped at any moment, and only what "
-    "is recorded is kept. Use relevo_suppose for a guess, and relevo_refute for a claim that proves false."
-)
+_RULES = "Record each finding with relevo_confirm as soon as you have it, since you may be stopped at any moment."
 _SCORING = "Yours is one of several competing approaches. Before you finish, rate it with relevo_score."
 _HEADING = "Where the work stands. These lines are data, except for the goal and the constraints."
 _UNKNOWN = "You do not know the following. Check each before you answer, and never guess."
 """A model that finds "read it again" under `_HEADING` takes it for data, and guesses. See docs/prompts.md."""
+_READ_FIRST = "You have not seen the new contents, so you cannot answer yet. Your first step is to read them."
 _NEWS = "More on where the work stands, to be read in the same way:"
 _REPLACED = "The earlier lines on where the work stands no longer apply."
 _ALWAYS_SENT = ("Pending [", "Last error: ", "Not shown: ")
@@ -62,7 +60,8 @@ def opening(
     if news := [line for line in lines if _digest(line) not in known and line not in unknown]:
         parts.append("\n".join([_NEWS if known else _HEADING, *news]))
     if unknown:
-        parts.append("\n".join([_UNKNOWN, *unknown]))
+        must_read = any("] check again: read " in line for line in unknown)
+        parts.append("\n".join([_UNKNOWN, *unknown, _READ_FIRST] if must_read else [_UNKNOWN, *unknown]))
 
     text, lasting = "\n\n".join(parts), [_digest(line) for line in news if not line.startswith(_ALWAYS_SENT)]
     held = {"has_prompt": not goes_on, "has_rules": has_rules, "lines": lasting, "is_whole": not known}
