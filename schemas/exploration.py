@@ -202,7 +202,8 @@ class Exploration(BaseModel):
         lines = [
             f"the agents recovered from {own:,} of {count(len(once), 'single fault')}; Relevo saved {saved:,} more"
         ]
-        if lost := dict.fromkeys(f"{cell.tool} in {cell.agent}" for cell in self.table if cell.outcome == "went_on"):
+        swallowed = (cell for cell in self.table if cell.outcome == "went_on" and cell.kind != "silent")
+        if lost := dict.fromkeys(f"{cell.tool} in {cell.agent}" for cell in swallowed):
             lines.append(f"a task ended complete without the result of {', '.join(first_few(list(lost), 8))}")
         return lines
 

@@ -15,7 +15,8 @@ _VOLATILE = re.compile(
       | \d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?                            # a time
       | \d+(?:\.\d+)?\ ?(?:[mµn]?s|secs?|seconds?)\b                # a duration
       | \d+\.\d{3,}                                                 # a measurement
-      | (?=[a-z]*+\d)[a-z\d]{8,}+                                   # an id, or a timestamp as a number
+      | (?![a-z]{5,}+\d{1,3}\b)                                     # not a numbered word, such as region12, but
+        (?=[a-z]*+\d)[a-z\d]{8,}+                                   # an id, or a timestamp as a number
     )""",
     re.VERBOSE | re.IGNORECASE,
 )

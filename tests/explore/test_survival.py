@@ -34,7 +34,7 @@ def test_the_table_tells_what_the_agent_survived_from_what_relevo_saved():
     assert cells["bare", "denied", False] == cells["retried", "crash", True] == ("raised", None)
     assert cells["swallowed", "crash", False] == ("went_on", None)
     assert cells["retried", "crash", False] == ("recovered", None)
-    assert found.ok and "swallowed in t" in str(found)
+    assert found.ok and str(found).endswith("without the result of swallowed in t")
 
 
 def test_a_loop_that_catches_even_its_own_stop_does_not_spin():

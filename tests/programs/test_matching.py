@@ -131,3 +131,8 @@ def test_a_system_prompt_with_no_other_message_is_the_question():
     replay = Replay(answered(alone("Plan the move")), answered(alone(RISKS)))
     assert list(replay.agents) == ["plan-the-move", "list-the-three-main"]
     assert [replay(alone("Write a poem")), replay(alone(RISKS + " night"))] == [None, 1]
+
+
+def test_a_numbered_word_is_no_id():
+    replay = Replay(*(answered(asking(f"region{number}")) for number in (11, 12)))
+    assert (list(replay.agents), replay(asking("region13"))) == (["help/region11", "help/region12"], None)

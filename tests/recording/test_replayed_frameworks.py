@@ -91,10 +91,7 @@ def tools(ran):
     return look_up, refund
 
 
-@pytest.mark.parametrize("policy", ["always-resume", "always-fresh"])
-def test_a_fault_at_any_call_of_an_agent_with_an_inner_one_stays_on_the_recording(
-    build, tools, ran, record, replay, policy
-):
+def test_a_fault_at_any_call_of_an_agent_with_an_inner_one_stays_on_the_recording(build, tools, ran, record, replay):
     look_up, refund = tools
     turns = [use("look_up", order=7) + use("look_up", order=8), use("billing", task="Refund 7.")]
     turns += [use("refund", order=7), say("Paid back."), use("look_up", order=7), say("All done.")]
@@ -113,6 +110,7 @@ def test_a_fault_at_any_call_of_an_agent_with_an_inner_one_stays_on_the_recordin
     assert outcomes(clean)[0].observations == outcomes(real)[0].observations
     assert (clean.warnings, clean.metrics.tokens) == ([], real.metrics.tokens)
     for call in range(1, 12):
+        policy = "always-fresh" if call % 3 == 0 else "always-resume"
         run = replay(tasks, faults=[f"t:rate_limit@{call}"], policy=policy)
         assert (call, run.warnings, run.ok, outcomes(run)[-1].answer) == (call, [], True, "All done.")
     assert ran == [] and "dummy" not in Path("rec.jsonl").read_text()

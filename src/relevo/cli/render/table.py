@@ -43,8 +43,11 @@ def show_table(result: Exploration) -> None:
 
 
 def _mark(cells: Sequence[Cell]) -> Text:
-    order = list(_LETTERS)
-    worst = max(cells, key=lambda cell: (bool(cell.broken), order.index(cell.outcome), not cell.saved_by), default=None)
+    def gravity(cell: Cell) -> tuple[bool, bool, int]:
+        is_lost = cell.outcome not in ("recovered", "off_recording") and not cell.saved_by
+        return bool(cell.broken), is_lost, list(_LETTERS).index(cell.outcome)
+
+    worst = max(cells, key=gravity, default=None)
     if worst is None:
         return Text()
     letter = _LETTERS[worst.outcome].upper() if worst.saved_by else _LETTERS[worst.outcome]
