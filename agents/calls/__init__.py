@@ -7,7 +7,7 @@ from relevo.agents.calls.faults import FaultInjector, glob, strike
 from relevo.agents.calls.fingerprint import bound_arguments, short_hash
 from relevo.agents.calls.pending_call import PendingCall, Stage, StageFactory, enclosing_call
 from relevo.agents.calls.pipeline import Pipeline
-from relevo.agents.calls.repeats import SharedEffects
+from relevo.agents.calls.repeats import SharedCalls
 from relevo.agents.calls.replies import error_in
 from relevo.agents.calls.returned import given_arguments, shown_result
 from relevo.agents.calls.scope import AttemptScope, EventLoop
@@ -25,7 +25,7 @@ __all__ = [
     "OnVersion",
     "PendingCall",
     "Pipeline",
-    "SharedEffects",
+    "SharedCalls",
     "SourceWatcher",
     "Stage",
     "StageFactory",

@@ -18,7 +18,7 @@ import anyio.lowlevel
 from relevo.agents.calls.captures import capture, digests
 from relevo.agents.calls.fingerprint import Fingerprint
 from relevo.agents.calls.pending_call import PendingCall, Stage
-from relevo.agents.calls.repeats import Repeats, SharedEffects
+from relevo.agents.calls.repeats import Repeats, SharedCalls
 from relevo.agents.calls.replies import Replies
 from relevo.agents.errors import ToolError
 from relevo.agents.session import AttemptFailure
@@ -30,7 +30,7 @@ class Idempotency(Stage):
     """Guards one attempt's effects. `skipped` has the keys of the claims that the agent has found it knows."""
 
     def __init__(
-        self, state: State, started: Started, replies: Replies, shared: SharedEffects, skipped: Container[str]
+        self, state: State, started: Started, replies: Replies, shared: SharedCalls, skipped: Container[str]
     ) -> None:
         self._state = state
         self._replies = replies

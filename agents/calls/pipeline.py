@@ -20,7 +20,7 @@ from relevo.agents.calls.call_log import CallLog
 from relevo.agents.calls.disk import Disk
 from relevo.agents.calls.idempotency import Idempotency
 from relevo.agents.calls.pending_call import PendingCall, Stage, enclosing_call
-from relevo.agents.calls.repeats import SharedEffects
+from relevo.agents.calls.repeats import SharedCalls
 from relevo.agents.calls.returned import shown_result
 from relevo.agents.calls.traffic import RequestHandler
 from relevo.agents.errors import ToolError
@@ -32,12 +32,12 @@ from relevo.schemas.duration import format_duration
 class Pipeline:
     """Runs the calls of one attempt. `skipped` has the keys of the claims that its agent has found it knows."""
 
-    __slots__ = ("_disk", "_interception", "_scope", "_shared", "_skipped", "log")
+    __slots__ = ("_disk", "_interception", "_scope", "_skipped", "log", "shared")
 
-    def __init__(self, log: CallLog, shared: SharedEffects, skipped: Container[str], disk: Disk | None) -> None:
+    def __init__(self, log: CallLog, shared: SharedCalls, skipped: Container[str], disk: Disk | None) -> None:
         self.log = log
         self._scope = log.scope
-        self._shared = shared
+        self.shared = shared
         self._skipped = skipped
         self._disk = disk
         self._interception: Interception | None = None
@@ -202,7 +202,7 @@ class Pipeline:
     def _stages_of(self, call: PendingCall) -> Sequence[Stage]:
         log = self.log
         if call.effect and not log.effect_stages:
-            guard = Idempotency(log.state, log.started, log.replies, self._shared, self._skipped)
+            guard = Idempotency(log.state, log.started, log.replies, self.shared, self._skipped)
             log.effect_stages = guard, *log.stages
         return log.effect_stages if call.effect else log.stages
 

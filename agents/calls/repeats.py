@@ -16,6 +16,7 @@ A model is told when its call was a repeat. So it may repeat itself, unless that
 """
 
 import re
+import threading
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Container, Iterator
@@ -39,8 +40,8 @@ _ONE_KEY = 'give the tool a key that says which calls are the same, as in effect
 
 
 @dataclass(slots=True)
-class SharedEffects:
-    """What the attempts of one process know about effects, beyond the journal."""
+class SharedCalls:
+    """What the attempts of one process know about each other's calls, beyond the journal."""
 
     running: dict[str, anyio.Event] = field(default_factory=dict)
     """An event for each name that a call holds."""
@@ -49,6 +50,8 @@ class SharedEffects:
     left_out: dict[TaskState, Container[str]] = field(default_factory=dict)
     """The known tasks that this process, or their parent's attempt, has not asked for again. Each has the keys that
     its parent has found it knows."""
+    abandoned_threads: dict[tuple[str, str], threading.Event] = field(default_factory=dict)
+    """By task and tool, the thread of a call that was cut short."""
 
 
 class Match(NamedTuple):
@@ -62,7 +65,7 @@ class Match(NamedTuple):
 class Repeats:
     """Matches the effects of one attempt. `skipped` has the keys of the claims that the agent has found it knows."""
 
-    def __init__(self, state: State, started: Started, shared: SharedEffects, skipped: Container[str]) -> None:
+    def __init__(self, state: State, started: Started, shared: SharedCalls, skipped: Container[str]) -> None:
         self._state = state
         self._effects = state.effects
         self._started = started

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import math
-import threading
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextvars import ContextVar
 from datetime import timedelta
@@ -108,9 +107,6 @@ class RunningAttempt(Protocol):
     answer: str | None
     awaits_answer: bool
     known_keys: set[str]
-
-    @property
-    def abandoned_threads(self) -> dict[tuple[str, str], threading.Event]: ...
 
     async def delegate(self, tasks: Sequence[Task]) -> list[Outcome]: ...
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import threading
 from collections.abc import Awaitable, Sequence
 from contextlib import nullcontext, suppress
 from typing import Protocol
@@ -22,7 +21,7 @@ from relevo.agents.calls import (
     CallLog,
     EventLoop,
     Pipeline,
-    SharedEffects,
+    SharedCalls,
     SourceWatcher,
     Stage,
     enclosing_call,
@@ -55,10 +54,9 @@ class Supervisor(Protocol):
     lifecycle: Lifecycle
     loop: EventLoop
     sources: SourceWatcher | None
-    effects: SharedEffects
+    shared: SharedCalls
     slots: Slots | None
     max_tokens: int | None
-    abandoned_threads: dict[tuple[str, str], threading.Event]
 
     @property
     def is_out_of_tokens(self) -> bool: ...
@@ -118,10 +116,6 @@ class Attempt:
         self._supervisor = supervisor
         self._has_slot = False
         self._delegations = 0
-
-    @property
-    def abandoned_threads(self) -> dict[tuple[str, str], threading.Event]:
-        return self._supervisor.abandoned_threads
 
     async def run(self, unfinished: dict[Attempt, None]) -> None:
         """Waits for its turn, runs the body, records the outcome, and leaves `unfinished`. It raises nothing."""
@@ -202,7 +196,7 @@ class Attempt:
         if self.parent is None:
             enclosing_call.set(None)  # The whole run may be inside a tool of another run.
         self.calls = CallLog(state, started, self.scope, stages, supervisor.sources)
-        self.pipeline = Pipeline(self.calls, supervisor.effects, self.known_keys, host.disk)
+        self.pipeline = Pipeline(self.calls, supervisor.shared, self.known_keys, host.disk)
         self.scope.start()
 
     def _work(self) -> Awaitable[object]:

@@ -19,7 +19,7 @@ async def invoke(ctx: Context, call: PendingCall) -> Any:
     if ctx._must_yield():
         await ctx._yield()
     call.source = call.source and source_name(call.source)
-    abandoned, key = ctx._attempt.abandoned_threads, (ctx.task, call.tool)
+    abandoned, key = ctx._attempt.pipeline.shared.abandoned_threads, (ctx.task, call.tool)
     thread = abandoned.pop(key, None)
     if thread and not thread.is_set():
         fix = "make it async, or safe to run twice at once"

@@ -6,12 +6,11 @@ the next, the coordinator takes in what has changed outside, and reopens the tas
 Subtasks have no rounds of their own: each gets one attempt for each attempt of its parent.
 """
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
-from relevo.agents.calls import EventLoop, SharedEffects, SourceWatcher
+from relevo.agents.calls import EventLoop, SharedCalls, SourceWatcher
 from relevo.agents.runtime.admission import Slots
 from relevo.agents.runtime.api import Task
 from relevo.agents.runtime.attempt import Attempt, run_side_by_side
@@ -43,13 +42,11 @@ class Coordinator:
         self.host = host
         self.lifecycle = Lifecycle(state)
         self.tasks: dict[TaskState, Task] = {}
-        self.effects = SharedEffects()
+        self.shared = SharedCalls()
         self.stopped: Literal["max_rounds", "max_tokens"] | None = None
         """Why the run ended with work still open."""
         self.slots = Slots(settings.max_concurrency) if settings.max_concurrency else None
         self.max_tokens = settings.max_tokens
-        self.abandoned_threads: dict[tuple[str, str], threading.Event] = {}
-        """By task and tool, the thread of a call that was cut short."""
         self._rounds_left = settings.max_rounds
         self._apply_requests = apply_requests
         self._launcher = Launcher(self.lifecycle, host)
@@ -70,7 +67,7 @@ class Coordinator:
         self.loop = EventLoop.running()
         if self.host.versions:
             self.sources = SourceWatcher(self.state, self.host.versions, self.halt, self.host.on_version)
-        self.effects.left_out = {task: () for task in self.state.tasks.by_path.values() if not task.parent}
+        self.shared.left_out = {task: () for task in self.state.tasks.by_path.values() if not task.parent}
         self.tasks = by_state = {self._declare(task, None): task for task in tasks}
         needs_attempt, by_path = self.state.tasks.needs_attempt, self.state.tasks.by_path
 
@@ -122,7 +119,7 @@ class Coordinator:
     def start(self, attempt: Attempt) -> Started:
         self._apply_requests()
         for child in attempt.task_state.children:
-            self.effects.left_out[child] = attempt.known_keys
+            self.shared.left_out[child] = attempt.known_keys
         branches = self._untried_branches(attempt) if attempt.task.alternatives else ()
         return self._launcher.start(attempt.task_state, branches, attempt.handed_down)
 
@@ -180,7 +177,7 @@ class Coordinator:
         after = tuple([prefix + name for name in task.after])
         prompt = prompt_of(task)
         if known:
-            self.effects.left_out.pop(known, None)
+            self.shared.left_out.pop(known, None)
             check_prompt(known, prompt)
         old = known and (known.spec.session, tuple(known.spec.expects), tuple(known.spec.after), known.spec.prompt)
         if old != (session, task.expects, after, prompt):

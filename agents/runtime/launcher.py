@@ -45,13 +45,9 @@ class Launcher:
         session = self._state.sessions.by_name.get(task.spec.session)
         if session is None:
             return self._lifecycle.open(task.spec.session)
-        if move == "fresh_summary":
-            return self._lifecycle.refresh(session)
-        if move == "rewind":
-            return self._lifecycle.rewind(session)
         if move == "fork" and not branches:  # With branches, it is they that fork.
             return self._lifecycle.fork(session, session.name)
-        return session
+        return self._lifecycle.follow(session, move)
 
     def _decide_for_new_branch(self, task: TaskState, trunk: Started, branches: Sequence[str]) -> Move:
         """The parent's decision covers a branch's first attempt, unless a flag has reached the parent since."""
@@ -67,10 +63,7 @@ class Launcher:
         session = self._state.sessions.by_record[trunk.session]
         if move == "resume":
             return session
-        fork = self._lifecycle.fork(session, task.spec.session)
-        if move == "rewind":
-            return self._lifecycle.rewind(fork)
-        return self._lifecycle.refresh(fork) if move == "fresh_summary" else fork
+        return self._lifecycle.follow(self._lifecycle.fork(session, task.spec.session), move)
 
     def _decide(self, task: TaskState, session: SessionState | None, branches: Sequence[str]) -> Move:
         state = self._state

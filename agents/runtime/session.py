@@ -6,7 +6,7 @@ and so a process that dies leaves nothing to clean up. `outcome` writes a whole 
 
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from copy import copy
 from typing import Self
 
@@ -115,11 +115,11 @@ class Session(SessionHandle):
 
     def rewind(self) -> Self:
         """A session in the place of this one, from its last valid point. With no such point, it is as `fresh`."""
-        return self._replaced(self._lifecycle.rewind)
+        return self._replaced("rewind")
 
     def fresh(self) -> Self:
         """A session in the place of this one, with its valid claims and none of its history or tokens."""
-        return self._replaced(self._lifecycle.refresh)
+        return self._replaced("fresh_summary")
 
     def fork(self, name: str) -> Self:
         """A session that starts with what this one holds. From then on, neither sees the other's claims.
@@ -136,11 +136,9 @@ class Session(SessionHandle):
                 number += 1
                 path = f"{self.name}/{name}-{number}"
             state.write(Declared(path, path, branch=True))
-            fork._session = self._lifecycle.fork(self._session, path)
-            if self._last_move == "rewind":
-                fork._session = self._lifecycle.rewind(fork._session)
-            elif self._last_move == "fresh_summary" or fork._session.record in state.ledger.retractions:
-                fork._session = self._lifecycle.refresh(fork._session)
+            whole = self._lifecycle.fork(self._session, path)
+            must_start_afresh = whole.record in state.ledger.retractions and self._last_move != "rewind"
+            fork._session = self._lifecycle.follow(whole, "fresh_summary" if must_start_afresh else self._last_move)
         fork._task = state.tasks.by_path[path]
         fork._is_fork, fork._last_move, fork._was_stale = True, "resume", False
         return fork
@@ -183,13 +181,13 @@ class Session(SessionHandle):
     def __repr__(self) -> str:
         return f"Session({self.name!r})"
 
-    def _replaced(self, successor: Callable[[SessionState], SessionState]) -> Self:
+    def _replaced(self, move: Move) -> Self:
         self._check_writable()
         self._update()
         new = copy(self)
         new._last_move, new._was_stale = "resume", False
         with self._state.transaction:
-            new._session = successor(self._session)
+            new._session = self._lifecycle.follow(self._session, move)
         return new
 
     def _update(self) -> None:

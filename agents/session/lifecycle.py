@@ -23,6 +23,7 @@ from relevo.agents.state import (
     is_evidence,
     is_exempt,
 )
+from relevo.schemas.decision import Move
 
 _MAX_LOOSE_ENTRIES = 8
 
@@ -93,6 +94,12 @@ class Lifecycle:
         session = state.sessions.by_record[state.write(SessionOpened(old.name, old.record, carried or None, before))]
         self.add_to_context(session, entries)
         return session
+
+    def follow(self, session: SessionState, move: Move | None) -> SessionState:
+        """The session to go on in: a fresh one, a rewound one, or else this very one."""
+        if move == "fresh_summary":
+            return self.refresh(session)
+        return self.rewind(session) if move == "rewind" else session
 
     def add_to_context(self, session: SessionState, entries: Sequence[Entry]) -> None:
         if entries:
