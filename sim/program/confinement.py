@@ -30,9 +30,9 @@ LANDLOCK_STOPS_CONNECTIONS = 9
 _SEATBELT = """(version 1) (allow default) (deny network-outbound process-exec file-write*)
 (allow file-write* (literal "/dev/null") (subpath {}))"""
 _NEVER_WRITES = (
-    "_brotli _cffi_backend aiohttp charset_normalizer cryptography fastuuid frozenlist greenlet jiter markupsafe "
-    "msgpack msgspec multidict numpy orjson ormsgpack propcache psutil pydantic_core regex rpds tiktoken uuid_utils "
-    "websockets wrapt xxhash yaml yarl zstandard"
+    "PIL _brotli _cffi_backend aiohttp charset_normalizer cryptography fastuuid frozenlist greenlet jiter markupsafe "
+    "meteorjson msgpack msgspec multidict numpy orjson ormsgpack propcache psutil pydantic_core regex rpds tiktoken "
+    "tornado uuid_utils websockets wrapt xxhash yaml yarl zstandard"
 )
 """Packages whose C code leaves it to Python to open files."""
 
@@ -62,7 +62,7 @@ def confine(scratch: str) -> bool:
 
 def unknown_c_code(event: str, args: tuple[Any, ...]) -> str | None:
     """The C code that an audit event would load, unless it is known to write no file unseen."""
-    if event == "ctypes.dlopen":
+    if event == "ctypes.dlopen" and "libpthread" not in str(args[0]):  # trio names its threads with that one.
         return f"the C library {args[0] or 'of Python'}"
     if event == "import" and args[1]:  # Only an extension module comes with its file.
         package = args[0].partition(".")[0]
