@@ -18,6 +18,7 @@ REDACTED = "REDACTED"
 
 _MIN_KEY_CHARS = 16
 _MIN_KNOWN_CHARS = 6
+_MIN_PASSWORD_CHARS = 8
 _MAX_NAME_CHARS = 80
 _MAX_CACHED_CHARS = 4096
 _LOOK_AHEAD_CHARS = 1000
@@ -56,7 +57,8 @@ _PLACES = {
     "://": r"""[^\s:/@"'\\]*+:(?!\d+[,;/])([^\s?#"'\\]{1,200})@|([\w-]{20,}+)@""",  # user:password@host, or token@host
     "Bearer ": r"(?=[\w.~+/-]*\d|[\w.~+/-]{20})([\w.~+/-]{8,}=*)",
     "key provided: ": r"([\w*-]+)",
-    "hooks.slack.com/services/": r"([\w/]+)",
+    "/services/T": r"[A-Z0-9]+/B[A-Z0-9]+/(\w+)",  # A webhook of Slack's
+    "/api/webhooks/": r"\d+/([\w-]{30,})",  # One of Discord's
     " -u ": r"[\w.@-]+:(?!\d+\b)([^\s\"'\\]+)",  # curl
     "/bot": r"(\d+:[\w-]{30,})",  # Telegram
 }
@@ -104,6 +106,8 @@ def is_secret(name: object, value: object) -> bool:
             return _is_like_a_key(value) if isinstance(value, str) else _is_sequence(value)
         case "secret":  # In a JSON Schema, `password` names a dict that only describes it.
             return not isinstance(value, dict) or value.get("$") == "bytes"
+        case "pass":  # It may also be a test's verdict.
+            return isinstance(value, str) and len(value) >= _MIN_PASSWORD_CHARS and " " not in value
         case "token":  # A short one is more likely a word or a ticker.
             return isinstance(value, str) and len(value) >= _MIN_KEY_CHARS
     return False
@@ -200,7 +204,7 @@ class _Environment:
         raw = getattr(os.environ, "_data", os.environ)  # Going through `os.environ` is 100 times slower.
         if raw != self._seen:
             seen, variables = dict(raw), sorted(os.environ.items(), reverse=True)
-            self._keys = {value: _placeholder(name, value) for name, value in variables if _holds_key(name, value)}
+            self._keys = {key: _placeholder(name, key) for name, value in variables if (key := _key_in(name, value))}
             self._seen = seen
         return self._keys
 
@@ -208,9 +212,12 @@ class _Environment:
 _environment = _Environment()
 
 
-def _holds_key(name: str, value: str) -> bool:
-    is_named_so = _KEY_VARIABLE.search(name.upper()) and not _PLACE_VARIABLE.search(name.upper())
-    return bool(is_named_so) and len(value) >= _MIN_KEY_CHARS and not os.path.exists(value)
+def _key_in(name: str, value: str) -> str | None:
+    """The key that a variable holds: all of its value, or the end of a webhook's URL."""
+    is_named_so = bool(_KEY_VARIABLE.search(name.upper()) and not _PLACE_VARIABLE.search(name.upper()))
+    if "HOOK" in name.upper() and "://" in value:
+        is_named_so, value = True, value.partition("://")[2].partition("/")[2].rstrip("/").rpartition("/")[2]
+    return value if is_named_so and len(value) >= _MIN_KEY_CHARS and not os.path.exists(value) else None
 
 
 def _placeholder(name: str, value: str) -> str:
@@ -224,6 +231,8 @@ def _kind_of_name(name: str) -> str | None:
         return "secret"
     if name.rpartition("_")[2] == "auth":
         return "auth"
+    if name == "pass":
+        return "pass"
     if _GROUP_NAME.fullmatch(name):
         return "group"
     return "token" if _TOKEN_NAME.fullmatch(name) and not _CURSOR_NAME.fullmatch(name) else None

@@ -40,6 +40,8 @@ LEAKS = [
     ("postgres://ann:{}@db/shop", "ab/cd"),
     ("[('x-api-key', '{}')]", "abc"),
     ("curl -u ann:{} example.com", "hunter"),
+    ("https://example.com/services/T01/B02/{}", OPAQUE),
+    ('{{"user": "ann", "pass": "{}"}}', "swordfish"),
     ("db_pass: {}", "hunter22"),
     ("Cookie: {}\nHost: a", "a=1; b=2"),
 ]
@@ -56,6 +58,7 @@ ORDINARY = [
     'input("password: ") or input("secret: ")',
     "task-1234567890123456789 uses sk-learn-pipeline-for-models",
     "PWD=/home/ann docker run -u 1000:1000; first_pass: 2nd; ['password', 'email']",
+    '{"pass": "yes"}',
     "the Bearer instrument, git@example.com:a/b.git, file:src/auth.py:12",
 ]
 
@@ -120,3 +123,8 @@ def test_a_key_is_found_wherever_a_stream_is_cut(cuts):
     edges = [0, *sorted(cuts), 120]
     chunks = scrub_chunks([text[start:end] for start, end in pairwise(edges)])
     assert "".join(chunks) == "a REDACTED b password=REDACTED REDACTED c" and len(chunks) == len(cuts) + 1
+
+
+def test_a_webhooks_url_loses_its_end_and_stays_a_url(monkeypatch):
+    monkeypatch.setenv("ALERT_WEBHOOK_URL", f"https://example.com/in/{OPAQUE}")
+    assert scrub_text(f"POST https://example.com/in/{OPAQUE}").endswith("/in/REDACTED_ALERT_WEBHOOK_URL_VALUE")

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, Literal
 
 from relevo.agents.recording.file import RecordingFile
-from relevo.agents.recording.lines import EndLine, HeaderLine, HttpLine, Line, UnreplayableLine
+from relevo.agents.recording.lines import EndLine, HeaderLine, HttpLine, Line, SubprocessLine, UnreplayableLine
 from relevo.agents.recording.loading import why_unusable
 from relevo.agents.recording.scrubbing import ExchangeScrubber
 from relevo.agents.recording.subprocesses import SubprocessRecorder
@@ -112,7 +112,8 @@ class _ProgramRecorder:
         self._watches = ExitStack()
         self._watches.enter_context(intercept(self))
         self._watches.callback(ConnectionWatch(self._name).finish)
-        children = SubprocessRecorder(self._write, partial(self._name, "process"))
+        self._children: list[SubprocessLine] = []
+        children = SubprocessRecorder(self._children.append, partial(self._name, "process"))
         self._watches.callback(children.finish)
 
     def answer(self, exchange: Exchange) -> None:
@@ -130,6 +131,11 @@ class _ProgramRecorder:
         if self._pid != os.getpid():
             return
         self._watches.close()
+        for child in self._children:  # Written last, as a later request may show that a child printed a credential.
+            child.stdin = self._scrubber.without_seen(child.stdin)
+            child.stdout = child.stdout and self._scrubber.without_seen(child.stdout)
+            child.stderr = child.stderr and self._scrubber.without_seen(child.stderr)
+            self._write(child)
         environment = self._variables.for_replay([each.request for each in self._exchanges], self._stdin.lines())
         stdin, created = self._scrubber.without_seen(self._stdin.scrubbed()), self._files.paths()
         self._write(EndLine(exit=self.status, stdin=stdin, environment=environment, created=created))

@@ -9,7 +9,7 @@ import heapq
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from relevo.schemas.duration import format_duration
@@ -83,8 +83,8 @@ class TimeAxis:
 
     def _candidates(self) -> Iterator[tuple[float, str]]:
         stretches = list(zip(self._times[::2], self._times[1::2], strict=True))
-        for start, _ in stretches:
-            yield self.place(start), format_duration(start)
+        for label, alike in groupby((start for start, _ in stretches), format_duration):
+            yield self.place(next(alike)), label
         step = next((step for step in _STEPS_S if step * self._per_second >= _TICK_ROOM * 1.2), _STEPS_S[-1])
         for start, stop in stretches:
             for n in range(1, min(int((stop - start) / step + 1e-9), 20) + 1):

@@ -268,3 +268,19 @@ def test_a_recording_that_cannot_be_replayed_says_why(everything, tmp_path, dama
 def test_tasks_are_not_replayed_from_a_programs_recording(everything):
     with pytest.raises(InputError, match="a program's recording"):
         load_recording(everything[1].path)
+
+
+def test_a_token_that_a_child_prints_is_known_by_its_later_use(tmp_path):
+    (tmp_path / "token").write_text("opaque-0123456789")
+    source = (
+        ASK
+        + """
+import subprocess
+token = subprocess.check_output(["cat", "token"], text=True)
+urllib.request.Request.add_header = lambda self, name, _: self.headers.update({name: f"Bearer {token}"})
+ask("Hello")
+"""
+    )
+    assert record(tmp_path, source, "app.py", replies=[say("Hi")]).returncode == 0
+    recording = (tmp_path / "app.recording.jsonl").read_text()
+    assert "cat token" in recording and "opaque" not in recording

@@ -1,54 +1,58 @@
-"""Prints what each kind of fault did to each agent."""
+"""Prints what each kind of fault did to each agent: a row for a fault, and a column for agents that fared alike."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
-from relevo.cli.render.terminal import say, show, show_omitted
+from relevo.cli.render.terminal import echo, say, show, show_omitted
 from relevo.schemas.exploration import Cell, Exploration
 from relevo.schemas.text import one_line
 
-_LETTERS = {"recovered": ".", "off_recording": "?", "went_on": "w", "raised": "r", "hung": "h"}
+_WORDS = {"recovered": "ok", "off_recording": "unjudged", "went_on": "went on", "raised": "raised", "hung": "hung"}
 """From the mildest outcome to the gravest."""
-_HEADINGS = {"overflow": "over\nflow", "truncated": "trun\ncated", "malformed": "mal\nformed", "timeout": "time\nout"}
-_LEGEND = (
-    "once/outage, at each agent's worst call; ! marks a finding",
-    ". recovered   w went on without it   r raised   h hung   ? left the recording",
-)
-_MAX_ROWS = 30
-_SAVED = "a capital letter: the task was then saved by Relevo's retry or deadline"
+_COLUMNS_IN_A_TABLE = 4
+_MAX_COLUMNS = 12
 
 
 def show_table(result: Exploration) -> None:
-    cells: dict[str, dict[tuple[str, bool], list[Cell]]] = {agent.name: {} for agent in result.agents}
+    cells: defaultdict[tuple[str, str, bool], list[Cell]] = defaultdict(list)
     for cell in result.table:
-        cells.setdefault(cell.agent, {}).setdefault((cell.kind, cell.lasting), []).append(cell)
-    cells = {agent: own for agent, own in cells.items() if own}
+        cells[cell.agent, cell.kind, cell.lasting].append(cell)
     kinds = [kind for kind, struck in result.coverage.faults.items() if struck]
-    table = Table(box=None, padding=(0, 1, 0, 0), header_style="dim")
-    table.add_column("agent", overflow="fold", min_width=12)
-    for kind in kinds:
-        table.add_column(_HEADINGS.get(kind, kind.replace("_", "\n")), no_wrap=True)
-    broken = {cell.agent for cell in result.table if cell.broken}
-    shown = set(sorted(cells, key=lambda agent: agent not in broken)[:_MAX_ROWS])
-    for agent, own in cells.items():
-        if agent in shown:
-            pairs = [[_mark(own.get((kind, lasting), [])) for lasting in (False, True)] for kind in kinds]
-            table.add_row(Text(one_line(agent)), *(Text("/").join(filter(None, pair)) for pair in pairs))
-    show(table)
-    show_omitted(len(cells), _MAX_ROWS)
-    for line in (*_LEGEND, *([_SAVED] if any(cell.saved_by for cell in result.table) else [])):
-        say((line, "dim"))
+    alike: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+    for agent in dict.fromkeys(cell.agent for cell in result.table):
+        alike[tuple(_entry(cells[agent, kind, False], cells[agent, kind, True]) for kind in kinds)].append(agent)
+    columns = sorted(alike, key=lambda column: "!" not in "".join(column))[:_MAX_COLUMNS]
+    for first in range(0, len(columns), _COLUMNS_IN_A_TABLE):
+        shown = columns[first : first + _COLUMNS_IN_A_TABLE]
+        headings = [Column(_heading(alike[column]), overflow="fold") for column in shown]
+        table = Table(Column(no_wrap=True), *headings, box=None, padding=(0, 2, 0, 0), header_style="")
+        for kind, *entries in zip(kinds, *shown, strict=True):
+            table.add_row(kind, *(Text(entry, "red" if "!" in entry else "") for entry in entries))
+        show(table)
+        echo()
+    show_omitted(len(alike), _MAX_COLUMNS)
+    legend = "Each agent's worst call. ! marks a finding. After a slash: what an outage did, if that differs."
+    if any(cell.saved_by for cell in result.table):
+        legend += " * means that Relevo's retry or deadline then saved the task."
+    say((legend, "dim"))
 
 
-def _mark(cells: Sequence[Cell]) -> Text:
+def _heading(agents: Sequence[str]) -> Text:
+    names = [*agents[:2], f"and {len(agents) - 2:,} more"] if len(agents) > 3 else agents
+    return Text("\n".join(one_line(name, 60) for name in names))
+
+
+def _entry(once: Sequence[Cell], outage: Sequence[Cell]) -> str:
+    return "/".join(dict.fromkeys(_worst(cells) for cells in (once, outage) if cells))
+
+
+def _worst(cells: Sequence[Cell]) -> str:
     def gravity(cell: Cell) -> tuple[bool, bool, int]:
         is_lost = cell.outcome not in ("recovered", "off_recording") and not cell.saved_by
-        return bool(cell.broken), is_lost, list(_LETTERS).index(cell.outcome)
+        return bool(cell.broken), is_lost, list(_WORDS).index(cell.outcome)
 
-    worst = max(cells, key=gravity, default=None)
-    if worst is None:
-        return Text()
-    letter = _LETTERS[worst.outcome].upper() if worst.saved_by else _LETTERS[worst.outcome]
-    return Text(f"{letter}!", "bold red") if worst.broken else Text(letter)
+    worst = max(cells, key=gravity)
+    return _WORDS[worst.outcome] + "*" * bool(worst.saved_by) + "!" * bool(worst.broken)

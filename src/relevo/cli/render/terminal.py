@@ -48,6 +48,8 @@ def say(*spans: Span, prefix: Span = "", hang: Span | None = None) -> None:
     room = min(console.width, _MAX_WIDTH) - max(first.cell_len, later.cell_len)
     longest_word = max(map(cell_len, text.plain.split()), default=0)  # A path or a key is never split.
     lines = text.wrap(console, max(room, longest_word, _MIN_ROOM))
+    for line in lines:
+        line.rstrip()
     show(Text("\n").join((later if number else first) + line for number, line in enumerate(lines)))
 
 
