@@ -8,8 +8,15 @@ import anyio
 from relevo.agents.calls import PendingCall
 from relevo.agents.errors import ToolError, is_cancellation
 from relevo.agents.runtime.api import Context
-from relevo.agents.session import MAX_ANSWER_CHARS, MAX_ARGUMENT_CHARS, excerpt, shortened, source_name
-from relevo.agents.state import Call, Remembered, SessionOpened
+from relevo.agents.session import (
+    MAX_ANSWER_CHARS,
+    MAX_ARGUMENT_CHARS,
+    MAX_RESULT_CHARS,
+    excerpt,
+    shortened,
+    source_name,
+)
+from relevo.agents.state import Call, Remembered, SessionOpened, Shown
 from relevo.schemas.outcome import ClaimKind
 from relevo.schemas.secrets import scrub
 
@@ -100,6 +107,21 @@ def remembered_since_rewind(ctx: Context) -> list[Any] | None:
 def finished_calls(ctx: Context) -> list[Call]:
     """The task's tool calls that gave a result, in any attempt."""
     return ctx._task.finished
+
+
+def kept_calls_inside(ctx: Context, outer: Call) -> list[Call]:
+    """The calls with a kept result that were made inside `outer`, at any depth."""
+    found = [outer]
+    for call in reversed(finished_calls(ctx)):  # A call ends after those inside it.
+        if call.inside in found:
+            found.append(call)
+    return [call for call in found[1:] if call in ctx._state.observations.kept]
+
+
+def correct_result(ctx: Context, call: Call, text: str) -> None:
+    """Replaces what is kept of a call's result."""
+    if call in ctx._state.observations.kept:
+        ctx._state.write(Shown(call, ctx._state.secrets.scrub(excerpt(text, MAX_RESULT_CHARS))))
 
 
 def is_same_call(ctx: Context, call: PendingCall, finished: Call) -> bool:

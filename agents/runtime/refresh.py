@@ -13,7 +13,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from relevo.agents import values
-from relevo.agents.calls import PendingCall, enclosing_call, is_being_cancelled, shown_result
+from relevo.agents.calls import PendingCall, enclosing_call, is_being_cancelled
 from relevo.agents.errors import Halted, ToolError
 from relevo.agents.runtime.api import Context
 from relevo.agents.runtime.bridge import invoke
@@ -87,7 +87,7 @@ class Refresh:
         def check(result: object) -> None:
             if own_check:
                 own_check(result)
-            chars = len(as_text(shown_result(call))) if size is None else size
+            chars = len(as_text(call.stored_as(result) if call.stored_as else result)) if size is None else size
             if chars > self._chars_left:
                 raise ToolError("incomplete", f"its {chars:,} characters do not fit the budget for refreshes")
             self._chars_left -= chars

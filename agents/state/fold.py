@@ -5,6 +5,7 @@ case themselves, and call out only for what is rare, such as an effect or a run 
 """
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 from relevo.agents.state import records
@@ -234,6 +235,11 @@ def _resolve(facts: Facts, resolved: records.Resolved) -> None:
     facts.tasks.reopen_after(resolved)
 
 
+def _show(facts: Facts, shown: records.Shown) -> None:
+    kept = facts.observations.kept[shown.call] = copy(facts.observations.kept[shown.call])
+    kept.excerpt = shown.excerpt
+
+
 def _score(facts: Facts, scored: records.Scored) -> None:
     facts.tasks.by_path[scored.task].score = scored.score
 
@@ -280,6 +286,7 @@ FOLD: dict[type, Callable[[Facts, Any], None]] = {
     records.Declared: lambda facts, spec: facts.tasks.declare(spec),
     records.Reopened: lambda facts, reopened: facts.tasks.reopen(facts.tasks.by_path[reopened.task]),
     records.Priced: lambda facts, priced: facts.sessions.reprice(PriceList(priced.model)),
+    records.Shown: _show,
     records.Scored: _score,
     records.Settled: _settle,
     records.Resolved: _resolve,

@@ -307,6 +307,14 @@ class Ended(Record):
 
 
 @record
+class Shown(Record):
+    """A model is given another text than a call's `excerpt`, as a hook has changed it. This one is kept instead."""
+
+    call: Call
+    excerpt: str
+
+
+@record
 class Scored(Record):
     """A branch rates itself."""
 

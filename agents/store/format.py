@@ -97,6 +97,7 @@ KINDS: dict[str, tuple[type[Record], dict[str, _Codec | None]]] = {
     "flag": (records.Flag, _fields("kind target why branch_path by exempt_task")),
     "tokens": (records.Spent, _fields("tokens", session=_REF)),
     "memory": (records.Remembered, _fields(session=_REF, item=_WHOLE_VALUE)),
+    "shown": (records.Shown, _fields("excerpt", call=_REF)),
     "score": (records.Scored, _fields("task score")),
     "settlement": (records.Settled, _fields("task branch_path winner losers")),
     "end": (records.Ended, _fields("interrupted", outcome=_OUTCOME)),

@@ -96,3 +96,14 @@ def test_an_inner_openai_agents_question_is_answered_too(api):
     release = Release(with_openai_agents, api, is_inner=True)
     assert "prod" in release.run({}).error.message
     assert (release.answer(yes=True).status, release.deployed, len(api.requests)) == ("complete", ["prod"], 4)
+
+
+@pytest.mark.parametrize("agent", [with_pydantic_ai, with_langgraph])
+def test_a_stop_shows_every_call_and_half_an_answer_is_one_more_stop(api, agent):
+    api.script(use("deploy", env="long" * 500) + use("deploy", env="prod"))
+    release = Release(agent, api)
+    message = release.run({}).error.message
+    assert "cut from 2,000" in message and "prod" in message
+    release.outcome.error.message = message.partition("), ")[0] + ")"
+    stop = release.answer(yes=True)
+    assert (stop.attempt, stop.error.kind, release.deployed) == (2, "denied", []) and "prod" in stop.error.message

@@ -1,16 +1,24 @@
 """The scripts that users run and copy."""
 
-import subprocess
-import sys
+import runpy
 
 import pytest
 from kit import ROOT
 
 
-def output_of(script, *args, cwd):
-    done = subprocess.run([sys.executable, ROOT / "scripts" / script, *args], cwd=cwd, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
+@pytest.fixture
+def output_of(capsys, monkeypatch, tmp_path):
+    """Runs a script in this process, which has imported the frameworks already."""
+
+    def run(script, *args):
+        path = ROOT / "scripts" / script
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.syspath_prepend(path.parent)
+        monkeypatch.setattr("sys.argv", [str(path), *args])
+        runpy.run_path(str(path), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
 
 
 @pytest.mark.parametrize(
@@ -22,9 +30,9 @@ def output_of(script, *args, cwd):
         ("claude", "ended incomplete"),
     ],
 )
-def test_an_example_needs_no_key_and_recovers_from_its_setback(name, setback, request, tmp_path):
+def test_an_example_needs_no_key_and_recovers_from_its_setback(name, setback, request, output_of):
     request.getfixturevalue(name)
-    output = output_of(f"adapters/with_{name}.py", cwd=tmp_path)
+    output = output_of(f"adapters/with_{name}.py")
     assert setback in output and "The run is complete." in output
     assert output.count("Done, do not repeat: open_ticket") == 1
 
@@ -35,8 +43,8 @@ def test_an_example_takes_faults_from_the_command_line(in_process, cli):
     assert result.exit_code == 0 and "Unknown whether done" in result.output
 
 
-def test_the_published_rows_are_what_the_script_measures(pydantic_ai, langgraph, tmp_path):
-    rows = output_of("bench/frameworks.py", "pydantic-ai", "langgraph", cwd=tmp_path).splitlines()
+def test_the_published_rows_are_what_the_script_measures(pydantic_ai, langgraph, output_of):
+    rows = output_of("bench/frameworks.py", "pydantic-ai", "langgraph").splitlines()
     page = (ROOT / "docs/adapters.md").read_text()
     assert len(rows) == 4
     for row in rows[2:]:

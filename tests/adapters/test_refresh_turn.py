@@ -162,3 +162,8 @@ def test_a_provider_that_refuses_the_turn_gets_the_new_read_in_a_summary(tmp_pat
     run, api = two_days(with_pydantic_ai, tmp_path, fail(400, "Expected `thinking` but found `tool_use`"))
     assert decisions(run, "tuesday")[-1] == ("fresh_summary", "history_refused")
     assert outcome(run, "tuesday").error and len(api.requests[-1]["messages"]) == 1
+
+
+def test_a_read_only_tool_with_no_source_is_warned_of(in_process):
+    agent = in_process.agent(use("read", name="a"), use("read", name="b"), tools=[Docs().read], read_only=["read"])
+    assert ["not in sources" in warning for warning in in_process.run([Task("t", agent)]).warnings] == [True]

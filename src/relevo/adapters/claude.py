@@ -28,7 +28,7 @@ from relevo.adapters._shared.replies import MAX_PAUSES
 from relevo.adapters._shared.setup import AdapterSetup, missing_extra
 from relevo.adapters._shared.tool_specs import Effects, Sources
 from relevo.agents.recording import GO_ON
-from relevo.agents.runtime import with_prompt
+from relevo.agents.runtime import warn, with_prompt
 
 try:
     import claude_agent_sdk as sdk
@@ -69,6 +69,9 @@ def adapt(
 
     async def body(ctx: Context) -> sdk.ResultMessage:
         run, result = FrameworkRun(ctx, setup, "claude"), None
+        run.may_mask_results = "PostToolUse" in (agent.hooks or {})
+        if read_only:
+            warn(ctx, "cannot refresh what read_only names; call a relevo.tool(read_only=True) in the tool's handler")
         with anyio.CancelScope() as scope:
             calls = RemoteCalls(ctx, scope)
             result = await calls.guard(_ClaudeProcess(run, calls, agent).hold)

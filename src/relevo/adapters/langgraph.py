@@ -15,6 +15,7 @@ and through `relevo.tool` where it is built by hand.
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from relevo import Context, InputError, ToolError
@@ -38,7 +39,7 @@ try:
 
     from relevo.adapters._langgraph.replies import read_message
     from relevo.adapters._langgraph.run import Graph, GraphRun, graphs_in
-    from relevo.adapters._langgraph.tools import function_of, is_read_only, messages_in, use, watched
+    from relevo.adapters._langgraph.tools import function_of, is_read_only, use, watched
 except ImportError as error:
     raise missing_extra("langgraph", error) from None
 
@@ -85,11 +86,14 @@ def adapt(
     relevo_tools = relevo_tools and any(map(_has_middleware, graphs_in(agent)))
     setup = AdapterSetup(agent, prompt, sources, effects, read_only, context_tools, relevo_tools)
     _survey(agent, setup.specs)
+    hooks = {name for graph in graphs_in(agent) for name in graph.nodes if name.endswith(".before_model")}
+    may_mask_results = bool(hooks - {"ModelCallLimitMiddleware.before_model"})
     if relevo_tools and not _has_middleware(agent):
         setup.prompt += f"\n\n{_SOME_HAVE_TOOLS}"
 
     async def body(ctx: Context) -> dict[str, Any]:
         run = FrameworkRun(ctx, setup, "langgraph")
+        run.may_mask_results = may_mask_results
         graph_run = GraphRun(agent, run, config)
         history = graph_run.messages.restore()
         told = [message.content for message in history if message.type == "human"]
@@ -182,8 +186,6 @@ class RelevoMiddleware(AgentMiddleware[Any, Any, Any]):
                 result = await use(run, call, partial(handler, request))
         finally:
             _is_in_a_tool.reset(token)
-        if graph_run:
-            graph_run.messages.add_results(request.state["messages"], messages_in(result))
         return result
 
 
@@ -205,6 +207,8 @@ async def _take_turn(run: FrameworkRun, request: Any, handler: Any) -> ModelResp
             raise ToolError("crash", first.text)
         return response
 
+    since_reply = takewhile(lambda message: message.type != "ai", reversed(request.messages))
+    run.give_results((each.tool_call_id, each.content) for each in since_reply if each.type == "tool")
     for _ in range(MAX_PAUSES):
         sent = [request.system_message, request.messages]
         response, reply = await run.request(send, sent, lambda given: read_message(given.result[0]), agent, prompt)

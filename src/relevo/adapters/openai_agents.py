@@ -5,8 +5,7 @@
 - To see inner agents, the adapter wraps the SDK's default runner. An inner stream's events come all at once.
 - A tool's or an inner agent's exception still goes to the model as text, but the call has failed, and an effect is
   unknown. A tool's own `ToolError` ends the attempt, unless you gave a `failure_error_function`.
-- A guardrail's tripwire is `denied`. The result of a tool with output guardrails is kept only in the conversation, as
-  they left it.
+- A guardrail's tripwire is `denied`.
 """
 
 import copy
@@ -74,6 +73,7 @@ def adapt(
 
     async def body(ctx: Context) -> RunResult:
         run = FrameworkRun(ctx, setup, "openai-agents")
+        run.may_mask_results = input_filter is not None
         run.specs.note_tools(tool.name for each in reachable(agent, through_tools=True) for tool in each.tools)
         copies = Copies([as_function_tool(tool, run) for tool in setup.tools.values()], is_main=True)
         conversation = ConversationHooks(run, agent, copies, options.get("hooks"), input_filter)

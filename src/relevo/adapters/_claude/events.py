@@ -13,15 +13,15 @@ from claude_agent_sdk import AssistantMessage, ResultMessage, StreamEvent, Syste
 
 from relevo import ToolError
 from relevo.adapters._claude.calls import RemoteCalls
-from relevo.adapters._claude.tools import PendingReply, Tools
+from relevo.adapters._claude.tools import PendingReply, Tools, readable
 from relevo.adapters._shared.context_tools import as_text
 from relevo.adapters._shared.framework_run import FrameworkRun
-from relevo.adapters._shared.replies import is_paused, reply_without_http
+from relevo.adapters._shared.replies import abridged, is_paused, reply_without_http
 from relevo.agents.calls import PendingCall, error_in
 from relevo.agents.errors import HOPELESS_STATUSES, kind_of_status
 from relevo.agents.runtime import note_client_retries, set_answer
 from relevo.agents.state import MODEL
-from relevo.agents.wire import Reply, Usage
+from relevo.agents.wire import Reply
 from relevo.schemas.outcome import ErrorKind
 
 _INTERRUPTIONS: dict[str | None, str] = {
@@ -45,7 +45,7 @@ class Listener:
     """Follows the messages of one run."""
 
     def __init__(self, run: FrameworkRun, calls: RemoteCalls, tools: Tools) -> None:
-        self._ctx, self._turn = run.ctx, run.turn
+        self._ctx, self._turn, self._results = run.ctx, run.turn, run.results
         self._calls = calls
         self._tools = tools
         self._pending: PendingReply | None = None
@@ -72,13 +72,18 @@ class Listener:
             case StreamEvent(parent_tool_use_id=None):
                 await self._hear_event(message.event)
             case sdk.UserMessage(content=list(blocks)):
-                for block in blocks:  # A hook follows every tool that ran, so an error without one is a refusal.
-                    if isinstance(block, sdk.ToolResultBlock) and block.is_error:
-                        await self._tools.end_unrun(block.tool_use_id, as_text(block.content))
-                    elif isinstance(block, sdk.ToolResultBlock) and block.tool_use_id in self._tools.uses:
-                        await self._calls.end(block.tool_use_id, block.content)
+                for block in blocks:
+                    if isinstance(block, sdk.ToolResultBlock):
+                        await self._hear_result(block)
             case ResultMessage():
                 await self._end_run(message)
+
+    async def _hear_result(self, block: sdk.ToolResultBlock) -> None:
+        if block.is_error:  # A hook follows every tool that ran, so an error without one is a refusal.
+            await self._tools.end_unrun(block.tool_use_id, as_text(block.content))
+        elif block.tool_use_id in self._tools.uses:
+            await self._calls.end(block.tool_use_id, block.content)
+        self._results.give([(block.tool_use_id, readable(block.content))])
 
     async def _hear_event(self, event: dict[str, Any]) -> None:
         match event:
@@ -119,9 +124,9 @@ class Listener:
 
     async def _end_request(self, stop_reason: str | None, usage: dict[str, Any]) -> None:
         counts = {name: count for each in (self._usage, usage) for name, count in each.items() if count}
-        read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
-        used = Usage(counts.get("input_tokens", 0) + read + written, counts.get("output_tokens", 0), read, written)
-        self._reply = reply = reply_without_http(self._text, stop_reason, used)._replace(provider="anthropic")
+        self._reply = reply = reply_without_http(self._text, stop_reason, {"usage": counts})._replace(
+            provider="anthropic"
+        )
         note_client_retries(self._ctx, 0)
         self._unfinished = None if is_paused(reply) else error_in(reply)
         await self._calls.end(MODEL, reply, self._unfinished)
@@ -134,7 +139,7 @@ class Listener:
 
     async def _end_run(self, result: ResultMessage) -> None:
         if deferred := result.deferred_tool_use:
-            problem = f"a hook deferred {deferred.name} {as_text(deferred.input)[:300]}, for approval"
+            problem = f"a hook deferred {deferred.name} {abridged(deferred.input)}, for approval"
             await self._tools.end_unrun(deferred.id, problem)
             raise ToolError("denied", problem)
         failure = self._failure(result)

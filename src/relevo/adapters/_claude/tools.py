@@ -60,6 +60,7 @@ class Tools:
         self.asked_in: dict[str, PendingReply] = {}
         self.servers = Servers(calls)
         self._ctx, self._specs, self._turn = run.ctx, run.specs, run.turn
+        self._run = run
         self._calls = calls
         self._own_tools = own_tools
 
@@ -80,6 +81,7 @@ class Tools:
             return self._blame_arguments(use, error)
         self._specs.check_repeat(self._ctx, call)
         self.uses[use.id] = use
+        self._run.results.watch(use.id, call, readable, may_be_masked=self._run.may_mask_results)
         refusal = await self._calls.begin(use.id, call)
         if use.tool in _EDITORS:
             use.file_before = _stamp(use.path)
@@ -122,7 +124,7 @@ class Tools:
     def _as_call(self, use: Use) -> PendingCall:
         tool, arguments = use.tool, use.arguments
         call = PendingCall(_short(tool), None, ([tool, arguments],), arguments=arguments)
-        call.shown, call.stored_as = _readable, as_text
+        call.shown, call.stored_as = readable, as_text
         if spec := self._specs.find([tool, _short(tool)]):
             spec.apply(call, arguments)
         call.offered, call.agent = self._specs.offered, arguments.get("subagent_type")
@@ -187,11 +189,11 @@ def _stamp(path: str) -> object:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _readable(response: object) -> str:
+def readable(response: object) -> str:
     """A tool's response without its wrapping."""
     match response:
         case {"file": {"content": inner}} | {"content": list(inner)} | {"type": "text", "text": inner}:
-            return _readable(inner)
+            return readable(inner)
         case list():
-            return "\n".join(map(_readable, response))
+            return "\n".join(map(readable, response))
     return as_text(response)

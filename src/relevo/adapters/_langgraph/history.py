@@ -55,9 +55,9 @@ class GraphMessages:
         self._open[depth:] = [(graph, list(messages))]
         self._log.follow(messages, lambda new: [_dump(item) for item in new])
 
-    def add_results(self, asked_in: Sequence[Any], results: Sequence[ToolMessage]) -> None:
-        """Takes a tool's results, if the conversation that asked for them is this one."""
-        if results and self._open and self._open[-1][1] == asked_in:
+    def add_results(self, graph: Namespace, results: Sequence[ToolMessage]) -> None:
+        """Takes a tool's results as all middleware has left them, if that graph is continuing this conversation."""
+        if self._open and self._open[-1][0] == graph:
             for result in results:
                 self._log.append(_dump(result))
 

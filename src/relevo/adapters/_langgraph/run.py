@@ -16,11 +16,10 @@ from langgraph.types import Command, Interrupt
 from relevo import ToolError
 from relevo.adapters._langgraph.history import GraphMessages, Namespace, as_message
 from relevo.adapters._langgraph.replies import read_message
-from relevo.adapters._langgraph.tools import as_langchain_tool
-from relevo.adapters._shared.context_tools import as_text
+from relevo.adapters._langgraph.tools import as_langchain_tool, messages_in
 from relevo.adapters._shared.framework_run import FrameworkRun
 from relevo.adapters._shared.history import remembered
-from relevo.adapters._shared.replies import check_finished
+from relevo.adapters._shared.replies import abridged, check_finished
 from relevo.agents.runtime import set_answer, stop_for_answer, warn
 
 Graph = Pregel[Any, Any, Any, Any]
@@ -47,6 +46,8 @@ class GraphRun:
             "configurable": {**config.get("configurable", {}), "thread_id": str(uuid.uuid4())},
         }
         self._label = f"{run.conversation.name}/thread"
+        self._waiting: Sequence[Interrupt] = ()
+        """Those of an earlier attempt."""
         self._interrupts: list[Interrupt] | None = None
         self._ended_by: str | None = None
         """The middleware that has ended an agent, if no model has replied since."""
@@ -62,7 +63,7 @@ class GraphRun:
         old = self._config | {"configurable": self._config["configurable"] | {"thread_id": notes[-1]["thread"]}}
         snapshot = await self._graph.aget_state(old) if self._graph.checkpointer else None
         if snapshot and (snapshot.next or snapshot.interrupts):
-            self._config = old
+            self._config, self._waiting = old, snapshot.interrupts
         elif not notes[-1]["is_answered"]:
             fix = "compile the graph with a checkpointer that outlives the process, and run it once without the answer"
             raise ToolError("denied", f"no checkpoint has the interrupt that is being answered; {fix}")
@@ -72,6 +73,8 @@ class GraphRun:
         """Gives the answer only once. A retry goes on from the checkpoint, or it might answer the next question too."""
         if remembered(self.run.ctx, self._label)[-1]["is_answered"]:
             return None
+        if any(_lacks_decisions(answer.resume, each) for each in self._waiting):
+            raise self._stop_for(self._waiting)
         self._note_thread(is_answered=True)
         return answer
 
@@ -118,6 +121,11 @@ class GraphRun:
         if "__interrupt__" in updates and not namespace:
             self._interrupts = [*(self._interrupts or ()), *updates["__interrupt__"]]
         for node, update in updates.items():
+            if node == "tools":
+                parts = [each for each in (update if isinstance(update, list) else [update]) if isinstance(each, dict)]
+                results = [result for part in parts for result in messages_in(_messages(part)[-1:])]
+                self.messages.add_results(namespace, results)
+                self.run.give_results(((each.tool_call_id, each.content) for each in results), is_final=False)
             if not isinstance(update, dict):
                 continue
             if self._ends_early(namespace, node, update):
@@ -137,12 +145,15 @@ class GraphRun:
         has_answered = hook == "after_model" and not getattr(_last_message(self._state), "tool_calls", None)
         return update.get("jump_to") == "end" and not has_answered
 
+    def _stop_for(self, interrupts: Sequence[Interrupt]) -> ToolError:
+        asked = ", ".join(f"{abridged(each.value)} (id {each.id})" for each in interrupts)
+        question = f"an answer to {asked}" if asked else "someone at a breakpoint"
+        return stop_for_answer(self.run.ctx, question, "give adapt input=Command(resume=...), with an answer to each")
+
     def _check_ending(self, output: Any) -> None:
         if self._interrupts is not None:
             self._note_thread(is_answered=False)
-            asked = ", ".join(f"{as_text(each.value)[:600]} (id {each.id})" for each in self._interrupts)
-            question = f"an answer to {asked}" if asked else "someone at a breakpoint"
-            raise stop_for_answer(self.run.ctx, question, "give adapt input=Command(resume=...)")
+            raise self._stop_for(self._interrupts)
         last = _last_message(self._state)
         if self._ended_by:
             raise ToolError("incomplete", f"{self._ended_by} ended the run before the model had finished: {last.text}")
@@ -164,6 +175,15 @@ def graphs_in(graph: Graph) -> Iterator[Graph]:
     for _, inner in graph.get_subgraphs(recurse=True):
         if isinstance(inner, Pregel):
             yield inner
+
+
+def _lacks_decisions(resume: Any, interrupt: Interrupt) -> bool:
+    """`HumanInTheLoopMiddleware` wants one for each call. It raises otherwise, and the checkpoint keeps that answer."""
+    answer = resume.get(interrupt.id, resume) if isinstance(resume, dict) else None
+    match interrupt.value, answer:
+        case {"action_requests": [*calls]}, {"decisions": [*decisions]}:
+            return len(decisions) != len(calls)
+    return False
 
 
 def _unpacked(step: Any) -> tuple[Namespace, str, Any]:

@@ -14,7 +14,6 @@ from pydantic_core import to_jsonable_python
 from relevo.adapters._shared.context_tools import ContextTool, as_text
 from relevo.adapters._shared.framework_run import FrameworkRun, Repeat
 from relevo.adapters._shared.json_schema import mistakes_in
-from relevo.adapters._shared.refresh_turn import AskedCall
 from relevo.agents.runtime import spec_of
 
 
@@ -50,15 +49,16 @@ def watched(run: FrameworkRun, tool: BaseTool, messages: Sequence[object]) -> Ba
     return tool.model_copy(update={"ainvoke": ainvoke})
 
 
-def _as_asked(id: str | None, messages: Sequence[object]) -> AskedCall | None:
-    """The call in the model's reply. A middleware may have rewritten the one that runs."""
+def _as_asked(id: str | None, messages: Sequence[object]) -> dict[str, Any] | None:
+    """The arguments in the model's reply. A middleware may have rewritten those that run."""
     calls = (call for message in reversed(messages) if isinstance(message, AIMessage) for call in message.tool_calls)
-    return next((AskedCall(str(id), call["name"], call["args"]) for call in calls if call["id"] == id), None)
+    return next((call["args"] for call in calls if call["id"] == id), None)
 
 
 async def use(run: FrameworkRun, call: ToolCall, invoke: Callable[[], Awaitable[Any]], **options: Any) -> Any:
     """Gives what `invoke` gives, or a message that says that the effect has run before."""
     name = call["name"]
+    options["id"] = call["id"]
     options["from_value"] = lambda value: ToolMessage(as_text(value), name=name, tool_call_id=call["id"])
     result = await run.use([name], call["args"], invoke, shown=_shown, failure=_error, stored_as=_stored, **options)
     if not isinstance(result, Repeat):

@@ -4,20 +4,21 @@ import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from functools import partial
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from agents.exceptions import ModelBehaviorError
 from agents.items import ItemHelpers, ModelResponse
 from agents.models.interface import Model
-from agents.usage import Usage as SdkUsage
+from agents.usage import Usage
 from openai.types.responses import ResponseFunctionToolCall
 
-from relevo.adapters._openai_agents.tools import is_read_only
+from relevo.adapters._openai_agents.tools import is_read_only, unwrapped
 from relevo.adapters._openai_agents.views import Base, view
 from relevo.adapters._shared.framework_run import FrameworkRun
 from relevo.adapters._shared.replies import MAX_PAUSES, check_finished, is_paused, reply_without_http
 from relevo.agents.calls import enclosing_call
-from relevo.agents.wire import Reply, Usage
+from relevo.agents.wire import Reply
 
 T = TypeVar("T")
 
@@ -39,7 +40,7 @@ class CallingModel(Base):  # type: ignore[misc]
                 ResponseFunctionToolCall(type="function_call", call_id=id, name=name, arguments=json.dumps(arguments))
                 for id, name, arguments in uses
             ]
-            return ModelResponse(calls, SdkUsage(), None)
+            return ModelResponse(calls, Usage(), None)
         paused: list[Any] = []
         for _ in range(MAX_PAUSES):
             send = partial(ask, input, *args, **kwargs)
@@ -88,6 +89,8 @@ async def _request(
 ) -> tuple[T, Reply | None]:
     items = [{"role": "user", "content": input}] if isinstance(input, str) else input
     prompt = next((item.get("content") for item in reversed(items) if item.get("role") == "user"), None)
+    since_reply = takewhile(lambda item: item.get("type") != "function_call", reversed(items))
+    run.give_results((item.get("call_id"), unwrapped(item["output"])) for item in since_reply if "output" in item)
     agent = getattr(active_agent.get(), "name", None)
     return await run.request(partial(_explaining, send), [instructions, input], read, agent, prompt)
 
@@ -104,8 +107,7 @@ async def _explaining(send: Callable[[], Awaitable[T]]) -> T:
 
 
 def _read(response: ModelResponse) -> Reply:
-    text, used = "".join(ItemHelpers.extract_text(item) or "" for item in response.output), response.usage
-    return reply_without_http(text, None, Usage(used.input_tokens, used.output_tokens) if used else Usage())
+    return reply_without_http("".join(ItemHelpers.extract_text(item) or "" for item in response.output), None, response)
 
 
 def _read_stream(events: list[Any]) -> Reply | None:

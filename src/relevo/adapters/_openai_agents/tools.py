@@ -25,7 +25,6 @@ from relevo.adapters._openai_agents.views import Base
 from relevo.adapters._shared.context_tools import ContextTool, as_text
 from relevo.adapters._shared.framework_run import FrameworkRun, Repeat
 from relevo.adapters._shared.json_schema import defaults_of, mistakes_in
-from relevo.adapters._shared.refresh_turn import AskedCall
 from relevo.agents.runtime import came_from_a_model
 from relevo.agents.session import message_of
 from relevo.agents.user_code import origin
@@ -129,7 +128,7 @@ class _CallingInvoker(OwnInvoker):
             return await tool.on_invoke_tool(context, text)
         try:
             arguments = self._arguments(run, context, text)
-            asked = AskedCall(context.tool_call_id, tool.name, _parse(tool.name, text))
+            asked = _parse(tool.name, text)
         except Exception as error:
             return await self._as_text(context, error)
         try:
@@ -137,8 +136,11 @@ class _CallingInvoker(OwnInvoker):
                 self.names,
                 arguments,
                 partial(self._run, run, context, text),
-                shown=lambda result: _WITHHELD if tool.tool_output_guardrails else _shown(result.output),
+                id=context.tool_call_id,
+                may_be_masked=bool(tool.tool_output_guardrails),
+                shown=lambda result: unwrapped(result.output),
                 failure=lambda result: result.error,
+                stored_as=(lambda _: _WITHHELD) if tool.tool_output_guardrails else None,
                 from_value=_ToolResult,
                 not_run=(_InnerAgentWaitsError,),
                 function=self._function,
@@ -186,7 +188,7 @@ class _CallingInvoker(OwnInvoker):
             if getattr(inner, "interruptions", None):
                 raise _InnerAgentWaitsError(output)
         is_error = self._tool._mcp_tool_binding is not None and any(mcp_errors)
-        return _ToolResult(output, as_text(_shown(output)) if is_error else None)
+        return _ToolResult(output, as_text(unwrapped(output)) if is_error else None)
 
     def _ends_the_attempt(self, run: FrameworkRun, context: ToolContext[Any], error: Exception) -> bool:
         if not self._validate and not self._tool._is_agent_tool and not self._tool._mcp_tool_binding:
@@ -225,7 +227,9 @@ def _parse(tool: str, text: str) -> dict[str, Any]:
     return given
 
 
-def _shown(output: Any) -> Any:
-    """An MCP tool's text comes wrapped."""
-    is_text = isinstance(output, dict) and output.keys() == {"type", "text"}
-    return output["text"] if is_text else output
+def unwrapped(output: Any) -> Any:
+    """An MCP tool's text comes wrapped, and so is any text of it in a request."""
+    match output:
+        case {"type": "text" | "input_text", "text": text} | [{"type": "text" | "input_text", "text": text}]:
+            return text
+    return output

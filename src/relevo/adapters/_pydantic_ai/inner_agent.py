@@ -21,9 +21,13 @@ from relevo.adapters._pydantic_ai import arguments
 from relevo.adapters._pydantic_ai.origins import ToolOrigin, origin_of, output_functions
 from relevo.adapters._pydantic_ai.replies import ModelRequests, WatchedModel
 from relevo.adapters._shared.framework_run import FrameworkRun, Repeat
-from relevo.adapters._shared.refresh_turn import AskedCall
 
 _NOT_RUN = (exceptions.ApprovalRequired, exceptions.CallDeferred, exceptions.SkipToolExecution)
+_BUNDLED = ("ToolSearch", "PendingMessageDrainCapability")
+_RESULT_HOOKS = (
+    *("get_wrapper_toolset", "wrap_tool_execute", "after_tool_execute", "after_node_run"),
+    *("process_history", "before_model_request", "prepare_model_request", "wrap_model_request"),
+)
 
 
 class InnerAgentHooks(AbstractCapability[Any]):
@@ -35,6 +39,7 @@ class InnerAgentHooks(AbstractCapability[Any]):
         self.requests = ModelRequests(run, agent.name if agent else None)
         self.origins: dict[str, ToolOrigin] = {}
         """Of the tools on offer, by the name that the model sees."""
+        self._may_mask_results = False
         self._output_functions = {function.__name__: function for function in output_functions(output_type)}
         run.specs.note_tools(self._output_functions)
 
@@ -50,6 +55,9 @@ class InnerAgentHooks(AbstractCapability[Any]):
         while inner and not isinstance(inner, _WatchedToolset):  # The capability may have been given twice.
             inner = getattr(inner, "wrapped", None)
         return None if inner else _WatchedToolset(toolset, self)
+
+    async def before_run(self, ctx: RunContext[Any]) -> None:
+        self._may_mask_results = any(map(_sees_results, ctx.capabilities.values()))
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         if isinstance(node, ModelRequestNode):
@@ -120,10 +128,10 @@ class InnerAgentHooks(AbstractCapability[Any]):
         schema, mcp = tool.tool_def.parameters_json_schema, sys.modules.get("pydantic_ai.mcp")
         if mcp and isinstance(origin.toolset, mcp.MCPToolset) and self.run.specs.find(origin.names):
             args = arguments.validate_for_mcp(args, schema)
-        options: dict[str, Any] = {}
+        options: dict[str, Any] = {"id": ctx.tool_call_id, "may_be_masked": self._may_mask_results}
         if origin.tool:
             args = arguments.with_floats(args, schema)
-            options = {"function": origin.tool.function, "is_blocking": not origin.tool.function_schema.is_async}
+            options |= {"function": origin.tool.function, "is_blocking": not origin.tool.function_schema.is_async}
         if self.is_read_only(tool.tool_def):
             options["repeatable"] = _as_asked(ctx)
         return _for_the_model(await self._use(origin.names, schema, args, run, **options))
@@ -153,10 +161,17 @@ class _WatchedToolset(WrapperToolset[Any]):
         return await self.hooks.use_tool(name, tool_args, ctx, tool, run)
 
 
-def _as_asked(ctx: RunContext[Any]) -> AskedCall | None:
+def _sees_results(capability: AbstractCapability[Any]) -> bool:
+    """Whether it stands between a tool and the model. Every agent has the bundled ones, which change no result."""
+    if isinstance(capability, InnerAgentHooks) or type(capability).__name__ in _BUNDLED:
+        return False
+    return any(getattr(type(capability), hook) is not getattr(AbstractCapability, hook) for hook in _RESULT_HOOKS)
+
+
+def _as_asked(ctx: RunContext[Any]) -> dict[str, Any] | None:
     reply = next((message for message in reversed(ctx.messages) if isinstance(message, ModelResponse)), None)
     call = next((each for each in reply.tool_calls if each.tool_call_id == ctx.tool_call_id), None) if reply else None
-    return AskedCall(call.tool_call_id, call.tool_name, call.args_as_dict()) if call else None
+    return call.args_as_dict() if call else None
 
 
 def _shown(result: object) -> object:

@@ -44,8 +44,15 @@ class MainAgentHooks(InnerAgentHooks):
     def start(self, answers: DeferredToolResults | None, *, may_trim: bool) -> dict[str, Any]:
         """The arguments with which `agent.run` goes on from the session's history."""
         messages = ModelMessagesTypeAdapter.validate_python(self._log.messages)
-        if answers and (answers := _still_wanted(answers, messages)):
-            return {"message_history": messages, "deferred_tool_results": answers}
+        waiting = _without_result(messages)
+        # A retry is given the same answers again, so only those to waiting calls are passed on.
+        approvals = {id: answer for id, answer in answers.approvals.items() if id in waiting} if answers else {}
+        calls = {id: answer for id, answer in answers.calls.items() if id in waiting} if answers else {}
+        if answers and (approvals or calls):
+            if not waiting.keys() <= {*approvals, *calls}:
+                raise self._stop_for(waiting.values())
+            wanted = replace(answers, approvals=approvals, calls=calls)
+            return {"message_history": messages, "deferred_tool_results": wanted}
         history = repair_messages(messages)
         told = [part.content for message in history for part in message.parts if part.part_kind == "user-prompt"]
         return {"message_history": history, "user_prompt": self.run.opening(() if may_trim else told)}
@@ -60,9 +67,7 @@ class MainAgentHooks(InnerAgentHooks):
     def check_ending(self, result: AgentRunResult[Any]) -> None:
         """Raises unless it was the model that finished the work."""
         if isinstance(result.output, DeferredToolRequests):
-            parts = (*result.output.approvals, *result.output.calls)
-            question = waiting_for([(part.tool_call_id, part.tool_name, part.args_as_json_str()) for part in parts])
-            raise stop_for_answer(self.run.ctx, question, "give adapt deferred_tool_results=")
+            raise self._stop_for([*result.output.approvals, *result.output.calls])
         if self.requests.error:
             raise self.requests.error
         # A reply from a cache names its model. One that a hook has made up does not.
@@ -71,11 +76,16 @@ class MainAgentHooks(InnerAgentHooks):
         if result.response.state == "suspended":
             raise ToolError("incomplete", "the run ended while the model's reply was still pending")
 
+    def _stop_for(self, calls: Iterable[ToolCallPart]) -> ToolError:
+        question = waiting_for([(call.tool_call_id, call.tool_name, call.args_as_json_str()) for call in calls])
+        return stop_for_answer(self.run.ctx, question, "give adapt deferred_tool_results=, with an answer to each")
+
     def get_toolset(self) -> AbstractToolset[Any]:
         return _ContextToolset(self.run)
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
         self.has_begun = True
+        await super().before_run(ctx)
 
     async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
         self._has_reached_end = isinstance(result, End)
@@ -127,17 +137,16 @@ class _ContextToolset(AbstractToolset[Any]):
         return ToolsetTool(toolset=self, tool_def=definition, max_retries=max_retries, args_validator=_ANY_OBJECT)
 
 
-def _still_wanted(answers: DeferredToolResults, messages: list[ModelMessage]) -> DeferredToolResults | None:
-    """The answers to the calls that have no result yet. A retry is given the same answers again."""
-    waiting: set[str] = set()
+def _without_result(messages: list[ModelMessage]) -> dict[str, ToolCallPart]:
+    """The tool calls of the last reply that have no result yet, by id."""
+    waiting: dict[str, ToolCallPart] = {}
     for message in messages:
         if isinstance(message, ModelResponse):
-            waiting = {call.tool_call_id for call in message.tool_calls}
+            waiting = {call.tool_call_id: call for call in message.tool_calls}
         else:
-            waiting -= {getattr(part, "tool_call_id", "") for part in message.parts}
-    approvals = {id: answer for id, answer in answers.approvals.items() if id in waiting}
-    calls = {id: answer for id, answer in answers.calls.items() if id in waiting}
-    return replace(answers, approvals=approvals, calls=calls) if approvals or calls else None
+            for part in message.parts:
+                waiting.pop(getattr(part, "tool_call_id", ""), None)
+    return waiting
 
 
 def _as_json(messages: list[ModelMessage]) -> list[Any]:

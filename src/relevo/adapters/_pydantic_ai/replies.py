@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from pydantic_ai.messages import ModelResponse, ToolCallPart
@@ -18,7 +19,7 @@ from pydantic_ai.models.wrapper import WrapperModel
 from relevo import ToolError
 from relevo.adapters._shared.framework_run import FrameworkRun
 from relevo.adapters._shared.replies import UnfinishedReplyError, reply_without_http
-from relevo.agents.wire import Reply, Usage
+from relevo.agents.wire import Reply
 
 
 class ModelRequests:
@@ -49,6 +50,8 @@ class ModelRequests:
             return self.last
 
         self.forget()
+        parts = (part for each in takewhile(lambda m: m.kind == "request", reversed(messages)) for part in each.parts)
+        self._run.give_results((part.tool_call_id, part.content) for part in parts if part.part_kind == "tool-return")
         try:
             self.last, _ = await self._run.request(send_and_keep, messages, _read, self._agent, self.prompt)
         except UnfinishedReplyError as error:
@@ -81,7 +84,5 @@ class WatchedModel(WrapperModel):
 
 
 def _read(response: ModelResponse) -> Reply:
-    used = response.usage
-    usage = Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens)
     stop = {"complete": response.finish_reason, "suspended": "pause_turn"}.get(response.state, response.state)
-    return reply_without_http(response.text or "", stop, usage, response.model_name)
+    return reply_without_http(response.text or "", stop, response, response.model_name)

@@ -23,6 +23,7 @@ from relevo.adapters._shared.prompt import opening
 from relevo.adapters._shared.refresh_turn import AskedCall, RefreshTurn
 from relevo.adapters._shared.replies import check_finished
 from relevo.adapters._shared.setup import AdapterSetup
+from relevo.adapters._shared.tool_results import ToolResults
 from relevo.agents.calls import PendingCall, enclosing_call
 from relevo.agents.runtime import allow_refresh, invoke, spec_of, warn
 from relevo.agents.state import MODEL
@@ -67,6 +68,9 @@ class FrameworkRun:
         self.setup = setup
         self.specs = setup.specs
         self.turn = TurnClaims(ctx)
+        self.results = ToolResults(ctx)
+        self.may_mask_results = False
+        """The adapted agent has a hook that sees tools' results before each request."""
         self._opening = ""
         self._callers: list[asyncio.Task[Any]] = []
         self._fatal: BaseException | None = None
@@ -126,6 +130,10 @@ class FrameworkRun:
             warn(self.ctx, message)
         self.conversation.finish()
 
+    def give_results(self, results: Iterable[tuple[object, object]], *, is_final: bool = True) -> None:
+        """Takes the ids and results of the present agent's last tool calls. See `ToolResults.give`."""
+        self.results.give((((enclosing_call.get(), id), result) for id, result in results), is_final=is_final)
+
     async def request(
         self,
         send: Callable[[], Awaitable[T]],
@@ -162,6 +170,8 @@ class FrameworkRun:
         arguments: Mapping[str, Any],
         run: Callable[[], Awaitable[T]],
         *,
+        id: str | None = None,
+        may_be_masked: bool = False,
         shown: Callable[[T], object] = lambda result: result,
         failure: Callable[[T], str | None] = lambda _: None,
         not_run: tuple[type[BaseException], ...] = (),
@@ -170,18 +180,19 @@ class FrameworkRun:
         fields: Callable[[], Mapping[str, Any]] | None = None,
         stored_as: Callable[[T], object] | None = None,
         from_value: Callable[[Any], T] | None = None,
-        repeatable: AskedCall | None = None,
+        repeatable: Mapping[str, Any] | None = None,
     ) -> T | Repeat:
         """Uses a tool on `arguments`, which are validated already. `run` runs it.
 
         - `names`: the one that the model sees, and then any others, such as the one without a prefix.
+        - `id`: the model's for this call. `may_be_masked`: a hook may change the result before the model reads it.
         - `shown` picks what a model reads of the result. `stored_as` picks what a repeat gets, if not that.
         - `failure` finds in a result the text of an error that the framework has handled.
         - `not_run`: the exceptions which mean that the tool never started.
         - `function`: the user's own, which `relevo.tool` may have decorated.
         - `fields` gives what `adapt`'s templates are filled from, if not `arguments`.
         - `from_value` makes a result of the value of a `returns` fault.
-        - `repeatable`: for a read-only tool, the model's own call of it.
+        - `repeatable`: for a read-only tool, its arguments as the model wrote them.
         """
 
         async def run_tool(_identity: object) -> T:
@@ -200,15 +211,20 @@ class FrameworkRun:
         call.shown = lambda result: as_text(shown(result))
         call.stored_as = (lambda result: detached(stored_as(result))) if stored_as else call.shown
         call.from_value, call.offered = from_value, self.specs.offered
+        if id:
+            may_be_masked |= self.may_mask_results
+            self.results.watch((enclosing_call.get(), id), call, shown, may_be_masked=may_be_masked)
         if spec := self.specs.find(names):
             spec.apply(call, fields() if fields else dict(arguments))
         if spec := spec_of(function):
             with suppress(InputError):  # Its templates need more than the model's arguments. It makes its own call.
                 spec.apply(call, dict(arguments))
                 call.already_wrapped = spec
-        if repeatable and self._refreshes and not self._is_in_a_call():
-            allow_refresh(self.ctx, call, repeatable.arguments)
-            if repeatable.id in self._refreshes.ids:
+        if repeatable is not None and self._refreshes and not self._is_in_a_call():
+            allow_refresh(self.ctx, call, repeatable)
+            if call.source is None and (spec := self.specs.find(names)) and spec.source is None:
+                warn(self.ctx, f"cannot refresh {call.tool}, as it is in read_only but not in sources; add it there")
+            if id in self._refreshes.ids:
                 refreshed: T = await self._invoke(call, self._refreshes.run)
                 return refreshed
         try:
