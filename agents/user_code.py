@@ -111,7 +111,7 @@ def origin(error: BaseException) -> str | None:
         return encodable(f"{Path(error.filename).name}:{error.lineno}")
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         if is_users(frame):
-            return encodable(f"{Path(frame.f_code.co_filename).name}:{line}")
+            return encodable(f"{os.path.basename(frame.f_code.co_filename)}:{line}")
     return vars(error).get("_relevo_origin")
 
 
@@ -126,7 +126,7 @@ def caller() -> str | None:
         if frame.f_globals.get("__name__") == "relevo.agents.runtime.attempt":
             break  # Above it is only the line that started the run.
         if frame.f_code.co_flags & inspect.CO_COROUTINE and is_users(frame):
-            return encodable(f"{Path(frame.f_code.co_filename).name}:{line}")
+            return encodable(f"{os.path.basename(frame.f_code.co_filename)}:{line}")
     return None
 
 

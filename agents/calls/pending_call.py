@@ -85,12 +85,12 @@ class PendingCall:
     error: BaseException | None = None
     late_error: Exception | None = None
     """What the agent is told of an effect that finished, but not in time."""
+    kind: CallKind = field(init=False)
     record: Call = field(init=False)
     """Its entry in the journal. The stages may fill it in while they admit the call, and then it is written."""
 
-    @property
-    def kind(self) -> CallKind:
-        return kind_of_call(self.tool)
+    def __post_init__(self) -> None:
+        self.kind = kind_of_call(self.tool)
 
     @property
     def is_repeat(self) -> bool:

@@ -18,7 +18,7 @@ import anyio.to_thread
 from relevo.agents.calls import PendingCall, enclosing_call
 from relevo.agents.runtime.api import Context, current, is_async
 from relevo.agents.runtime.bridge import invoke
-from relevo.agents.runtime.injected import without_injected
+from relevo.agents.runtime.parameters import Parameters
 from relevo.agents.runtime.refresh import allow_refresh, register
 from relevo.agents.runtime.tool_spec import Naming, ToolSpec
 from relevo.agents.state import MODEL
@@ -88,6 +88,7 @@ def spec_of(fn: object) -> ToolSpec | None:
 
 def _wrap(fn: Any, signature: inspect.Signature, spec: ToolSpec) -> Any:
     is_blocking = not is_async(fn)
+    parameters = Parameters(fn, signature)
     first = next(iter(signature.parameters), "")
 
     async def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -95,12 +96,12 @@ def _wrap(fn: Any, signature: inspect.Signature, spec: ToolSpec) -> Any:
         return await result if inspect.isawaitable(result) else result
 
     def make_call(ctx: Context, args: tuple[Any, ...], kwargs: dict[str, Any]) -> PendingCall:
-        arguments = _named(signature, args, kwargs)
+        arguments = parameters.named(args, kwargs)
         call = PendingCall(spec.name, lambda _identity: run(args, kwargs))
         spec.apply(call, arguments)
         is_method = first in ("self", "cls") or (args and getattr(type(args[0]), wrapper.__name__, None) is wrapper)
         call.origin = MethodType(fn, arguments.pop(first)) if is_method else fn
-        call.arguments = without_injected(fn, signature, arguments)
+        call.arguments = parameters.without_injected(arguments)
         call.args = (call.arguments,)
         if spec.name == MODEL:
             call.is_metered = True
@@ -149,13 +150,3 @@ def _signature(fn: Any) -> inspect.Signature:
         return signature_of(fn)
     except ValueError:  # Many built-in functions have none.
         return inspect.signature(lambda *args, **kwargs: None)
-
-
-def _named(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Arguments by name, with defaults, however they were passed. Bad ones raise before a call has begun."""
-    bound = signature.bind(*args, **kwargs)
-    bound.apply_defaults()
-    named: dict[str, Any] = {}
-    for name, value in bound.arguments.items():
-        named |= value if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}
-    return named

@@ -271,7 +271,7 @@ def _nothing(facts: Facts, record: records.Record) -> None:
     """For a record that only results, traces and judges read."""
 
 
-FOLD: dict[type, Callable[[Facts, Any], None]] = {
+FOLD: dict[type[records.Record], Callable[[Facts, Any], None]] = {
     Spent: _spend,
     Call: _begin_call,
     Returned: _end_call,

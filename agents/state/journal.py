@@ -12,14 +12,14 @@ R = TypeVar("R", bound=Record)
 
 
 class Journal:
-    """Records in the order written, and by kind."""
+    """Records in the order written, and by kind. Only `State.write` adds to these lists."""
 
     def __init__(self) -> None:
         self.records: list[Record] = []
-        self.by_kind: defaultdict[type, list[Any]] = defaultdict(list)
+        self._by_kind: defaultdict[type, list[Any]] = defaultdict(list)
 
     def of(self, kind: type[R]) -> list[R]:
-        return self.by_kind[kind]
+        return self._by_kind[kind]
 
     def of_any(self, *kinds: type[Record]) -> list[Record]:
         return sorted(chain.from_iterable(map(self.of, kinds)), key=attrgetter("id"))

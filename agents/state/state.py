@@ -26,18 +26,21 @@ class State(Facts):
         """The credentials that failed calls were given, since an error may quote its arguments. No record has them."""
         self.sinks: list[Sink] = []
         self.transaction = Transaction(self.sinks)
+        self._records = self.journal.records
+        self._routes = {kind: (self.journal.of(kind), apply) for kind, apply in FOLD.items()}
         self._is_sealed = False
 
     def write(self, record: R, t: float | None = None) -> R:
         """Adds a record to the journal, applies it, and passes it to the sinks. `t` is the time of a stored one."""
         if self._is_sealed:
             return record
-        journal, kind = self.journal, type(record)
-        record.id = len(journal.records)
+        records = self._records
+        record.id = len(records)
         record.t = self.now() if t is None else t
-        journal.records.append(record)
-        journal.by_kind[kind].append(record)
-        FOLD[kind](self, record)
+        of_its_kind, apply = self._routes[type(record)]
+        records.append(record)
+        of_its_kind.append(record)
+        apply(self, record)
         if self.sinks and t is None:
             for sink in self.sinks:
                 sink.write(record)

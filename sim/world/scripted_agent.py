@@ -1,4 +1,4 @@
-"""The simulated subagent. It follows a script, through the same `Context` that a user's agent gets.
+"""The simulated subagent. It follows a script, and writes the records that a user's agent would.
 
 By default each step takes the time that the script gives, works, and is reported at once. The model can add noise:
 latency, failing tools, reading sources again, and mistakes. Each draw is keyed by the task, the step, the attempt and
@@ -12,7 +12,7 @@ from relevo.agents.calls import PendingCall, strike
 from relevo.agents.errors import ToolError
 from relevo.agents.runtime import Context, Refresh, Task, allow_refresh, invoke
 from relevo.agents.session import source_name
-from relevo.agents.state import Call, FaultInjected, Returned, SessionState, Spent, WorldEvent
+from relevo.agents.state import Call, ClaimRecord, FaultInjected, Returned, SessionState, Spent, WorldEvent
 from relevo.schemas.fault import Fault
 from relevo.schemas.outcome import ClaimKind
 from relevo.schemas.scenario import Script, Step
@@ -93,34 +93,7 @@ class ScriptedAgent:
             await self._refresh(ctx)
         if self._script.score:
             ctx.score(self._script.score)
-        blocked = None
-        state, calls, sleep = ctx._state, ctx._attempt.calls, self._world.loop.sleep
-        for place, step in enumerate(self._script.steps):
-            key = step.key
-            if key and self._belief(ctx, key):
-                continue
-            unmet = step.needs and self._unmet(ctx, step.needs)
-            if not unmet:
-                is_special = self._origins is not None or step.effect or step.read_only
-                if is_special or (calls.stages and not calls.is_plain(step.tool)):
-                    await self._perform(ctx, step, place)
-                else:  # Most steps of most runs. The records are those that `_perform` would write.
-                    self._spend(ctx, step.tokens, "step", step.output)
-                    premises = ctx._premises(step.needs) if step.needs else ()
-                    call = calls.begin_plain(step.tool, step.source and source_name(step.source), premises)
-                    try:
-                        await sleep(step.takes)
-                    except BaseException as error:
-                        calls.fail_plain(call, error)
-                        raise
-                    state.write(Returned(call))
-                if key:
-                    (self._report if self._origins is None else self._claim_with_noise)(ctx, step, key)
-            elif "discarded" in unmet.values():
-                if key:
-                    ctx.drop(key, step.text, because=unmet)
-            elif not key:
-                blocked = f"{step.tool} needs {', '.join(unmet)}, which nobody has"
+        blocked = await self._follow_steps(ctx)
         for key, claim in self._unreported.items():
             self._report(ctx, claim.step, key)
             self._maybe_mistake(ctx, claim.step, key, claim.context_tokens)
@@ -130,6 +103,44 @@ class ScriptedAgent:
             await ctx.delegate(self._subtasks)
         if blocked:  # With no key to stay pending, the step would be skipped in silence.
             raise ToolError("incomplete", blocked)
+
+    async def _follow_steps(self, ctx: Context) -> str | None:
+        """Returns why a step that makes no claim could not be taken, if one could not."""
+        blocked, is_noisy, calls = None, self._origins is not None, ctx._attempt.calls
+        ledger, write, sleep = ctx._state.ledger, ctx._state.write, self._world.loop.sleep
+        task, session, usual_output = ctx._task, ctx._session.record, self._world.model.output.tokens
+        for place, step in enumerate(self._script.steps):
+            key = step.key
+            if key and (key in ledger.claims or ledger.has_flags or is_noisy) and self._belief(ctx, key):
+                continue
+            if step.needs and (unmet := self._unmet(ctx, step.needs)):
+                if key and "discarded" in unmet.values():
+                    ctx.drop(key, step.text, because=unmet)
+                elif not key and "discarded" not in unmet.values():
+                    blocked = f"{step.tool} needs {', '.join(unmet)}, which nobody has"
+                continue
+            if is_noisy or step.effect or step.read_only or (calls.stages and not calls.is_plain(step.tool)):
+                await self._perform(ctx, step, place)
+                if key:
+                    (self._claim_with_noise if is_noisy else self._report)(ctx, step, key)
+                continue
+
+            # Most steps of most runs come here. They write the same records as above, by a shorter way.
+            write(Spent(session, step.tokens, "step", (usual_output if step.output is None else step.output) or None))
+            premises = ctx._premises(step.needs) if step.needs else ()
+            call = calls.begin_plain(step.tool, step.source and source_name(step.source), premises)
+            try:
+                await sleep(step.takes)
+            except BaseException as error:
+                calls.fail_plain(call, error)
+                raise
+            write(Returned(call))
+            if key and step.confirms and step.source and not (step.needs or ledger.has_flags):
+                read = (call,)
+                write(ClaimRecord(task.path, task.attempts, session, task.branch_path, key, "finding", step.text, read))
+            elif key:
+                self._report(ctx, step, key)
+        return blocked
 
     async def _refresh(self, ctx: Context) -> None:
         """Repeats the stale read-only steps, whether or not this script will need them."""
