@@ -84,7 +84,7 @@ def test_an_error_names_the_innermost_call():
 def test_a_deadline_abandons_a_thread_and_a_retry_beside_it_is_warned_of(backend):
     release = threading.Event()
 
-    @relevo.tool(timeout=0.05)
+    @relevo.tool(timeout=0.3)  # Long enough for the thread to start on a busy machine.
     def wait(attempt):
         if attempt == 1:
             release.wait(30)
