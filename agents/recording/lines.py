@@ -240,6 +240,8 @@ class EndLine(Line):
     """Variables for a replay to set: base URLs and settings as they were, and a placeholder for each secret."""
     created: list[str] = []
     """Files and folders that the run made. A path is relative to the working folder, if it is inside it."""
+    consumed: list[str] = []
+    """Files in the working folder that the run read, and then changed, moved or removed."""
 
 
 Entry = CallLine | HttpLine

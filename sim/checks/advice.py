@@ -83,12 +83,13 @@ def repeated_effect(what: str, step: RecordedStep, times: int, where: str) -> Fi
 
 def silent(what: str, told: str, step: RecordedStep, has_logged: bool, where: str) -> Finding:
     logged = " The error output has more, but a caller that sees status 0 does not read it." if has_logged else ""
+    is_read = step.reply or step.exchange.request.method in ("GET", "HEAD")
     return Finding(
         invariant="never_silent",
         detail=f"{what}, and the program ended as if all were well.",
         where=where,
         told=f"Nothing of the failure. {told}{logged}",
-        lost=f"Its reply, {quoted(step.said)}",
+        lost=f"Its reply, {quoted(step.said)}" if is_read else "Whatever this request was to change or to fetch.",
         fix="Pass the error on in place of the result, so that the reader knows what is missing. Or raise it.",
     )
 
@@ -162,7 +163,7 @@ def work_lost(what: str, told: str, lost: Sequence[RecordedStep], where: str) ->
         where=where,
         told=told,
         lost=f"The work of {listed(first_few([step.agent for step in lost], 3))}, such as {quoted(lost[0].said)}",
-        fix="Catch each agent's error by itself, as `return_exceptions=True` does, and pass on what has finished.",
+        fix="Catch each agent's error by itself (with `gather`, by `return_exceptions`), and pass on the rest.",
     )
 
 
@@ -179,10 +180,11 @@ def too_many_retries(what: str, sends: int, where: str) -> Finding:
 def no_cause(step: RecordedStep, told: str, where: str) -> Finding:
     return Finding(
         invariant="cause_reported",
-        detail=f"C{step.label[1:]} failed, and the program does not say why: it tells the same "
+        detail=f"C{step.label[1:]} failed, and the program put a fixed text or value in its place: the same "
         "for a request that is denied and for one that is too large.",
         where=where,
         told=told,
-        lost="The cause, so nobody can tell whether to retry, to send less or to mend a key.",
+        lost="The cause, so nobody can tell whether to retry, to send less or to mend a key. "
+        "If that value looks like a result, so is the fact that anything failed.",
         fix="Put the error's type and message into what you pass on.",
     )

@@ -45,6 +45,19 @@ class Blame:
         """The nearest `except` inside a loop."""
         return next((where for where, _ in self._handlers(origin, is_in_loop=True)), self.sender(origin))
 
+    def is_handled(self, origin: Origin) -> bool:
+        """Whether an `except` or a `suppress` of the user's stands ready for the request's errors."""
+        around = (node for frame in origin.stack for node in self._around(frame))
+        return any(map(_suppresses, around)) or any(not _raises(each) for _, each in self._handlers(origin, False))
+
+    def keeps_result(self, origin: Origin) -> bool:
+        """Whether the code that catches the request's errors assigns or tests its result."""
+        frames = map(self._around, origin.stack)
+        for around in dropwhile(lambda around: all(map(_raises, _handlers(around, is_in_loop=False))), frames):
+            if not isinstance(around[-1], ast.Return):
+                return not isinstance(around[-1], ast.Expr)
+        return False
+
     def _handlers(self, origin: Origin, is_in_loop: bool) -> Iterator[tuple[str, ast.ExceptHandler]]:
         for frame in origin.stack:
             for handler in _handlers(self._around(frame), is_in_loop):
@@ -72,6 +85,10 @@ def _handlers(around: list[ast.AST], is_in_loop: bool) -> list[ast.ExceptHandler
     nodes = dropwhile(lambda node: is_in_loop and not isinstance(node, _LOOPS), around)
     tries = [node for node, inner in pairwise(nodes) if isinstance(node, ast.Try | ast.TryStar) and inner in node.body]
     return [handler for node in tries for handler in node.handlers][::-1]
+
+
+def _suppresses(node: ast.AST) -> bool:
+    return isinstance(node, ast.With) and any("suppress(" in ast.unparse(item) for item in node.items)
 
 
 def _raises(handler: ast.ExceptHandler) -> bool:

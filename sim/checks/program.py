@@ -170,7 +170,10 @@ class Judgement:
             yield advice.work_lost(advice.struck(step, sent), self._what_was_told(), lost, where)
 
     def _depends(self, step: RecordedStep, answer: RecordedStep) -> bool:
-        """A tool's request may hold as little of an answer as one word. A JSON answer may choose what runs next."""
+        """A tool's request may hold as little of an answer as one word. A JSON answer may choose what runs next.
+
+        An answer may also be right only once a write has succeeded, as "Your refund is on its way" is.
+        """
         if step in self._clean.listeners[answer]:
             return True
         if (answer.exchange.ended or 0) > step.exchange.started:
@@ -179,18 +182,22 @@ class Judgement:
             is_next_stage = answer.exchange.origin.stack != step.exchange.origin.stack
             return is_next_stage and _is_document_at(answer, len(answer.said) // 2)
         new = set(words(answer.said)) - set(words(answer.question.text))
-        return not new.isdisjoint(words(f"{step.question.tool} {step.question.news}"))
+        return _is_write(step) or not new.isdisjoint(words(f"{step.question.tool} {step.question.news}"))
 
     def _whole_replies(self) -> Iterator[Finding]:
         for step, (sent, part) in self._parts.items():
-            what, where = advice.struck(step, sent), self._blame.sender(sent.origin)
+            what = advice.struck(step, sent)
             if step in self._answered:
                 if change := self._beside_the_whole(step, part):
-                    yield advice.part_beside_whole(what, advice.heard(change, part), where)
-            elif len(self._faults) == 1 and (change := self._use_of_part(step, part) or self._turn_taken(step, part)):
-                control = Telling(self._rerun(self._faults, True), self._clean)
-                if self._told.is_same_as(control):
-                    yield advice.part_as_whole(what, advice.heard(change, part), part, where)
+                    yield advice.part_beside_whole(what, advice.heard(change, part), self._blame.retrier(sent.origin))
+            elif len(self._faults) == 1:
+                change = self._use_of_part(step, part) or self._turn_taken(step, part)
+                if change and self._ignores_stop_reason:
+                    yield advice.part_as_whole(what, advice.heard(change, part), part, self._blame.sender(sent.origin))
+
+    @cached_property
+    def _ignores_stop_reason(self) -> bool:
+        return self._told.is_same_as(Telling(self._rerun(self._faults, True), self._clean))
 
     @cached_property
     def _parts(self) -> dict[RecordedStep, tuple[Sent, str]]:
@@ -221,7 +228,8 @@ class Judgement:
             return next((each for each in heard if all(w in own or w.isdigit() for w in each.words()[1])), None)
         if not (heard or acts or self._run.execution.exit) and self._clean.listeners.get(step):
             # The end of the reply is missing from where it went, while its start is elsewhere, as with a list of steps.
-            heard = [each for each in changes if each.words()[0]] if self._told.passes_on(step) else []
+            is_split = self._told.passes_on(step) and (len(self._faults) > 1 or self._ignores_stop_reason)
+            heard = [each for each in changes if each.words()[0]] if is_split else []
         return next(iter(heard or acts), None)
 
     def _turn_taken(self, step: RecordedStep, part: str) -> Change | None:
@@ -261,12 +269,21 @@ class Judgement:
             return failed
         told = self._told
         if not told.untold and not any(change.lines()[0] or change.words()[1] for change in told.changes):
-            return {}  # All is as in the clean run, so nothing used the reply.
+            return {step: sent for step, sent in failed.items() if self._matters_unseen(step, sent)}
         if any(self._stands_in(step, failed) for step in self._answered):
             return {}
         if len(failed) > 1:  # Any of them may be one whose reply nothing uses.
             return {step: sent for step, sent in failed.items() if self._clean.listeners.get(step)}
         return failed
+
+    def _matters_unseen(self, step: RecordedStep, sent: Sent) -> bool:
+        """For a call whose failure changes nothing that is told. Most such calls are extras, such as a ping."""
+        if step.reply:  # A check that fails open. With several such calls, as in a vote or a race, one may well fail.
+            return self._blame.keeps_result(sent.origin) and not any(_is_beside(step, each) for each in self._answered)
+        if not _is_write(step) or _kind(sent) not in _NO_EFFECT:
+            return False
+        delivers = any(step in listeners for listeners in self._clean.listeners.values())
+        return delivers or not self._blame.is_handled(sent.origin)
 
     def _stands_in(self, step: RecordedStep, failed: Iterable[RecordedStep]) -> bool:
         """Whether its reply went in place of theirs, as in a race. A draft does not stand in for its own review."""
@@ -289,11 +306,25 @@ class Judgement:
             return advice.heard(other)
         if self._told.changes:
             return advice.less(self._told.changes)
-        return f"The program just left out {count(len(self._told.untold), 'later call')}."
+        if self._told.untold:
+            return f"The program just left out {count(len(self._told.untold), 'later call')}."
+        return "The program went on just as in the clean run."
 
 
 def _kind(sent: Sent) -> str | None:
     return sent.fault.kind if sent.fault else None
+
+
+def _is_write(step: RecordedStep) -> bool:
+    request = step.exchange.request
+    return request.method in ("POST", "PATCH", "PUT", "DELETE") and not is_service(request)
+
+
+def _is_beside(step: RecordedStep, other: RecordedStep) -> bool:
+    """Whether two model calls come from the same lines, or are under way at once."""
+    ours, theirs = step.exchange, other.exchange
+    is_at_once = ours.started < (theirs.ended or 0) and theirs.started < (ours.ended or 0)
+    return bool(other.reply) and (is_at_once or ours.origin.stack == theirs.origin.stack)
 
 
 def _takes_effect(step: RecordedStep, sent: Sent) -> bool:

@@ -5,8 +5,10 @@ the program passes on: its requests, its output, its files and, if it exits with
 """
 
 import re
+import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ OUTPUT, ERRORS = "the output", "the error output"
 Phrase = tuple[str, ...]
 _PHRASE_WORDS = 3
 _MAX_DIGITS = 10
+_PRINTABLE = re.compile(r"[^\x00-\x1f\x7f]{4,}")
 _FRACTION = re.compile(r"\d+\.\d+")
 
 Listener = RecordedStep | str
@@ -170,8 +173,18 @@ def written_by(run: Replayed) -> dict[Listener, str]:
         written[ERRORS] = execution.stderr
     for path, data in execution.files.items():
         name = f"the file {steady(path)}"
-        written[name] = written.get(name, "") + data.decode(errors="ignore")
+        written[name] = written.get(name, "") + _text_in(data)
     return written
+
+
+def _text_in(file: bytes) -> str:
+    """Of a SQLite database, its rows. Of any other binary file, the runs of text in it."""
+    if file.startswith(b"SQLite format 3\0"):
+        with suppress(sqlite3.Error, AttributeError), closing(sqlite3.connect(":memory:")) as database:
+            database.deserialize(file[:18] + b"\1\1" + file[20:])  # In memory it cannot be in WAL mode.
+            return "\n".join(database.iterdump())
+    text = file.decode(errors="ignore")
+    return "\n".join(_PRINTABLE.findall(text)) if "\0" in text else text
 
 
 def phrases(text: str) -> set[Phrase]:

@@ -40,7 +40,8 @@ def _resolve_checks(given: str | Check) -> Sequence[Check]:
     return checks
 
 
-def failed_checks(checks: dict[str, Check], run: object) -> Iterator[Violation]:
+def failed_checks(checks: dict[str, Check], run: object, misuse: tuple[type, ...] = ()) -> Iterator[Violation]:
+    """`misuse` are the exceptions which mean that a check is written wrongly."""
     for name, check in checks.items():
         try:
             answer = check(run)
@@ -49,6 +50,9 @@ def failed_checks(checks: dict[str, Check], run: object) -> Iterator[Violation]:
         except BaseException as error:  # What pytest.fail raises is no Exception.
             place = origin(error)
             words = describe(error).removeprefix("AssertionError: ").replace("AssertionError", "an assertion failed")
+            if isinstance(error, misuse):
+                fields = ", ".join(getattr(type(run), "model_fields", ()))
+                raise InputError(f"the check {name} raised {words}; use the run's attributes: {fields}") from None
             yield Violation(invariant=name, detail=words + (f" ({place})" if place else ""))
             continue
         if answer is False:

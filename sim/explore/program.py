@@ -116,7 +116,8 @@ class ProgramJudge:
         judgement = Judgement(run, trial.faults, self._clean, self._blame, self._run)
         findings = judgement.findings()
         if self._checks and judgement.outcome not in ("hung", "off_recording"):
-            failed = failed_checks(self._checks, judgement.as_run(self._program.name, findings))
+            misuse = () if trial.faults else (TypeError, AttributeError)
+            failed = failed_checks(self._checks, judgement.as_run(self._program.name, findings), misuse)
             findings += [Finding(**violation.model_dump()) for violation in failed]
         findings = [finding for finding in findings if not self._is_ignored(finding)]
         struck = list({(step, sent.fault): None for sent in run.sent if sent.fault and (step := run.step(sent))})

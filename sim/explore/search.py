@@ -97,6 +97,9 @@ class Search:
         except KeyboardInterrupt:
             self._stopped = "interrupted"
             raise
+        if 0 < self._total.off_recording == self._total.runs - 1 and self.result().ok:
+            fix = "a replay cannot answer a new request, so switch off the fallback that makes it"
+            raise InputError(f"{subject.name}: nothing could be judged; {self._off_recording_warnings()[0]}; {fix}")
 
     def replay(
         self, faults: Iterable[str] = (), events: Iterable[Mapping[str, Any] | Event] = (), shuffle: bool = False

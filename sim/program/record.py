@@ -24,7 +24,7 @@ from relevo.schemas.errors import InputError
 from relevo.schemas.secrets import scrub_text
 from relevo.sim.program.connections import ConnectionWatch
 from relevo.sim.program.main import run_as_main
-from relevo.sim.program.surroundings import CreatedFiles, StandardInput, Variables
+from relevo.sim.program.surroundings import StandardInput, Variables, WrittenFiles
 
 
 def record_program(
@@ -108,7 +108,7 @@ class _ProgramRecorder:
         file.open()
         self._write(header)
         self._named: set[tuple[str, str]] = set()
-        self._stdin, self._variables, self._files = StandardInput(), Variables(), CreatedFiles()
+        self._stdin, self._variables, self._files = StandardInput(), Variables(), WrittenFiles()
         self._watches = ExitStack()
         self._watches.enter_context(intercept(self))
         self._watches.callback(ConnectionWatch(self._name).finish)
@@ -137,8 +137,9 @@ class _ProgramRecorder:
             child.stderr = child.stderr and self._scrubber.without_seen(child.stderr)
             self._write(child)
         environment = self._variables.for_replay([each.request for each in self._exchanges], self._stdin.lines())
-        stdin, created = self._scrubber.without_seen(self._stdin.scrubbed()), self._files.paths()
-        self._write(EndLine(exit=self.status, stdin=stdin, environment=environment, created=created))
+        stdin = self._scrubber.without_seen(self._stdin.scrubbed())
+        created, consumed = self._files.created(), self._files.consumed()
+        self._write(EndLine(exit=self.status, stdin=stdin, environment=environment, created=created, consumed=consumed))
         self._pid = None
         why = why_unusable(self.status, self._exchanges)
         self._file.close(succeeded=not why)

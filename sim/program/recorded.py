@@ -15,7 +15,7 @@ from relevo.schemas.errors import InputError, unknown
 from relevo.schemas.exploration import Finding, Result
 from relevo.schemas.fault import Fault
 from relevo.schemas.program import ProgramRun, SentRequest
-from relevo.schemas.text import count, encodable, shell_words
+from relevo.schemas.text import count, encodable, first_few, listed, shell_words
 from relevo.sim.program.execution import Execution, Program
 from relevo.sim.program.replay import FaultPlan, Replay, Sent, Traffic
 from relevo.sim.program.sandbox import Sandbox
@@ -118,6 +118,7 @@ class RecordedProgram:
                 f"{target}: it has no recording; run it once for real with `relevo record {shell_words(target)}`{tasks}"
             )
         loaded = load_program(path, program, is_module)
+        self._consumed = loaded.end.consumed
         steps = steps_of(loaded.exchanges())
         if not steps:
             raise InputError(f"{path}: it holds no HTTP request, so no fault could strike; {self._record_again}")
@@ -180,7 +181,9 @@ class RecordedProgram:
 
     @property
     def _record_again(self) -> str:
-        return f"record it again with `relevo record {shell_words(self.name)}`"
+        again = f"record it again with `relevo record {shell_words(self.name)}`"
+        files = listed(first_few(self._consumed, 3)) if self._consumed else None
+        return f"put back {files}, which the recorded run read and then changed; or {again}" if files else again
 
     def _run_clean(self, steps: Sequence[RecordedStep]) -> Replayed:
         run = Replayed(steps, self._sandbox.run(FaultPlan(), _CLEAN_CPU_S))

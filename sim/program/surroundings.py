@@ -103,20 +103,27 @@ class Variables:
         return {name: kept[name] for name in sorted(kept) if name in self._at_start or os.getenv(name) not in typed}
 
 
-class CreatedFiles:
-    """Those that Python makes. What a child process makes is left out: a replay needs it, and does not make it."""
+class WrittenFiles:
+    """Those that Python writes. What a child process makes is left out: a replay needs it, and does not make it."""
 
     def __init__(self) -> None:
         self._folder = os.path.join(os.getcwd(), "")
         self._is_new: dict[str, bool] = {}
+        self._read: set[str] = set()
         sys.addaudithook(self._audit)
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
         if event in audit.EVENTS:
             for path in map(os.path.abspath, audit.written(event, args)):
                 self._is_new.setdefault(path, not os.path.lexists(path))
+        if event == "open" and not isinstance(args[0], int) and args[2] & os.O_ACCMODE != os.O_WRONLY:
+            self._read.add(os.path.abspath(os.fsdecode(args[0])))
 
-    def paths(self) -> list[str]:
+    def consumed(self) -> list[str]:
+        old = [path for path, is_new in list(self._is_new.items()) if not is_new and path in self._read]
+        return [path.removeprefix(self._folder) for path in old if path.startswith(self._folder) and ".pyc" not in path]
+
+    def created(self) -> list[str]:
         """A new folder stands for all that is in it."""
         new = {path for path, is_new in list(self._is_new.items()) if is_new and os.path.lexists(path)}
         home = os.path.expanduser("~/")

@@ -50,6 +50,15 @@ def test_a_check_gets_the_run_and_its_replay_names_it(cli, record):
     [failure] = relevo.explore("app.py", runs=5, checks="checks.py:prints", jobs=2).failures
     assert (failure.invariant, failure.faults) == ("prints", ["main:crash@1"])
     assert cli(*shlex.split(failure.replay)[1:]).exit_code == 1
+    with pytest.raises(relevo.InputError, match=r"raised TypeError.*attributes: .*output"):
+        relevo.explore("app.py", checks=lambda run: run["output"])
+
+
+def test_input_that_the_recorded_run_consumed_is_named(record):
+    Path("ticket.txt").write_text("Plan")
+    record("print(ask(open('ticket.txt').read())); os.rename('ticket.txt', 'done.txt')")
+    with pytest.raises(relevo.InputError, match=r"put back ticket\.txt, which"):
+        relevo.explore("app.py")
 
 
 def test_an_outage_passes_and_the_story_trace_and_page_tell_of_it(cli, record):
@@ -70,6 +79,8 @@ def test_an_outage_spares_a_fallback_and_an_unrecorded_request_gets_no_reply(cli
     write(source.format("'Apologise'"))
     result = run(cli, "--fault", "*:crash")
     assert (result["outcome"], result["output"], result["violations"]) == ("off_recording", "", [])
+    with pytest.raises(relevo.InputError, match="nothing could be judged"):
+        relevo.explore("app.py", runs=0)
 
 
 def test_a_long_agent_gets_faults_at_a_few_calls_and_a_module_is_a_program(cli, record):

@@ -33,6 +33,28 @@ except OSError as error:  # here
     text += f" Not reviewed: {error}" * FIXED
 print(text)
 """,
+    "never_silent: a check fails open": """
+draft = ask("Draft")
+try:
+    is_unsafe = "UNSAFE" in ask(draft, "You check.")
+except () if FIXED else OSError:  # here
+    is_unsafe = False
+print("blocked" if is_unsafe else draft)
+""",
+    "never_silent: nobody looks at a write's result": """
+message = ask("Tell them")
+refund = ThreadPoolExecutor().submit(shop, "/refunds", {"order": 17})  # here
+print(message, FIXED and refund.result()[:0])
+""",
+    "never_silent: a blank row in a database": """
+import sqlite3
+try:
+    label = shop("/label")
+except OSError as error:  # here
+    label = str(error) * FIXED
+with sqlite3.connect("tickets.db") as db:
+    db.execute("create table tickets as select 'one', ?", [label])
+""",
     "cause_reported: a count beside its total": """
 done = []
 for path in ("/stock", "/prices"):
@@ -165,6 +187,10 @@ SOUND = {
     "a reply that nothing uses": """
 try:
     shop("/visits", {"page": 1})
+except OSError:
+    pass
+try:
+    ask("Warm the cache")
 except OSError:
     pass
 print(ask("Plan"))
