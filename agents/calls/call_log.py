@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import anyio
 
+from relevo.agents.calls.hidden_failures import HiddenFailures
 from relevo.agents.calls.pending_call import PendingCall, Stage
 from relevo.agents.calls.replies import Replies
 from relevo.agents.calls.returned import write_returned
@@ -17,6 +18,7 @@ from relevo.agents.errors import ToolError, classify, is_cancellation, is_pause,
 from relevo.agents.session import AttemptFailure, message_of
 from relevo.agents.state import NEVER_RAN, Call, Entry, Returned, Started, State
 from relevo.agents.user_code import caller, origin
+from relevo.schemas.outcome import ErrorKind
 
 
 class CallLog:
@@ -44,6 +46,7 @@ class CallLog:
         self.late: Call | None = None
         """The first call that returned after the attempt's deadline."""
         self.replies = Replies(state, started)
+        self.hidden = HiddenFailures(state)
         self.first_request: Call | None = None
         self.awaiting_requests: list[PendingCall] = []
         """An adapter's model calls that have sent nothing themselves. A framework may open a stream in another task."""
@@ -95,6 +98,10 @@ class CallLog:
                 self.replies.last_result = None if call.requests else call.result
             if call.reply:
                 self.replies.count(call)
+            if self.hidden.open and call.has_failed:
+                self.hidden.forget(call.record)
+            elif self.hidden.open:
+                self.hidden.update(call)
         finally:
             for stage in self.effect_stages if call.effect else self.stages:
                 stage.close(call)
@@ -116,7 +123,7 @@ class CallLog:
         else:
             self.blame(call.record, error)
             returned.message = None if is_from_inside else message_of(error, origin(error) or caller())
-        call.error = error
+        call.error, call.has_failed = error, True
         self.close(call, returned)
         call.error = None  # Its traceback holds the call.
 
@@ -139,11 +146,16 @@ class CallLog:
             else:
                 self.close(call)
 
-    def blame_last_request(self, raised: BaseException) -> None:
-        """A client raises its own exception for such a request. Of the same kind, it is that call's."""
+    def blame_last_request(self, raised: BaseException) -> ErrorKind | None:
+        """A client raises its own exception for such a request. If this is one, gives the kind of that failure."""
         error, call = self.failed[-1] if self.failed else (None, None)
-        if error and call and call is self._last_unmarked and classify(raised).kind == classify(error).kind:
+        if not (error and call and call is self._last_unmarked):
+            return None
+        kind, seen = classify(error).kind, classify(raised).kind
+        if seen == kind or (kind, seen) == ("malformed", "crash"):  # Whatever reads a garbled reply may break.
             self.blame(call, raised)
+            return kind
+        return None
 
     # A scripted step only takes time. If no stage acts on it, it needs no pipeline, and its agent writes `Returned`.
 

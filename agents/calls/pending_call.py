@@ -77,6 +77,9 @@ class PendingCall:
     """It is an effect that has not been let run: its start is not on disk yet, or it was refused."""
     is_struck: bool = False
     """A fault is to strike its first HTTP request."""
+    has_failed: bool = False
+    replayed_requests: Sequence[Exchange] = ()
+    """Those that it made when it was recorded, if a replay has answered it as a whole."""
     requests: int = 0
     """How many HTTP requests it has made."""
     reply: Reply | None = None

@@ -22,7 +22,7 @@ from relevo.agents.calls.idempotency import Idempotency
 from relevo.agents.calls.pending_call import PendingCall, Stage, enclosing_call
 from relevo.agents.calls.repeats import SharedCalls
 from relevo.agents.calls.returned import shown_result
-from relevo.agents.calls.traffic import RequestHandler
+from relevo.agents.calls.traffic import RequestHandler, note_exchange
 from relevo.agents.errors import ToolError
 from relevo.agents.user_code import describe
 from relevo.agents.wire import Interception, intercept_here, reply_from
@@ -45,7 +45,7 @@ class Pipeline:
     def watch_requests(self) -> None:
         """From here on, the HTTP requests of the current context belong to this attempt."""
         needs_bodies = any(stage.needs_bodies for stage in self.log.stages)
-        self._interception = intercept_here(RequestHandler(self.log), needs_bodies=needs_bodies)
+        self._interception = intercept_here(RequestHandler(self.log), enclosing_call, needs_bodies=needs_bodies)
 
     def run(self, call: PendingCall) -> Awaitable[Any]:
         """Runs a call's tool, unless a stage answers for it, and gives its result."""
@@ -176,6 +176,9 @@ class Pipeline:
             await self._before(call)
         if not call.is_answered:
             call.result = await call.fn(*call.args)
+        for exchange in call.replayed_requests:
+            self.log.replies.note_request(exchange)
+            note_exchange(self.log, call, exchange)
         if has_stages:
             await self._after(call)
         if call.read_reply or call.kind == "model":

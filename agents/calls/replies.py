@@ -58,7 +58,7 @@ class Replies:
                 self.said = f"{self.said[-MAX_ANSWER_CHARS:]}\n{reply.text}" if self.said else reply.text
             if reply.finished and (exchange is None or exchange in self._asked_since):
                 self.unfinished = None
-            elif (error := error_in(reply)) and not (exchange and _is_left_by_choice(exchange, reply)):
+            elif (error := error_in(reply)) and not (exchange and is_left_by_choice(exchange, reply)):
                 self.unfinished = AttemptFailure(error.kind, error.message, call.record)
                 self._asked_since.clear()
             if any(reply.usage) and not call.read_reply:
@@ -74,7 +74,7 @@ class Replies:
             self._meter.count(call.record, reply)
 
 
-def _is_left_by_choice(exchange: Exchange, reply: Reply) -> bool:
+def is_left_by_choice(exchange: Exchange, reply: Reply) -> bool:
     """The agent stopped reading a stream, or started a background job that it will ask about later."""
     is_job = exchange.request.json.get("background") and not exchange.request.json.get("stream")
     return reply.stop_reason is None and bool(is_job or exchange.response.ending == "silence")

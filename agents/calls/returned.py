@@ -34,8 +34,7 @@ def write_returned(state: State, call: PendingCall, returned: Returned, versions
 
 def _add_excerpts(state: State, call: PendingCall, returned: Returned, keeps_result: bool) -> None:
     """A result or an error may quote a credential that was among the arguments."""
-    arguments = (given_arguments(call.fn, call.args) or None) if call.arguments is None else call.arguments
-    text = "" if arguments is None else as_text(arguments)
+    text = _arguments_text(call)
     if text:
         returned.arguments = excerpt(text, MAX_ARGUMENT_CHARS)
         if returned.error and call.kind != "model":
@@ -48,6 +47,22 @@ def _add_excerpts(state: State, call: PendingCall, returned: Returned, keeps_res
             given.learn(text)
             result = given.without_known(as_text(result))
         returned.excerpt = excerpt(result, MAX_REFRESH_CHARS if call.is_refresh and call.function else MAX_RESULT_CHARS)
+
+
+def arguments_excerpt(call: PendingCall) -> str | None:
+    return excerpt(_arguments_text(call), MAX_ARGUMENT_CHARS) or None
+
+
+def _arguments_text(call: PendingCall) -> str:
+    arguments = (given_arguments(call.fn, call.args) or None) if call.arguments is None else call.arguments
+    return "" if arguments is None else as_text(without_omitted(arguments))
+
+
+def without_omitted(arguments: Any) -> Any:
+    """A provider's client has dozens of parameters, whose default says that they were not given."""
+    if not isinstance(arguments, dict):
+        return arguments
+    return {name: value for name, value in arguments.items() if type(value).__name__ not in ("Omit", "NotGiven")}
 
 
 def given_arguments(fn: Any, args: Sequence[object]) -> object:

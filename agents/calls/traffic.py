@@ -10,9 +10,11 @@ from urllib.parse import urlsplit
 
 from relevo.agents.calls.call_log import CallLog
 from relevo.agents.calls.pending_call import PendingCall, Stage, enclosing_call
+from relevo.agents.calls.replies import error_in, is_left_by_choice
 from relevo.agents.errors import ToolError, kind_of_status
 from relevo.agents.state import MODEL
 from relevo.agents.wire import Answer, Chunk, Exchange, Request, Response, conversation_of, is_telemetry, reply_of
+from relevo.agents.wire.exchange import parse_json
 from relevo.schemas.secrets import scrub_text
 from relevo.schemas.text import one_line
 
@@ -68,12 +70,23 @@ class RequestHandler:
             return
         for stage in self._stages:
             stage.ended(call, exchange)
-        if reply := reply_of(exchange.request, exchange.response):
-            self._calls.replies.note(call, reply, exchange)
-        elif conversation_of(exchange.request):
-            self._calls.replies.note_failure(exchange)
+        note_exchange(self._calls, call, exchange)
+
+
+def note_exchange(calls: CallLog, call: PendingCall, exchange: Exchange) -> None:
+    """Takes in what came of a call's request. That ends the call, if it was unmarked."""
+    request, error = exchange.request, _error_in(exchange)
+    with calls.state.transaction.lock:
+        if reply := reply_of(request, exchange.response):
+            calls.replies.note(call, reply, exchange)
+        elif conversation_of(request):
+            calls.replies.note_failure(exchange)
         if call.is_unmarked:
-            self._calls.end_request(call, _error_in(exchange, call))
+            calls.end_request(call, error)
+        if reply and not (error or is_left_by_choice(exchange, reply)):
+            error = error_in(reply)
+        if error or calls.hidden.open:
+            calls.hidden.note(call, request, error)
 
 
 def _as_call(request: Request) -> PendingCall:
@@ -84,15 +97,20 @@ def _as_call(request: Request) -> PendingCall:
     return PendingCall(f"{request.method} {url.path or '/'}", is_unmarked=True, arguments={"url": url.geturl()})
 
 
-def _error_in(exchange: Exchange, call: PendingCall) -> ToolError | None:
-    status, ending = exchange.response.status, exchange.response.ending
+def _error_in(exchange: Exchange) -> ToolError | None:
+    response, is_models = exchange.response, conversation_of(exchange.request) is not None
+    status, ending = response.status, response.ending
     if status is None and ending in ("silence", "timed_out"):
-        has_timed_out = exchange.response.wait >= (exchange.request.timeout or math.inf)
+        has_timed_out = response.wait >= (exchange.request.timeout or math.inf)
         has_timed_out |= ending == "timed_out" or exchange.has_timed_out
         return ToolError("timeout" if has_timed_out else "cancelled", "the server did not answer")
-    if status is None or (ending == "broken" and call.kind == "model"):
+    if status is None or (ending == "broken" and is_models):
         return ToolError("crash", f"the connection was {ending}")
-    if status in _FAILURES or (status >= 400 and call.kind == "model"):
-        text = exchange.response.body[:10_000].decode(errors="replace")
+    if status in _FAILURES or (status >= 400 and is_models):
+        text = response.body[:10_000].decode(errors="replace")
         return ToolError(kind_of_status(status, text) or "crash", f"HTTP {status}: {one_line(text, 300)}")
+    is_json = status == 200 and ending == "clean" and "application/json" in response.headers.get("content-type", "")
+    is_unread = is_json and (is_models or exchange.is_struck) and not reply_of(exchange.request, response)
+    if is_unread and parse_json(response.body) is None:
+        return ToolError("malformed", "the reply is not JSON")
     return None

@@ -60,6 +60,8 @@ class Catalog:
         """Of the steps with each key. Those of one variant are also under (key, variant)."""
         self.alike: defaultdict[Hashable, dict[Hashable, TaskStep]] = defaultdict(dict)
         """By `loose_key`, the last step of each key."""
+        self.requests: defaultdict[tuple[int, int], list[Exchange]] = defaultdict(list)
+        """By the attempt and number of their call."""
         self.results: defaultdict[str, set[str]] = defaultdict(set)
         """What the model was told of each tool call, by its id."""
         self.points: defaultdict[str | None, set[frozenset[str]]] = defaultdict(set)
@@ -82,6 +84,7 @@ class Catalog:
         if isinstance(entry, HttpLine):
             exchange = replace(entry.exchange(), origin=Origin())
             conversation = conversation_of(exchange.request)
+            self.requests[entry.attempt, entry.call].append(exchange)
         else:
             exchange = Exchange(NO_HTTP, response=Response(200, chunks=(Chunk(0, json.dumps(entry.result).encode()),)))
             conversation = None if entry.parts is None else conversation_in(entry.parts)

@@ -25,7 +25,7 @@ from relevo.agents.recording.parts import TEXT, conversation_in, marks_in, parts
 from relevo.agents.recording.retries import without_failed_turns, without_notes
 from relevo.agents.recording.scrubbing import scrub_request
 from relevo.agents.recording.steps import Question, identity, said_in
-from relevo.agents.recording.words import likeness
+from relevo.agents.recording.words import likeness, not_from_the_clock, volatile
 from relevo.agents.wire import Conversation, Frame, Origin, Reply, Request, conversation_of
 
 _MAX_SAME_REPLIES = 3
@@ -133,7 +133,14 @@ class Chooser:
             step = self._next(key)
         else:
             step = self._nearest(question)
-            self.was_edited |= question.key != step.question.key and not question.is_tool_results
+            other_ids = not_from_the_clock(volatile(question.text) - volatile(step.question.text))
+            if other_ids and not (
+                sent or caller[1]
+            ):  # Inside a marked call, whose arguments match, the tool made them.
+                fix = "if the task makes that up in each run, mark the function that does with relevo.tool"
+                raise NoMatchError(f"the request most like it lacks {min(other_ids)}; {fix}")
+            is_changed = question.key != step.question.key or bool(sent and other_ids)
+            self.was_edited |= is_changed and not question.is_tool_results
         self._near_matches[step] += 1
         if self._near_matches[step] > _MAX_SAME_REPLIES:
             raise NoMatchError("the agent keeps asking for something that no recorded reply gives it")

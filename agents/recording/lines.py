@@ -75,6 +75,8 @@ class _Answered(Line):
     line: str
     task: str = ""
     attempt: int = 1
+    call: int = 0
+    """The call's number in its attempt."""
     tool: str = ""
     """For a request, the call that it was inside. Empty for an unmarked one that is no model's."""
     inside: str | None = None

@@ -175,7 +175,7 @@ class Recorder(Stage):
         return self._secrets.scrub(data)
 
     def _write(self, line: Entry, call: PendingCall, entries_before: int) -> None:
-        line.task, line.attempt = call.record.task, call.record.attempt
+        line.task, line.attempt, line.call = call.record.task, call.record.attempt, call.record.number
         line.inside, line.tool = caller_of(call)
         with self._state.transaction.lock:
             line.overlaps = self._entries - entries_before

@@ -171,6 +171,7 @@ class _Answers(Stage):
         if recorded.error:
             self._replay.note_played(step)
             raise thaw_error(recorded.error)
+        call.replayed_requests = self._catalog.requests.get((recorded.attempt, recorded.call), ())
         call.answer(result)
 
     async def after(self, call: PendingCall) -> None:

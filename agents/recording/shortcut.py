@@ -14,6 +14,7 @@ import anyio
 from pydantic import BaseModel
 
 from relevo.agents.calls import PendingCall
+from relevo.agents.calls.returned import without_omitted
 from relevo.agents.recording.catalog import Catalog, TaskStep
 from relevo.agents.recording.choosing import Chooser
 from relevo.agents.recording.identity import caller_of
@@ -21,8 +22,6 @@ from relevo.agents.wire import Exchange, Request, Response
 from relevo.agents.wire.transfer import in_context
 
 _CLIENTS = ("anthropic.resources.", "openai.resources.")
-_LEFT_OUT = ("Omit", "NotGiven")
-"""The types of the clients' defaults."""
 
 _known: WeakKeyDictionary[Catalog, dict[Hashable, tuple[Request, TaskStep, BaseModel]]] = WeakKeyDictionary()
 
@@ -78,7 +77,7 @@ def _key_of(call: PendingCall) -> Hashable:
     client = getattr(call.origin, "__self__", None)
     if not type(client).__module__.startswith(_CLIENTS):
         return None
-    given = {name: value for name, value in call.arguments.items() if type(value).__name__ not in _LEFT_OUT}
+    given = without_omitted(call.arguments)
     try:
         return caller_of(call), call.origin, hashlib.sha256(json.dumps(given, default=_as_data).encode()).digest()
     except (TypeError, ValueError):

@@ -1,6 +1,7 @@
 """Comparing texts by their words, leaving out the times and ids that differ from run to run."""
 
 import re
+import time
 from collections import Counter
 from collections.abc import Set
 
@@ -20,6 +21,8 @@ _VOLATILE = re.compile(
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
+_SHORT_TIME = re.compile(r"\d\d?:|[\d.]+ ?(?:[mµn]?s|secs?|seconds?)$")
+"""A time of day, or a duration."""
 _UNSPACED = "\u0e00-\u0eff\u2e80-\u9fff"
 """Scripts that put no spaces between words. Each of their characters counts as a word."""
 _DRAWING = "\u2500-\u259f\u2800-\u28ff\ufffd"
@@ -39,6 +42,19 @@ def steady(text: str) -> str:
 def volatile(text: str) -> set[str]:
     """The times and ids that `steady` leaves out."""
     return set(_VOLATILE.findall(text))
+
+
+def not_from_the_clock(found: Set[str]) -> set[str]:
+    """Of what `volatile` has found, the ids, and the dates and timestamps that are not today's."""
+    now = time.time()
+    days = [time.strftime("%Y%m%d", each) for each in (time.localtime(now), time.gmtime(now))]
+
+    def is_now(text: str) -> bool:
+        digits = re.sub("[-/]", "", text)
+        is_recent = digits[:10].isdigit() and abs(int(digits[:10]) - now) < 86_400
+        return digits[:8] in days or is_recent or bool(_SHORT_TIME.match(text))
+
+    return {text for text in found if not is_now(text)}
 
 
 def words(text: str) -> list[str]:

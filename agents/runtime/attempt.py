@@ -252,6 +252,8 @@ class Attempt:
         outcome.answer = self.answer or last_words(calls, error)
         if error.retryable and not self.task_state.failures:
             warn_of_multiplied_retries(state, outcome.task, calls.replies.failed[1], self.task.max_attempts)
+        if calls.replies.unfinished and calls.replies.unfinished.call:
+            calls.hidden.forget(calls.replies.unfinished.call)  # The next attempt may rightly go another way.
         is_refused = is_history_refused(state, self.started, error)
         if is_refused:
             error.retryable = not error.unknown_effects

@@ -15,9 +15,10 @@ def failure_of(calls: CallLog, raised: BaseException | None) -> AttemptFailure |
         return calls.failure
     if raised and scope.cancel_scope.cancel_called and is_cancellation(raised):
         return cancellation_of(calls)
-    if raised:
-        calls.blame_last_request(raised)
+    kind = calls.blame_last_request(raised) if raised else None
     failure = diagnose(raised, calls.failed) if raised else None
+    if failure and kind == "malformed":
+        failure = failure._replace(kind=kind)
     if failure is None and scope.is_past_deadline and not calls.cancelled:
         # Work that blocks cannot be cancelled, so it may return long after the deadline, as if all were well.
         return cancellation_of(calls)._replace(call=calls.late)

@@ -17,6 +17,7 @@ from relevo.agents.state.provenance import Packer, is_anything, is_claim, is_evi
 from relevo.agents.state.records import (
     MODEL,
     OBSERVE,
+    Amended,
     Briefed,
     Call,
     CallKind,
@@ -53,6 +54,7 @@ __all__ = [
     "MODEL",
     "NEVER_RAN",
     "OBSERVE",
+    "Amended",
     "Briefed",
     "Call",
     "CallKind",

@@ -267,6 +267,14 @@ def _begin_run(facts: Facts, began: records.RunBegan) -> None:
         facts.session_goals[began.name] = began.goal
 
 
+def _amend(facts: Facts, amended: records.Amended) -> None:
+    task = facts.tasks.by_path[amended.call.task]
+    if amended.error:
+        task.note_failure(amended)
+    else:
+        task.mend_failure(amended)
+
+
 def _nothing(facts: Facts, record: records.Record) -> None:
     """For a record that only results, traces and judges read."""
 
@@ -275,6 +283,7 @@ FOLD: dict[type[records.Record], Callable[[Facts, Any], None]] = {
     Spent: _spend,
     Call: _begin_call,
     Returned: _end_call,
+    records.Amended: _amend,
     ClaimRecord: _claim,
     Started: _start_attempt,
     Ended: _end_attempt,

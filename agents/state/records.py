@@ -131,6 +131,16 @@ class Returned(Record):
 
 
 @record
+class Amended(Record):
+    """A call that returned had a request in it that failed. With no `error`, that request has since been answered."""
+
+    call: Call
+    arguments: str | None
+    error: ErrorKind | None = None
+    message: str | None = None
+
+
+@record
 class ClaimRecord(Entry):
     """An agent finds, supposes or decides something."""
 

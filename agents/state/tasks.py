@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from relevo.agents.state.effects import Effects, EffectState
 from relevo.agents.state.ledger import Ledger
-from relevo.agents.state.records import Call, ClaimRecord, Declared, Resolved, Returned, Settled, Started
+from relevo.agents.state.records import Amended, Call, ClaimRecord, Declared, Resolved, Returned, Settled, Started
 from relevo.schemas.outcome import Outcome
 
 
@@ -48,7 +48,7 @@ class TaskState:
     """How many of those came before its last claim, or else before this attempt."""
     finished: list[Call] = field(default_factory=list)
     """Its tool calls that gave a result. They are partial results, whether or not it drew a conclusion."""
-    failed: dict[object, Returned] = field(default_factory=dict)
+    failed: dict[object, Returned | Amended] = field(default_factory=dict)
     """Its calls that have failed and never succeeded, even if it caught the error, by what makes two calls the same."""
     last_failed: tuple[object, ...] = ()
     """Those after which it did nothing more. They are its attempt's error, and the next may rightly go another way."""
@@ -75,12 +75,12 @@ class TaskState:
         is_own_key = key in self.claims or key in self.spec.expects
         return not is_own_key or session == self.spec.session or f"{session}/".startswith(f"{self.path}/")
 
-    def note_failure(self, returned: Returned) -> None:
+    def note_failure(self, returned: Returned | Amended) -> None:
         if returned.message is not None and not returned.call.is_refresh:
             self.failed[_sameness(returned)] = returned
             self.last_failed += (_sameness(returned),)
 
-    def mend_failure(self, returned: Returned) -> None:
+    def mend_failure(self, returned: Returned | Amended) -> None:
         """A failure is mended when the task makes the same call with success."""
         self.failed.pop(_sameness(returned), None)
 
@@ -102,7 +102,7 @@ class TaskState:
         return tasks
 
 
-def _sameness(returned: Returned) -> object:
+def _sameness(returned: Returned | Amended) -> object:
     call = returned.call
     return call.tool, call.source, returned.arguments, call.inside and call.inside.tool
 

@@ -93,6 +93,7 @@ KINDS: dict[str, tuple[type[Record], dict[str, _Codec | None]]] = {
         _fields("task attempt number tool source version effect replayed", session=_REF, premises=_REFS),
     ),
     "return": (records.Returned, _fields("error version", call=_REF, result=_WHOLE_VALUE)),
+    "amendment": (records.Amended, _fields("arguments error message", call=_REF)),
     "claim": (records.ClaimRecord, _fields("task attempt branch_path key kind text", session=_REF, because=_REFS)),
     "flag": (records.Flag, _fields("kind target why branch_path by exempt_task")),
     "tokens": (records.Spent, _fields("tokens", session=_REF)),

@@ -5,12 +5,15 @@ import os
 import ssl
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 from relevo.agents.wire.clients import aiohttp, http_client, httpx
 from relevo.agents.wire.origin import patch_spawning, tracing_origins
 from relevo.agents.wire.patching import around, when_imported
-from relevo.agents.wire.transfer import Handler, Interception, in_context, in_process
+from relevo.agents.wire.transfer import Handler, Interception, in_context, in_process, virtual_sleep
 
 
 @functools.cache
@@ -29,9 +32,32 @@ def _patch_clients() -> None:
     when_imported("aiohttp", aiohttp.patch)
 
 
-def intercept_here(handler: Handler, *, needs_bodies: bool) -> Interception:
-    """Shows `handler` the requests of the current context, and of the tasks and threads that inherit it."""
+@functools.cache
+def _patch_pools(*variables: ContextVar[Any]) -> None:
+    """A pool's job inherits no context, not even from `loop.run_in_executor`. So it is handed these variables."""
+
+    @around(ThreadPoolExecutor, "submit")
+    def submit(original: Any, pool: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        values = [variable.get() for variable in variables]
+
+        def job() -> Any:
+            tokens = [variable.set(value) for variable, value in zip(variables, values, strict=True)]
+            try:
+                return function(*args, **kwargs)
+            finally:
+                for token in tokens:
+                    token.var.reset(token)
+
+        return original(pool, job) if in_context.get() else original(pool, function, *args, **kwargs)
+
+
+def intercept_here(handler: Handler, caller: ContextVar[Any], *, needs_bodies: bool) -> Interception:
+    """Shows `handler` the requests of the current context, and of its tasks and pool jobs.
+
+    `caller` is the variable by which the handler knows whose request it is.
+    """
     _patch_clients()
+    _patch_pools(in_context, virtual_sleep, caller)
     interception = Interception(handler, needs_bodies=needs_bodies)
     in_context.set(interception)
     return interception

@@ -141,7 +141,8 @@ class Transfer:
             response = replace(response, headers=headers, chunks=tuple(chunks), gzipped=gzipped)
         elif self.answer.ending == "clean" and response.body == self.answer.body:
             response = replace(response, ending="clean")
-        if response.ending == "silence" and (reply := reply_of(self.request, response)) and reply.stop_reason:
+        reply = reply_of(self.request, response) if response.ending == "silence" else None
+        if reply and (reply.stop_reason or response.body.rstrip().endswith(b"[DONE]")):
             response = replace(response, ending="clean")  # OpenAI's client closes a stream at its last event.
         self._exchange.response, self._exchange.ended = response, self._now()
         if self._has_ended:

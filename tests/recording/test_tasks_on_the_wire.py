@@ -1,7 +1,9 @@
 """Tasks over the providers' own clients: unmarked requests, faults, unfinished replies, tokens and replays."""
 
+import asyncio
 import json
 import struct
+import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -96,6 +98,88 @@ def test_an_unfinished_reply_holds_back_effects_until_a_finished_one_follows():
         [ended] = outcomes(go(once(careless), faults=["t:truncated"]))
         assert (ended.confirmed[0].text, ended.error.kind, ran) == ("length", "incomplete", [])
         assert (go(once(careful), faults=["t:truncated"]).status, ran) == ("complete", ["paid"])
+
+
+def failures(run):
+    return [(each.tool, each.kind) for each in outcomes(run)[-1].failed_calls]
+
+
+@pytest.mark.parametrize(("later", "left"), [("Name it", [("model", "incomplete")]), ("Briefly: Write it", [])])
+def test_a_cut_reply_stays_failed_until_it_is_asked_for_again(later, left):
+    with MockProvider(say("Half").but(stop="length"), say("Whole")) as server:
+        ask = asker(server, marked=False)
+
+        async def body(ctx):
+            await ask("Write it")
+            await ask(later)
+
+        assert failures(go(once(body), store="run.db")) == left
+    assert [each.kind for each in go(once(body), store="run.db").summary.failed_calls] == [kind for _, kind in left]
+
+
+@pytest.mark.parametrize(("reply", "kind"), [(fail(500), "crash"), (say("Half").but(stop="length"), "incomplete")])
+def test_a_request_that_fails_inside_a_tool_is_a_failed_call_in_its_replay_too(reply, kind, record, replay):
+    with MockProvider(reply) as server:
+
+        @relevo.tool
+        async def sum_up():
+            with suppress(openai.APIError):
+                await asker(server, marked=False)()
+
+        real = record(tasks := once(lambda ctx: sum_up()))
+    again = replay(tasks)
+    assert failures(real) == failures(again) == [("sum_up", kind)]
+    assert (again.status, again.metrics.tokens, again.metrics.correct) == (real.status, real.metrics.tokens, False)
+
+
+def test_a_garbled_or_broken_reply_is_a_failed_call_if_it_is_swallowed(record, replay):
+    async def body(ctx):
+        with suppress(Exception):
+            await ask(stream=False)
+        with suppress(Exception):
+            [each async for each in await marked("More", stream=True)]
+
+    with MockProvider(say("One"), say("One two three")) as server:
+        ask, marked = asker(server, marked=False), asker(server)
+        record(once(body))
+    assert failures(replay(once(body), faults=["t:malformed@1"])) == [("model", "malformed")]
+    [broken] = outcomes(replay(once(body), faults=["t:broken_stream@2"]))[0].failed_calls
+    assert broken.kind == "crash" and "More" in broken.arguments and "Omit" not in broken.arguments
+
+
+def test_a_request_in_a_pools_job_is_seen(record, replay):
+    async def body(ctx):
+        return (await asyncio.get_running_loop().run_in_executor(None, ask)).choices[0].message.content
+
+    with MockProvider(say("Whole")) as server:
+        ask = asker(server, marked=False, client=openai.OpenAI)
+        assert record(once(body)).metrics.tokens == 110
+    assert outcomes(replay(once(body)))[0].answer == "Whole"
+
+
+def test_a_stream_that_ends_with_no_stop_reason_is_unfinished():
+    body = b'data: {"choices": [{"delta": {"content": "Hi"}}]}\n\ndata: [DONE]\n\n'
+    stream = Response(200, {"content-type": "text/event-stream"}, (Chunk(0, body),), ending="silence")
+
+    async def work(ctx):
+        return str([each async for each in await asker(server)(stream=True)])
+
+    with MockProvider() as server, watching(stream):
+        assert outcomes(go(once(work)))[0].error.kind == "malformed"
+
+
+def test_an_unmarked_request_for_another_id_is_off_the_recording_and_one_with_another_time_is_not(record, replay):
+    def tasks(order):
+        async def body(ctx):
+            async with httpx.AsyncClient(verify=False) as client:
+                await client.post("http://127.0.0.1:1/refund", json={"order": order, "at": time.time()})
+
+        return once(body)
+
+    with watching(Response(200)):
+        record(tasks("550e8400-e29b-41d4-a716-446655440001"))
+    assert replay(tasks("550e8400-e29b-41d4-a716-446655440001")).status == "complete"
+    assert "lacks 11111111-" in outcomes(replay(tasks("11111111-e29b-41d4-a716-446655440001")))[0].error.message
 
 
 def test_a_stream_counts_its_tokens_and_can_be_cut(record, replay):

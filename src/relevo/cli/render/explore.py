@@ -15,6 +15,9 @@ STOPPED = {
     "off_recording": "stopped, as the recording does not fit these tasks; record them again",
 }
 
+_BEYOND_HELP = ("denied", "silent")
+"""No agent can get over these faults."""
+
 
 def show_exploration(result: Exploration) -> None:
     say((result.name or "explore", "bold"), (f"  simulated, policy {result.policy}, seed {result.seed}", "dim"))
@@ -46,6 +49,12 @@ def show_exploration(result: Exploration) -> None:
         notes += f"; {count(len(result.reruns), 'tool')} ran again"
     if result.off_recording:
         notes += f"; {count(result.off_recording, 'run')} left the recording"
+    lost = [cell.outcome for cell in result.table if not (cell.lasting or cell.saved_by or cell.kind in _BEYOND_HELP)]
+    swallowed, fatal = lost.count("went_on"), lost.count("raised") + lost.count("hung")
+    if result.survival and (swallowed or fatal) and not result.failures:
+        found = "no failures", "yellow"
+        notes += f"; {count(swallowed, 'fault')} swallowed" if swallowed else ""
+        notes += f"; {count(fatal, 'fault')} ended a task for good" if fatal else ""
     if result.stopped:
         notes += f"; {STOPPED[result.stopped]}"
     say(found, f" in {count(result.runs, 'run')}", (notes, "yellow"), prefix=("Result   ", "bold"))
