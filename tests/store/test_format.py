@@ -44,7 +44,7 @@ def test_the_format_has_a_name_for_every_fact_of_every_record():
 
 def test_every_kind_of_record_is_still_written_as_in_format_1(format_1):
     rows = Database("run.db").read().records
-    assert {kind for *_, kind, _ in rows} == set(KINDS) - {"prices", "amendment"}
+    assert {kind for *_, kind, _ in rows} == set(KINDS) - {"prices", "amendment", "shown"}
     for (*_, kind, data), record in zip(rows, StoreReader("run.db").state.journal.records, strict=False):
         name, text = encode(record, set())
         assert (name, json.loads(text.replace(',"task":""', ""))) == (kind, json.loads(data))
