@@ -30,7 +30,7 @@ class Excerpt(NamedTuple):
     """White space may be missing at the start too."""
 
 
-class Shown(NamedTuple):
+class ShownLines(NamedTuple):
     """What some output showed of files."""
 
     excerpts: list[Excerpt]
@@ -39,16 +39,18 @@ class Shown(NamedTuple):
     extent: Extent = "matches"
 
 
-NOT_ATTRIBUTED = Shown([], is_complete=False)
+NOT_ATTRIBUTED = ShownLines([], is_complete=False)
 
 
-def numbered_lines(name: str, text: str) -> Shown:
+def numbered_lines(name: str, text: str) -> ShownLines:
     """Reads the form that `cat -n` prints."""
     matches = [_NUMBERED.fullmatch(line) for line in text.split("\n")]
-    return Shown(_join((name, int(match[1]), match[2] or "") for match in matches if match), all(matches), "window")
+    return ShownLines(
+        _join((name, int(match[1]), match[2] or "") for match in matches if match), all(matches), "window"
+    )
 
 
-def found_lines(text: str, roots: Sequence[str], cwd: str, *, has_numbers: bool, has_context: bool) -> Shown:
+def found_lines(text: str, roots: Sequence[str], cwd: str, *, has_numbers: bool, has_context: bool) -> ShownLines:
     """Reads what a search of the absolute paths `roots` printed: `name:12:match` and `name-13-context`.
 
     A search of one file prints no names. A root may be a file, a folder or a glob.
@@ -65,10 +67,10 @@ def found_lines(text: str, roots: Sequence[str], cwd: str, *, has_numbers: bool,
         named = []
     if not has_numbers:
         excerpts = [Excerpt(name, rest) for name, rest in named if not _is_cut(rest)]
-        return Shown(excerpts, len(excerpts) == len(lines))
+        return ShownLines(excerpts, len(excerpts) == len(lines))
     matches = ((name, _FOUND.fullmatch(rest)) for name, rest in named)
     numbered = [(name, int(match[1]), match[2]) for name, match in matches if match and not _is_cut(match[2])]
-    return Shown(_join(numbered), len(numbered) == len(lines))
+    return ShownLines(_join(numbered), len(numbered) == len(lines))
 
 
 def _split_name(line: str, has_context: bool) -> tuple[str, str]:

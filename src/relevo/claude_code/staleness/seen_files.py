@@ -11,7 +11,7 @@ from collections import Counter
 from itertools import groupby
 from operator import attrgetter
 
-from relevo.claude_code.staleness.excerpts import Excerpt, Shown, numbered_lines
+from relevo.claude_code.staleness.excerpts import Excerpt, ShownLines, numbered_lines
 from relevo.claude_code.staleness.file_view import FileView, cell_sources, normalize
 from relevo.claude_code.staleness.removals import taken_away
 from relevo.claude_code.staleness.shell_output import (
@@ -183,7 +183,7 @@ class SeenFiles:
             view = FileView(self._position, presence="there" if is_there else "optional")
             self.views.setdefault(path, view).doubt = _UNCLEAR
 
-    def _show(self, shown: Shown, cwd: str | None) -> bool:
+    def _show(self, shown: ShownLines, cwd: str | None) -> bool:
         """Takes in lines that a command printed, and says whether all of them can be compared."""
         is_compared = shown.is_complete
         for name, group in groupby(shown.excerpts, attrgetter("name")):
@@ -201,7 +201,7 @@ class SeenFiles:
                     view.read(piece._replace(copies=copies[piece.text]) if copies[piece.text] > 1 else piece)
         return is_compared
 
-    def _slice(self, excerpt: Excerpt, shown: Shown) -> Slice:
+    def _slice(self, excerpt: Excerpt, shown: ShownLines) -> Slice:
         text = (b"" if excerpt.is_trimmed else b"\n") + normalize(excerpt.text.rstrip())
         return Slice(text, self._position, excerpt.line, shown.extent == "window", is_trimmed=True)
 

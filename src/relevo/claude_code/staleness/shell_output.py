@@ -7,7 +7,7 @@ output is tied to a file only if one pipeline printed all of it.
 import posixpath
 import re
 
-from relevo.claude_code.staleness.excerpts import NOT_ATTRIBUTED, Shown, found_lines
+from relevo.claude_code.staleness.excerpts import NOT_ATTRIBUTED, ShownLines, found_lines
 from relevo.claude_code.staleness.shell_reads import selection_of
 from relevo.claude_code.staleness.shell_syntax import ShellPipeline, ShellScript
 from relevo.claude_code.transcript.rows import ToolResult, ToolUse, as_path
@@ -25,7 +25,7 @@ _SILENT = ("cd", "rm", "mv", "cp", "unlink", "mkdir", "touch", "sleep", "true", 
 _IN_PLACE = re.compile(r"-[Enprsz]*i.*|--in-place.*")
 
 
-def shown_by_shell(script: ShellScript, result: ToolResult) -> dict[ShellPipeline, Shown]:
+def shown_by_shell(script: ShellScript, result: ToolResult) -> dict[ShellPipeline, ShownLines]:
     """What each pipeline that prints anything showed."""
     printing = [pipeline for pipeline in script.pipelines if not _is_silent(pipeline)]
     selection = selection_of(printing[0]) if len(printing) == 1 and script.is_straight else None
@@ -38,7 +38,7 @@ def shown_by_shell(script: ShellScript, result: ToolResult) -> dict[ShellPipelin
     return dict.fromkeys(printing, NOT_ATTRIBUTED)
 
 
-def shown_by_grep(use: ToolUse, result: ToolResult) -> Shown:
+def shown_by_grep(use: ToolUse, result: ToolResult) -> ShownLines:
     arguments, output = use.arguments, _whole_output(result, "content")
     is_on = {name for name, value in arguments.items() if value not in (None, False, "false", "0")}
     if arguments.get("output_mode") != "content" or "-o" in is_on or output is None:

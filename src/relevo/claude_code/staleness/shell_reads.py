@@ -8,7 +8,14 @@ import getopt
 import re
 from dataclasses import dataclass
 
-from relevo.claude_code.staleness.excerpts import NOT_ATTRIBUTED, Excerpt, Extent, Shown, found_lines, numbered_lines
+from relevo.claude_code.staleness.excerpts import (
+    NOT_ATTRIBUTED,
+    Excerpt,
+    Extent,
+    ShownLines,
+    found_lines,
+    numbered_lines,
+)
 from relevo.claude_code.staleness.shell_syntax import ShellPipeline, Word
 
 _CONTEXT = ("-A", "-B", "-C")
@@ -42,24 +49,24 @@ class Selection:
     """The first command is a search, which may put a file's name before each line."""
     has_context: bool = False
 
-    def attribute(self, text: str, pipeline: ShellPipeline) -> Shown:
+    def attribute(self, text: str, pipeline: ShellPipeline) -> ShownLines:
         """Splits the pipeline's output, which may have lost its outer white space."""
         paths = [path for path in map(pipeline.path, self.files) if path]
         if len(paths) < len(self.files):
             return NOT_ATTRIBUTED
         if not text.strip() and self.extent != "whole":
-            return Shown([])
+            return ShownLines([])
         if self.numbered_by == "cat":
             shown = numbered_lines(paths[0], text)
             is_whole = self.extent == "whole" and shown.is_complete and len(shown.excerpts) == 1
             return shown._replace(extent="whole") if is_whole else shown
         if self.extent != "matches":
-            return Shown([Excerpt(paths[0], text, self.first_line)], extent=self.extent)
+            return ShownLines([Excerpt(paths[0], text, self.first_line)], extent=self.extent)
         if self.is_search or self.numbered_by:
             has_numbers = bool(self.numbered_by)
             return found_lines(text, paths, pipeline.cwd or "", has_numbers=has_numbers, has_context=self.has_context)
         lines = dict.fromkeys(line for line in text.split("\n") if line != "--")
-        return Shown([Excerpt(paths[0], line) for line in lines])
+        return ShownLines([Excerpt(paths[0], line) for line in lines])
 
     def narrow(self, start: int) -> None:
         """Keeps one run of lines, from this place in what is left. A place of 0 is unknown."""
