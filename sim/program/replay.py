@@ -93,7 +93,7 @@ class Replay:
         prepare()
 
     def __call__(self, plan: FaultPlan) -> Callable[[], Traffic]:
-        handler = _Handler(self, plan)
+        handler = _Answerer(self, plan)
         stack = ExitStack()
         stack.enter_context(intercept(handler, root=self.folder))
         stack.enter_context(replayed_subprocesses(self.subprocesses, handler.miss_command))
@@ -106,7 +106,7 @@ class Replay:
         return finish
 
 
-class _Handler:
+class _Answerer:
     def __init__(self, replay: Replay, plan: FaultPlan) -> None:
         self._replay = replay
         self.traffic = Traffic()
