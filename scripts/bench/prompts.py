@@ -3,7 +3,7 @@
     python scripts/bench/prompts.py HuggingFaceTB/SmolLM2-1.7B-Instruct
     python scripts/bench/prompts.py NAME --url http://127.0.0.1:8000/v1 [--key-from VARIABLE]
 
-The first needs torch and transformers. The second makes 32 requests for each seed. See docs/prompts.md.
+The first needs torch and transformers. The second makes up to 32 requests for each seed. See docs/prompts.md.
 """
 
 import argparse
