@@ -69,7 +69,7 @@ class HeaderLine(Line):
     """What `random` was seeded with."""
 
 
-class _Answered(Line):
+class _AnsweredLine(Line):
     """Something that a replay answers. In a program's recording these fields have their defaults."""
 
     line: str
@@ -109,7 +109,7 @@ class _RecordedResponse(Line):
         return self
 
 
-class HttpLine(_Answered):
+class HttpLine(_AnsweredLine):
     line: Literal["http"] = "http"
     method: str
     url: str
@@ -173,7 +173,7 @@ class RecordedError(Line):
     attributes: Any = None
 
 
-class CallLine(_Answered):
+class CallLine(_AnsweredLine):
     """A tool's call, or that of a model which uses no HTTP."""
 
     line: Literal["call"] = "call"

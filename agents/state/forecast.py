@@ -47,7 +47,7 @@ class _Ratio:
         return self.part / self.whole if self.whole else None
 
 
-class _Attempt:
+class _AttemptFigures:
     """What a session does from one ending to the next. `held` is what it had read before, even if it is dropped."""
 
     def __init__(self, after: Record, held: Reads) -> None:
@@ -65,7 +65,7 @@ class Track:
     """The measurements of one session, through all its contexts."""
 
     reads: Reads
-    attempt: _Attempt
+    attempt: _AttemptFigures
     has_done_a_task: bool = False
     has_history: bool = False
     """A model or a user's code has worked in this context. A scripted agent knows nothing but its claims."""
@@ -159,7 +159,7 @@ class Forecaster:
         reads = self._reads[opened] = self._reads[parent].copy(opened.before) if parent else Reads()
         track = self._tracks.get(opened.name)
         if track is None:
-            track = self._tracks[opened.name] = Track(reads, _Attempt(opened, reads))
+            track = self._tracks[opened.name] = Track(reads, _AttemptFigures(opened, reads))
         elif track.attempt.requests:  # A session without a coordinator need not end its attempts.
             self._end_attempt(track, opened, 0, is_whole=True)
         track.reads, track.last_size = reads, 0
@@ -198,7 +198,7 @@ class Forecaster:
 
     def _end_attempt(self, track: Track, ending: Record, keys_done: int, *, is_whole: bool) -> None:
         attempt, reads = track.attempt, track.reads.latest
-        track.attempt = _Attempt(ending, track.reads)
+        track.attempt = _AttemptFigures(ending, track.reads)
         if not attempt.requests:
             return
         held, needed = attempt.held.latest, attempt.needed - track.read_anyway
@@ -222,7 +222,7 @@ class Forecaster:
             track.requests_per_key.add(max(0, attempt.requests - len(rereads)), keys_done, _FADING)
 
 
-def _build_on(attempt: _Attempt, premises: Iterable[Entry]) -> None:
+def _build_on(attempt: _AttemptFigures, premises: Iterable[Entry]) -> None:
     attempt.names_premises = True
     for premise in premises:
         for entry in premise.because if type(premise) is ClaimRecord else (premise,):

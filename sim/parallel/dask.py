@@ -114,6 +114,7 @@ class _WatchedFuture:
 @contextmanager
 def _quiet_client() -> Iterator[None]:
     """dask logs a traceback for each lost connection, and our one line says it better."""
+    logging.getLogger("asyncio").addFilter(_is_not_dasks)  # It logs whenever the task is collected, so this stays.
     levels = {logger: logger.level for logger in map(logging.getLogger, ["distributed", "distributed.client"])}
     for logger in levels:
         logger.setLevel(logging.CRITICAL + 1)
@@ -122,6 +123,11 @@ def _quiet_client() -> Iterator[None]:
     finally:
         for logger, level in levels.items():
             logger.setLevel(level)
+
+
+def _is_not_dasks(record: logging.LogRecord) -> bool:
+    """A wait for a result that timed out leaves a task behind, whose exception nobody reads."""
+    return not (record.exc_info and type(record.exc_info[1]).__module__ == "distributed.client")
 
 
 def cluster_job(work: bytes) -> Callable[[Any], Any]:

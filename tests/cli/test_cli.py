@@ -35,7 +35,7 @@ def test_the_story_reads_as_a_sentence_and_fits_80_columns(cli):
 
 def test_a_terminal_gets_colour_unless_no_color_is_set(cli):
     assert "\x1b[32m" in cli("run", "valid-pause", color=True).stdout
-    assert "\x1b[32m" not in cli("run", "valid-pause", color=True, env={"NO_COLOR": "1"}).stdout
+    assert "\x1b" not in cli("run", "valid-pause", color=True, env={"NO_COLOR": "1"}).stdout
 
 
 def test_a_round_of_many_tasks_shows_its_failures_and_counts_the_rest(cli, tmp_path):

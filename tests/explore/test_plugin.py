@@ -32,7 +32,7 @@ def test_a_failing_test_prints_its_replay_and_the_seed_repeats_it(tmp_path):
     (tmp_path / "test_mine.py").write_text(TESTS)
     first = run_pytest(tmp_path, "--relevo-seed=random", "--relevo-runs=5")
     assert "1 failed, 1 passed" in first
-    replay = re.search(r"replay: relevo.simulate\(tasks, faults=\['fetch:hang@get'\], seed=(\d+)\)", first)
+    replay = re.search(r"replay: relevo.explore\(tasks, replay=\{'faults': \['fetch:hang@get'\]\}, seed=(\d+)\)", first)
     assert replay[1] != "3"
     again = run_pytest(tmp_path, *shlex.split(re.search("with: pytest (.*)", first)[1]))
     assert replay[0] in again and "passed" not in again

@@ -24,7 +24,7 @@ _cwd = click.option(
 )
 
 
-class _Session(click.Group):
+class _SessionCommands(click.Group):
     """Lists subcommands in the order of this file, and suggests one after a typo."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -34,7 +34,7 @@ class _Session(click.Group):
         return self.commands.get(cmd_name) or ctx.fail(unknown("command", cmd_name, self.commands))
 
 
-@click.group(cls=_Session)
+@click.group(cls=_SessionCommands)
 def session() -> None:
     """See the sessions in a store, flag what has changed, and ask how to go on.
 

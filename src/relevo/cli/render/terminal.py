@@ -55,7 +55,8 @@ def say(*spans: Span, prefix: Span = "", hang: Span | None = None) -> None:
 
 def show(renderable: Text | Table) -> None:
     """Prints with no spaces at the ends of lines. Text is not wrapped again."""
-    console = Console(highlight=False, force_terminal=True)  # click takes the styles out again, for a pipe.
+    # click takes the styles out again, for a pipe.
+    console = Console(highlight=False, force_terminal=not os.environ.get("NO_COLOR"))
     with console.capture() as capture:
         console.print(renderable, soft_wrap=isinstance(renderable, Text))
     echo("\n".join(line.rstrip() for line in capture.get().removesuffix("\n").split("\n")))
