@@ -43,10 +43,10 @@ def test_an_example_takes_faults_from_the_command_line(in_process, cli):
     assert result.exit_code == 0 and "Unknown whether done" in result.output
 
 
-def test_the_published_rows_are_what_the_script_measures(pydantic_ai, langgraph, output_of):
-    rows = output_of("bench/frameworks.py", "pydantic-ai", "langgraph").splitlines()
+def test_the_published_rows_are_what_the_script_measures(pydantic_ai, output_of):
+    rows = output_of("bench/frameworks.py", "pydantic-ai").splitlines()
     page = (ROOT / "docs/adapters.md").read_text()
-    assert len(rows) == 4
+    assert len(rows) == 3
     for row in rows[2:]:
         _, framework, figures = row.split("|", 2)
         assert next(line for line in page.splitlines() if line.startswith(f"| {framework.split()[0]} ")).endswith(

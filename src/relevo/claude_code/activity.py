@@ -10,8 +10,8 @@ from relevo.claude_code.remarks import Remarks
 from relevo.claude_code.staleness.branch import GitBranch
 from relevo.claude_code.staleness.seen_files import SeenFiles
 from relevo.claude_code.transcript.rows import (
+    ResultBlock,
     Row,
-    ToolResult,
     ToolUse,
     as_count,
     as_object,
@@ -131,7 +131,7 @@ class Todos:
         """The text of each item that is pending or in progress."""
         return [text for text, status in [*self._listed, *self._tasks.values()] if text and status not in _CLOSED]
 
-    def on_result(self, use: ToolUse, result: ToolResult) -> None:
+    def on_result(self, use: ToolUse, result: ResultBlock) -> None:
         subject = as_text(use.arguments.get("subject"))
         if use.tool == "TodoWrite":
             todos = as_objects(use.arguments.get("todos")) or as_objects(result.details.get("newTodos"))

@@ -13,7 +13,7 @@ import re
 from dataclasses import dataclass
 
 from relevo.claude_code.remarks import Remark
-from relevo.claude_code.transcript.rows import Json, ToolResult, ToolUse, as_object, as_objects, as_text, texts_in
+from relevo.claude_code.transcript.rows import Json, ResultBlock, ToolUse, as_object, as_objects, as_text, texts_in
 from relevo.schemas.secrets import scrub_text
 from relevo.schemas.text import count
 
@@ -97,7 +97,7 @@ class UserWords:
             self._add(kind, position, text, _question(previous.text) if previous and is_bare else "")
         return bool(text)
 
-    def on_result(self, use: ToolUse, result: ToolResult, position: int) -> None:
+    def on_result(self, use: ToolUse, result: ResultBlock, position: int) -> None:
         if result.failed:
             match = _REFUSAL.match(result.text)
             if match and (reason := _own_words(match[1])):
@@ -151,7 +151,7 @@ def _question(remark: str) -> str:
     return re.split(r"[.!\u3002]\s|\n", text[: mark.start()])[-1] + text[mark.start() :] if mark else ""
 
 
-def _answers(result: ToolResult) -> dict[str, str]:
+def _answers(result: ResultBlock) -> dict[str, str]:
     answers = as_object(result.details.get("answers")) or dict(_ANSWER.findall(result.text[:20_000]))
     annotations = as_object(result.details.get("annotations"))
     found = {}

@@ -52,7 +52,7 @@ class _InnerAgentWaitsError(Exception):
 
 
 @dataclass
-class _ToolOutput:
+class _ToolResult:
     """What the model is told of a tool use, and the error behind that, which the SDK may keep from it."""
 
     output: Any
@@ -141,7 +141,7 @@ class _CallingInvoker(OwnInvoker):
                 shown=lambda result: unwrapped(result.output),
                 failure=lambda result: result.error,
                 stored_as=(lambda _: _WITHHELD) if tool.tool_output_guardrails else None,
-                from_value=_ToolOutput,
+                from_value=_ToolResult,
                 not_run=(_InnerAgentWaitsError,),
                 function=self._function,
                 repeatable=asked if self.is_read_only(run) else None,
@@ -173,7 +173,7 @@ class _CallingInvoker(OwnInvoker):
             raise ModelBehaviorError(f"{_BAD_ARGUMENTS} {name}: {mistakes}")
         return defaults_of(schema) | given
 
-    async def _run(self, run: FrameworkRun, context: ToolContext[Any], text: str) -> _ToolOutput:
+    async def _run(self, run: FrameworkRun, context: ToolContext[Any], text: str) -> _ToolResult:
         mcp_errors: list[bool] = []
         _mcp_errors.set(mcp_errors)
         try:
@@ -182,13 +182,13 @@ class _CallingInvoker(OwnInvoker):
             error = raised.error if isinstance(raised, Escape) else raised
             if not isinstance(error, Exception) or self._ends_the_attempt(run, context, error):
                 raise error from error.__cause__
-            return _ToolOutput(await self._as_text(context, error), message_of(error, origin(error)))
+            return _ToolResult(await self._as_text(context, error), message_of(error, origin(error)))
         if self._tool._is_agent_tool and context.tool_call:
             inner = peek_agent_tool_run_result(context.tool_call, scope_id=get_agent_tool_state_scope(context))
             if getattr(inner, "interruptions", None):
                 raise _InnerAgentWaitsError(output)
         is_error = self._tool._mcp_tool_binding is not None and any(mcp_errors)
-        return _ToolOutput(output, as_text(unwrapped(output)) if is_error else None)
+        return _ToolResult(output, as_text(unwrapped(output)) if is_error else None)
 
     def _ends_the_attempt(self, run: FrameworkRun, context: ToolContext[Any], error: Exception) -> bool:
         if not self._validate and not self._tool._is_agent_tool and not self._tool._mcp_tool_binding:

@@ -25,8 +25,8 @@ from relevo.claude_code.staleness.shell_syntax import ShellPipeline, parse_scrip
 from relevo.claude_code.staleness.slices import Replacement, Slice
 from relevo.claude_code.transcript.rows import (
     Json,
+    ResultBlock,
     Row,
-    ToolResult,
     ToolUse,
     as_count,
     as_object,
@@ -66,7 +66,7 @@ class SeenFiles:
             elif row.attachment.get("type") == "edited_text_file":
                 self._glimpse(path, as_text(row.attachment.get("snippet")))
 
-    def on_result(self, use: ToolUse, result: ToolResult, waiting: list[str]) -> None:
+    def on_result(self, use: ToolUse, result: ResultBlock, waiting: list[str]) -> None:
         """`waiting` are the ids of the calls that have no result yet."""
         path = _resolve(use.file, use.cwd)
         if result.failed:
@@ -139,7 +139,7 @@ class SeenFiles:
             for excerpt in shown.excerpts:
                 self.views[path].read(self._slice(excerpt, shown)._replace(is_exact=False))
 
-    def _shell(self, use: ToolUse, result: ToolResult, waiting: list[str]) -> bool:
+    def _shell(self, use: ToolUse, result: ResultBlock, waiting: list[str]) -> bool:
         """Follows a command, and says whether all that it printed can be compared."""
         command = as_text(use.arguments.get("command"))
         script = parse_script(command, None if use.id in self._made_with_a_cd else use.cwd)

@@ -10,7 +10,7 @@ import re
 from relevo.claude_code.staleness.excerpts import NOT_ATTRIBUTED, ShownLines, found_lines
 from relevo.claude_code.staleness.shell_reads import selection_of
 from relevo.claude_code.staleness.shell_syntax import ShellPipeline, ShellScript
-from relevo.claude_code.transcript.rows import ToolResult, ToolUse, as_path
+from relevo.claude_code.transcript.rows import ResultBlock, ToolUse, as_path
 
 _CUT_OUTPUT = re.compile(r"^\.\.\. \[\d+ (?:lines|characters) truncated\] \.\.\.$", re.MULTILINE)
 _NOTES = ("\nShell cwd was reset to ", "\n<system-reminder>", "\n\n[Showing results with pagination")
@@ -25,7 +25,7 @@ _SILENT = ("cd", "rm", "mv", "cp", "unlink", "mkdir", "touch", "sleep", "true", 
 _IN_PLACE = re.compile(r"-[Enprsz]*i.*|--in-place.*")
 
 
-def shown_by_shell(script: ShellScript, result: ToolResult) -> dict[ShellPipeline, ShownLines]:
+def shown_by_shell(script: ShellScript, result: ResultBlock) -> dict[ShellPipeline, ShownLines]:
     """What each pipeline that prints anything showed."""
     printing = [pipeline for pipeline in script.pipelines if not _is_silent(pipeline)]
     selection = selection_of(printing[0]) if len(printing) == 1 and script.is_straight else None
@@ -38,7 +38,7 @@ def shown_by_shell(script: ShellScript, result: ToolResult) -> dict[ShellPipelin
     return dict.fromkeys(printing, NOT_ATTRIBUTED)
 
 
-def shown_by_grep(use: ToolUse, result: ToolResult) -> ShownLines:
+def shown_by_grep(use: ToolUse, result: ResultBlock) -> ShownLines:
     arguments, output = use.arguments, _whole_output(result, "content")
     is_on = {name for name, value in arguments.items() if value not in (None, False, "false", "0")}
     if arguments.get("output_mode") != "content" or "-o" in is_on or output is None:
@@ -72,7 +72,7 @@ def _is_silent(pipeline: ShellPipeline) -> bool:
     return program in _SILENT or [program, *arguments[:1]] == ["git", "mv"]
 
 
-def _whole_output(result: ToolResult, field: str) -> str | None:
+def _whole_output(result: ResultBlock, field: str) -> str | None:
     if any(map(result.details.get, ("persistedOutputPath", "interrupted", "isImage", "backgroundTaskId"))):
         return None
     output = result.details.get(field)

@@ -99,7 +99,7 @@ class ToolUse:
 
 
 @dataclass(slots=True, frozen=True)
-class ToolResult:
+class ResultBlock:
     """The answer to the `ToolUse` with the same id."""
 
     id: str
@@ -169,9 +169,9 @@ class Row:
             name, arguments = as_text(block.get("name")), as_object(block.get("input"))
             yield ToolUse(as_text(block.get("id")), name, arguments, cwd, self.offset)
 
-    def results(self) -> Iterator[ToolResult]:
+    def results(self) -> Iterator[ResultBlock]:
         blocks = self.blocks("tool_result")
         details = as_object(self.fields.get("toolUseResult")) if len(blocks) == 1 else {}
         for block in blocks:
             text = "\n".join(texts_in(block.get("content")))
-            yield ToolResult(as_text(block.get("tool_use_id")), bool(block.get("is_error")), text, details)
+            yield ResultBlock(as_text(block.get("tool_use_id")), bool(block.get("is_error")), text, details)

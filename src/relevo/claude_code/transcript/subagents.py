@@ -20,8 +20,8 @@ from relevo.claude_code.transcript.disk import list_files, read_regular
 from relevo.claude_code.transcript.reader import TranscriptFile, first_row, subagent_files
 from relevo.claude_code.transcript.rows import (
     NOTICE,
+    ResultBlock,
     Row,
-    ToolResult,
     ToolUse,
     as_object,
     as_text,
@@ -107,7 +107,7 @@ class Launches:
         self._early: dict[str, tuple[str, int]] = {}
         """The notices of subagents whose ids are not known yet, with their positions."""
 
-    def on_result(self, use: ToolUse, result: ToolResult, position: int) -> None:
+    def on_result(self, use: ToolUse, result: ResultBlock, position: int) -> None:
         task = as_object(result.details.get("task"))
         if use.id in self.by_call:
             self._returned(self.by_call[use.id], result)
@@ -138,7 +138,7 @@ class Launches:
             launch.agent_id, self._by_agent[agent_id] = agent_id, launch
             self.on_message(*self._early.pop(agent_id, ("", 0)))
 
-    def _returned(self, launch: Launch, result: ToolResult) -> None:
+    def _returned(self, launch: Launch, result: ResultBlock) -> None:
         details, text = result.details, result.text
         if result.failed and _NEVER_STARTED.match(text):
             del self.by_call[launch.use.id]
