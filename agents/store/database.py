@@ -96,6 +96,7 @@ class Database:
         descriptor, draft = tempfile.mkstemp(prefix=f"{name}-new", dir=folder)  # Only its owner may read it.
         try:
             with open(descriptor, "wb") as file, closing(sqlite3.connect(":memory:")) as connection:
+                connection.execute("PRAGMA page_size = 1024")  # A commit writes whole pages, and most rows are small.
                 create_tables(connection)
                 file.write(connection.serialize())
                 file.flush()

@@ -60,8 +60,12 @@ def is_held(path: str) -> bool:
 
 def take(descriptor: int, where: ByteRange, *, exclusive: bool = False) -> None:
     """Waits for a lock, which lasts until it is released or the file is closed. TimeoutError after `TIMEOUT_S`."""
-    if not _retry(lambda: _set(descriptor, fcntl.F_WRLCK if exclusive else fcntl.F_RDLCK, where), TIMEOUT_S):
-        raise TimeoutError
+    kind = fcntl.F_WRLCK if exclusive else fcntl.F_RDLCK
+    try:
+        _set(descriptor, kind, where)
+    except BlockingIOError:
+        if not _retry(lambda: _set(descriptor, kind, where), TIMEOUT_S):
+            raise TimeoutError from None
 
 
 def release(descriptor: int, where: ByteRange) -> None:

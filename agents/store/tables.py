@@ -3,6 +3,7 @@
 import sqlite3
 import zlib
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,10 +50,14 @@ def create_tables(connection: sqlite3.Connection) -> None:
 
 def insert(connection: sqlite3.Connection, table: str, rows: Sequence[Row]) -> None:
     """A row whose id is None gets the next one."""
+    connection.executemany(_insertion(table), [(*row, _checksum(row[1:])) for row in rows])
+
+
+@cache
+def _insertion(table: str) -> str:
     next_id = f"coalesce((SELECT max(id) + 1 FROM {table}), 0)"
     marks = "?, " * len(_COLUMNS[table].split(","))
-    statement = f"INSERT INTO {table} VALUES (coalesce(?, {next_id}), {marks}?)"
-    connection.executemany(statement, [(*row, _checksum(row[1:])) for row in rows])
+    return f"INSERT INTO {table} VALUES (coalesce(?, {next_id}), {marks}?)"
 
 
 def select(connection: sqlite3.Connection, table: str, first: int = 0) -> list[Row]:

@@ -39,6 +39,9 @@ class WriteAheadLog:
             connection.execute(f"PRAGMA synchronous = {'EXTRA' if wait_for_disk else 'OFF'}")
             upgrade(connection, path)
             connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute(
+                "PRAGMA wal_autocheckpoint = 500"
+            )  # A log that is reused syncs sooner than one that grows.
             connection.execute(f"PRAGMA synchronous = {'NORMAL' if wait_for_disk else 'OFF'}")
             connection.execute("PRAGMA user_version").fetchall()  # The first read makes the log and its index.
             self._log = files.enter_context(lock.opened(f"{path}-wal", os.O_RDWR))
@@ -51,10 +54,7 @@ class WriteAheadLog:
         _open_logs.add(self)
 
     def commit(self, **tables: Sequence[Row]) -> None:
-        """Adds rows to tables, all or none. FileNotFoundError if no later process would find them."""
-        for name, original in self._found.items():
-            if not os.path.samestat(os.stat(name), original):
-                raise FileNotFoundError
+        """Adds rows to tables, all or none."""
         with self._turn(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             for table, rows in tables.items():
@@ -68,7 +68,10 @@ class WriteAheadLog:
             return select(self._connection, "requests", first)
 
     def sync(self) -> None:
-        """Waits until every commit so far is on disk."""
+        """Waits until every commit so far is on disk. FileNotFoundError if no later process would find them."""
+        for name, original in self._found.items():
+            if not os.path.samestat(os.stat(name), original):
+                raise FileNotFoundError
         with self._syncing:
             if self._sync_error:  # The system reports a lost write only once.
                 raise self._sync_error

@@ -147,7 +147,7 @@ def test_a_log_that_is_deleted_in_mid_run_ends_it_and_loses_nothing():
 
     with pytest.raises(relevo.InputError, match="moved or deleted"):
         relevo.simulate([relevo.Task("t", body)], store=STORE)
-    assert confirmed() == {"before"}
+    assert confirmed() == {"before", "after"}
 
 
 def test_only_the_owner_may_read_a_store_and_its_log():
