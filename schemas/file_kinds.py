@@ -16,7 +16,10 @@ STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-redo")
 _HEAD_BYTES = 2**20
 _HEADS: dict[FileKind, re.Pattern[bytes]] = {
     "store": re.compile(rb"SQLite format 3\x00.{52}Rlvo", re.DOTALL),
-    "recording": re.compile(rb'\s*\{\s*("tasks"\s*:\s*\[.*\]\s*,\s*)?"recording"\s*:\s*\d+\s*[,}]'),
+    "recording": re.compile(  # An editor may have put the header's fields in another order.
+        rb'\s*\{\s*("(tasks|environment|program|is_module|arguments|started_at|seed)"\s*:.*,\s*)?'
+        rb'"recording"\s*:\s*\d+\s*[,}]'
+    ),
     "trace": re.compile(rb'\s*\{\s*"event"\s*:\s*"run\.start"'),
     "report": re.compile(r"<!doctype html>.{0,10000}? · Relevo</title>".encode(), re.DOTALL),
     "span file": re.compile(rb'\{"resourceSpans":.{0,100}"service\.name","value":\{"stringValue":"relevo"'),

@@ -1,5 +1,6 @@
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# These modules import the providers' clients, which only the dev extra brings.
+CLIENTS = ("aiohttp", "anthropic", "botocore", "google", "httpx", "openai", "requests")
+collect_ignore = [] if all(map(find_spec, CLIENTS)) else ["wire"]
 
 KEPT_VARIABLES = ("PATH", "LANG", "LC_", "TMPDIR", "PYTEST_", "OPENBLAS_")
 

@@ -31,6 +31,13 @@ def test_the_example_has_three_findings_and_each_replay_shows_its_own(cli, brief
     assert cells["writer", "crash", False] == ("raised", [])
 
 
+def test_a_recording_with_sorted_keys_replays(cli, briefing):
+    path = Path("app.recording.jsonl")
+    lines = [json.dumps(json.loads(line), sort_keys=True) for line in path.read_text().splitlines()]
+    path.write_text("\n".join(lines) + "\n")
+    assert "no findings" in cli("run", "app.py").stdout
+
+
 def test_its_twin_on_the_coordinator_has_none(explore, briefing):
     assert explore("mended.py", runs=20).off_recording == 0
 

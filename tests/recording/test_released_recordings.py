@@ -41,6 +41,7 @@ def tasks(make, url):
 
 @pytest.mark.parametrize("make", [loop, pydantic_ai, langgraph, openai_agents])
 def test_a_released_recording_replays_under_faults(make):
+    pytest.importorskip("openai")
     path = Path(__file__).with_name("released") / f"{make.__name__}.jsonl"
     for faults in ([], ["t:rate_limit@refund"], ["t:crash@5"]):
         run = relevo.simulate(tasks(make, "http://127.0.0.1:1"), recording=path, faults=faults)
