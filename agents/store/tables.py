@@ -33,7 +33,7 @@ class Tables(NamedTuple):
 
 def connect(path: str, option: str = "mode=rw") -> sqlite3.Connection:
     uri = f"{Path(path).as_uri()}?{option}"
-    return sqlite3.connect(uri, lock.TIMEOUT_S, isolation_level=None, check_same_thread=False, uri=True)
+    return sqlite3.connect(uri, timeout=lock.TIMEOUT_S, isolation_level=None, check_same_thread=False, uri=True)
 
 
 def create_tables(connection: sqlite3.Connection) -> None:

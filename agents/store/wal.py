@@ -45,7 +45,8 @@ class WriteAheadLog:
             connection.execute(f"PRAGMA synchronous = {'NORMAL' if wait_for_disk else 'OFF'}")
             connection.execute("PRAGMA user_version").fetchall()  # The first read makes the log and its index.
             self._log = files.enter_context(lock.opened(f"{path}-wal", os.O_RDWR))
-            lock.take(files.enter_context(lock.opened(f"{path}-shm", os.O_RDONLY)), lock.INDEX_IN_USE)
+            self._index = files.enter_context(lock.opened(f"{path}-shm", os.O_RDONLY))
+            lock.take(self._index, lock.INDEX_IN_USE)
             lock.take(self._store, lock.CONNECTED)
             lock.release(self._store, lock.TURN)
             self._found = {name: os.stat(name) for name in (path, f"{path}-wal", f"{path}-shm")}
@@ -93,6 +94,7 @@ class WriteAheadLog:
         _open_logs.discard(self)
         with self._syncing, self._files, closing(self._connection), self._turn():
             lock.release(self._store, lock.CONNECTED)
+            lock.release(self._index, lock.INDEX_IN_USE)  # A recent SQLite would take it for another process's.
             self._connection.close()
 
     @contextmanager

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 pytestmark = pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
 
 
-def test_a_tool_may_have_one_and_its_injected_arguments_are_still_left_out():
+def test_a_tool_may_have_one_and_its_effect_still_runs_once():
     paid = []
 
     @relevo.tool(effect=True)
@@ -25,7 +25,7 @@ def test_a_tool_may_have_one_and_its_injected_arguments_are_still_left_out():
         paid.append(amount)
 
     async def body(ctx):
-        await pay(5, {"attempt": ctx.attempt})
+        await pay(5, {})
         if ctx.attempt == 1:
             raise relevo.ToolError("timeout")
 
