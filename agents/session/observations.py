@@ -92,8 +92,7 @@ def stale_reads(state: State, session: SessionState) -> list[Call]:
     """The read-only calls that went stale in the context before this one, and were not made here. The latest first."""
     if session.replaces is None:
         return []
-    held = (entry for record in session.replaces.log for entry in entries_in(record))
-    latest = {(call.tool, call.source, call.rerun): call for call in held if isinstance(call, Call) and call.rerun}
+    latest = {(call.tool, call.source, call.rerun): call for call in _calls_in(session.replaces) if call.rerun}
     for call in session.log:
         if isinstance(call, Call) and call.session is session.record:
             latest.pop((call.tool, call.source, call.rerun or ""), None)
@@ -106,10 +105,13 @@ def refreshed_sources(state: State, session: SessionState, refreshes: list[Call]
     if not refreshes or session.replaces is None:
         return set()
     again = {(call.tool, call.source, call.rerun) for call in refreshes}
-    held = (entry for record in session.replaces.log for entry in entries_in(record))
-    reads = [call for call in held if isinstance(call, Call) and call.effect is None]
+    reads = [call for call in _calls_in(session.replaces) if call.effect is None]
     missed = {call.source for call in reads if (call.tool, call.source, call.rerun) not in again}
     return {call.source for call in refreshes} - missed
+
+
+def _calls_in(session: SessionState) -> list[Call]:
+    return [entry for record in session.log for entry in entries_in(record) if isinstance(entry, Call)]
 
 
 def public_observations(state: State, calls: Iterable[Call]) -> list[Observation]:
